@@ -1,0 +1,1 @@
+"""Timings of trefed beside pooled peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,33 @@
+"""Logistic regression."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import statsmodels.api as sm
+from glum import GeneralizedLinearRegressor
+from sklearn.linear_model import LogisticRegression
+
+from benchmarks import harness
+
+
+def run(rows: int) -> Iterator[harness.Comparison]:
+    """Only trefed and statsmodels also give standard errors."""
+    x, rng = harness.covariates(rows, 20)
+    y = (rng.logistic(size=rows) < x @ rng.normal(0, 0.3, 20) - 1).astype(float)
+    frame, terms = harness.frame_of(x, y=y)
+    options = {"method": "glm", "formula": f"y ~ {terms}", "family": "binomial"}
+    ours, result, exchanges = harness.time_trefed(harness.split(frame), options)
+
+    learner = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-8)
+    glum = GeneralizedLinearRegressor(family="binomial", alpha=0, gradient_tol=1e-8)
+    with_constant = sm.add_constant(x)
+    peers = {
+        "scikit-learn": harness.best_time(lambda: learner.fit(x, y))[0],
+        "glum": harness.best_time(lambda: glum.fit(x, y))[0],
+        "statsmodels": harness.best_time(
+            lambda: sm.GLM(y, with_constant, sm.families.Binomial()).fit()
+        )[0],
+    }
+    estimates = [c.estimate for c in result.coefficients.values()]
+    remark = harness.agreement(estimates[1:], learner.coef_[0])
+    yield harness.Comparison(f"logistic, {rows:,} × 20", ours, peers, exchanges, [remark])

@@ -1,0 +1,5 @@
+"""`python -m trefed`."""
+
+from trefed.cli import main
+
+main()

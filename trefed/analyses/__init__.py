@@ -1,0 +1,96 @@
+"""The methods that a study can name.
+
+Each module here binds one method's options, client, Strategy and result as `ANALYSIS`. An
+installed package adds its own through the entry-point group `trefed.analyses`.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from importlib.metadata import entry_points
+from pathlib import Path
+from pkgutil import iter_modules
+from typing import Any
+
+from trefed.clients.base import SumClient
+from trefed.errors import StudyError, did_you_mean, nearest
+from trefed.options.base import Options
+from trefed.options.settings import read_toml
+from trefed.options.study import Study
+from trefed.results.base import Failure, Result
+from trefed.results.study import StudyResults
+from trefed.strategies.base import SumStrategy
+
+ENTRY_POINTS = "trefed.analyses"
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """The four classes of one method."""
+
+    options: type[Options]
+    client: type[SumClient[Any]]
+    strategy: type[SumStrategy[Any, Any]]
+    result: type[Result]
+
+
+@cache
+def find_analysis(method: str) -> Analysis:
+    """Load a method by name. Only installed code is ever loaded, and only when it is used."""
+    built_in = [module.name for module in iter_modules(__path__)]
+    if method in built_in:
+        analysis: Analysis = import_module(f"{__name__}.{method}").ANALYSIS
+        return analysis
+    installed = entry_points(group=ENTRY_POINTS)
+    if method not in installed.names:
+        near = nearest(method, [*built_in, *installed.names])
+        raise StudyError(f"unknown method '{method}'{did_you_mean(near)}")
+    analysis = installed[method].load()
+    return analysis
+
+
+def parse_options(given: Any, name: str) -> Options:
+    """Validate one analysis's table with its method's options."""
+    where = f"analysis '{name}'"
+    if not isinstance(given, Mapping) or not isinstance(given.get("method"), str):
+        raise StudyError(f'{where}: it needs a method, such as method = "glm"')
+    try:
+        options = find_analysis(given["method"]).options
+    except StudyError as error:
+        raise StudyError(f"{where}: {error}") from None
+    return options.checked(given, where)
+
+
+def parse_study(given: Mapping[str, Any], where: str = "study") -> Study:
+    """Validate a study given as plain values."""
+    analyses = given.get("analyses")
+    if isinstance(analyses, Mapping):
+        given = {**given, "analyses": {k: parse_options(v, k) for k, v in analyses.items()}}
+    return Study.checked(given, where)
+
+
+def load_study(path: Path) -> Study:
+    """Read a study file."""
+    return parse_study(read_toml(path), str(path))
+
+
+def strategies_for(study: Study) -> dict[str, SumStrategy[Any, Any]]:
+    """Make each analysis's Strategy."""
+    return {
+        name: find_analysis(options.method).strategy(options, study=study)
+        for name, options in study.analyses.items()
+    }
+
+
+def parse_results(text: str | bytes) -> StudyResults:
+    """Read the text of a results.json, giving each analysis its method's result class."""
+    given = json.loads(text)
+    analyses = {
+        name: Failure(**outcome)
+        if outcome["status"] == "failed"
+        else find_analysis(outcome["method"]).result.model_validate(outcome)
+        for name, outcome in given["analyses"].items()
+    }
+    return StudyResults.model_validate({**given, "analyses": analyses})

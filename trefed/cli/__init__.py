@@ -1,0 +1,29 @@
+"""The `trefed` command. Commands import what they need when they run, to keep `--help` quick."""
+
+import sys
+from importlib import import_module
+from pkgutil import iter_modules
+
+import typer
+
+from trefed.errors import TrefedError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for _module in iter_modules(__path__):
+    # A module that has a function of its own name is a command.
+    if _command := getattr(import_module(f"{__name__}.{_module.name}"), _module.name, None):
+        app.command()(_command)
+
+
+@app.callback()
+def overview() -> None:
+    """Statistics across Trusted Research Environments, with no row leaving any of them."""
+
+
+def main() -> None:
+    """Run a command, and end any expected failure with one line."""
+    try:
+        app()
+    except (TrefedError, OSError) as error:
+        message = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(error))
+        sys.exit(f"Error: {message}")

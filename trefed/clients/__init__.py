@@ -1,0 +1,1 @@
+"""The TRE's half of each analysis: from local rows to named sums."""

@@ -1,0 +1,67 @@
+"""The one place where rows become sums."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from trefed.arrays import AnyArray, Floats, Integers
+from trefed.clients.declaration import Cells, Step
+from trefed.data.design import blocks
+from trefed.stats import exact
+
+
+class Accumulator:
+    """The sums of one step, which start at zero in their declared shapes.
+
+    A client hands over each unit's factors, with units along the last axis, and not finished
+    sums. That leaves a privacy mechanism free to bound a unit's contribution before it is added.
+    """
+
+    def __init__(self, step: Step, shapes: Mapping[str, tuple[int, ...]]) -> None:
+        self.step = step
+        self.values: dict[str, AnyArray] = {name: np.zeros(size) for name, size in shapes.items()}
+        self.cells: list[Cells] = []
+        self.row_weights: Floats | None = None
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.values
+
+    def blocks(self, rows: int) -> Iterator[slice]:
+        """Cut the client's rows into the runs that it should hand over."""
+        return blocks(rows)
+
+    def total(self, name: str, values: AnyArray) -> None:
+        """Add Σ v."""
+        self.add(name, values.sum(axis=-1))
+
+    def weighted(self, name: str, x: Floats, weights: Floats) -> None:
+        """Add Σ w·x."""
+        self.add(name, x @ weights)
+
+    def gram(self, name: str, x: Floats, weights: Floats | float = 1.0) -> None:
+        """Add Σ w·xx'."""
+        self.add(name, (x * weights) @ x.T)
+
+    def binned(self, name: str, bins: Integers, values: Floats | None = None) -> None:
+        """Add each unit's value, or 1, to its bin of the flattened sum."""
+        target = self.values[name]
+        self.add(name, np.bincount(bins, values, minlength=target.size).reshape(target.shape))
+
+    def add(self, name: str, summed: AnyArray | float) -> None:
+        """Add something already summed, such as a count or the output of a compiled kernel."""
+        if np.shape(summed) != self.values[name].shape:
+            raise ValueError(f"'{name}' does not have its declared shape")
+        self.values[name] += summed
+
+    def uncentre(self, name: str, centre: Floats) -> None:
+        """Finish a Gram matrix of (1, x - centre) by moving it exactly to that of (1, x)."""
+        if np.isfinite(self.values[name]).all() and np.abs(self.values[name]).max() < 1e100:
+            self.values[name] = exact.shift(exact.to_fixed(self.values[name]), centre)
+
+    def rests_on(self, cells: Cells) -> None:
+        """Declare the cells behind this step's sums."""
+        self.cells.append(cells)
+
+    def weighs_rows(self, weights: Floats) -> None:
+        """Declare how much each of the client's rows counts in this step's sums."""
+        self.row_weights = weights

@@ -1,0 +1,131 @@
+"""The base of every client."""
+
+from collections.abc import Mapping, MutableMapping
+from typing import ClassVar, Generic, TypeVar
+
+import numpy as np
+from flwr.client import NumPyClient
+from flwr.common import NDArrays, Scalar
+
+from trefed.arrays import AnyArray
+from trefed.clients.accumulator import Accumulator
+from trefed.clients.cells import term_cells
+from trefed.clients.declaration import Cells, Step, Value, applicable, step
+from trefed.data.rows import Rows
+from trefed.errors import Reason
+from trefed.formula.inputs import calls_to_learn
+from trefed.formula.syntax import Node
+from trefed.formula.terms import Term
+from trefed.options.base import Options
+from trefed.options.study import Study
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+BAD_REQUEST = Reason("bad_request", "the request is not one that the analysis declares {subject}")
+
+
+class SumClient(NumPyClient, Generic[OptionsT]):
+    """Turns a site's rows into the sums that its `@step` methods declare.
+
+    A site may rebuild its client before any round, as a stock SuperNode does for every one. So
+    attributes are only caches. What must last is in `kept`, the pooled values that the Strategy
+    handed over once and for all, or in `memory`, which the client writes and the site stores.
+    """
+
+    keeps: ClassVar[Mapping[str, Value]] = {}
+    """What the Strategy may hand over. A name may be used many times, as `name/suffix`."""
+
+    def __init__(
+        self,
+        study: Study,
+        options: OptionsT,
+        rows: Rows,
+        kept: Mapping[str, AnyArray],
+        memory: MutableMapping[str, AnyArray],
+        min_count: int,
+    ) -> None:
+        self.study, self.options = study, options
+        self.kept, self.memory, self.min_count = kept, memory, min_count
+        learned = {
+            call.text: kept[f"learned/{position}"]
+            for position, call in enumerate(options.learned())
+            if f"learned/{position}" in kept
+        }
+        self.rows = self.arrange(rows.with_learned(learned))
+        self.sums: Accumulator | None = None
+
+    @classmethod
+    def steps(cls, options: Options) -> dict[str, Step]:
+        """Return the steps that an analysis with these options may ask for. It needs no data."""
+        declared = (
+            vars(member)["step"]
+            for owner in reversed(cls.__mro__)
+            for member in vars(owner).values()
+            if "step" in getattr(member, "__dict__", ())
+        )
+        return {name: s for name, s in {s.name: s for s in declared}.items() if s.when(options)}
+
+    def arrange(self, rows: Rows) -> Rows:
+        """Put the rows in the order that the steps need."""
+        return rows
+
+    def dimensions(self) -> dict[str, int]:
+        """Return the sizes of the named dimensions that a request cannot choose."""
+        return {"levels": sum(map(len, self.rows.levels.values()))}
+
+    def parameter_count(self) -> int:
+        """Return how many parameters the rule on parameters a row should count."""
+        return 0
+
+    def terms(self) -> list[Term]:
+        """Return the terms whose cells lie behind every step."""
+        return [(item.node,) for item in self.options.inputs() if item.role != "group"]
+
+    def standing_cells(self) -> list[Cells]:
+        """Return the cells behind every step. A term counts once its pooled state is known."""
+        everyone = np.array([self.rows.count_people(np.ones(len(self.rows), bool))])
+        ready = [term for term in dict.fromkeys(self.terms()) if all(map(self._is_ready, term))]
+        cells = [term_cells(self.rows, term, self.min_count) for term in ready]
+        return [Cells("the rows used", everyone), *cells]
+
+    def fit(
+        self, parameters: NDArrays, config: dict[str, Scalar]
+    ) -> tuple[NDArrays, int, dict[str, Scalar]]:
+        """Run one step into the accumulator that the site supplied. The row count never leaves."""
+        if self.sums is None:
+            raise ValueError("the site supplies an accumulator before each step")
+        names = applicable(self.sums.step.takes, self.options)
+        with np.errstate(all="ignore"):
+            getattr(self, str(config["step"]))(
+                self.sums, **dict(zip(names, parameters, strict=True))
+            )
+        return list(self.sums.values.values()), 0, {}
+
+    @step(
+        releases={
+            "rows": Value("rows used", bits=0),
+            "dropped": Value("rows dropped for missing values", bits=0),
+        }
+    )
+    def census(self, sums: Accumulator) -> None:
+        """Count the rows."""
+        sums.add("rows", len(self.rows))
+        sums.add("dropped", len(self.rows.dropped))
+        people = np.array(len(np.unique(self.rows.dropped)))
+        sums.rests_on(Cells("the rows dropped", people, hides=("dropped",)))
+
+    @step(
+        releases={"rows": Value("rows at each level of each factor", ("levels",), bits=0)},
+        when=lambda options: any(item.role in ("factor", "either") for item in options.inputs()),
+    )
+    def level_counts(self, sums: Accumulator) -> None:
+        """Find declared levels that no site holds."""
+        inputs = {item.node.label: item.node for item in self.options.inputs()}
+        factors = [(self.rows.codes(inputs[k]), len(v)) for k, v in self.rows.levels.items()]
+        counts = [np.bincount(codes + 1, minlength=size + 1)[1:] for codes, size in factors]
+        people = [self.rows.people_by(codes, size) for codes, size in factors]
+        sums.add("rows", np.concatenate(counts))
+        sums.rests_on(Cells("the levels", np.concatenate(people), hides=("rows",)))
+
+    def _is_ready(self, part: Node) -> bool:
+        return all(call.text in self.rows.learned for call in calls_to_learn([part]))

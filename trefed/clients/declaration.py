@@ -1,0 +1,79 @@
+"""How a client declares what each of its steps takes in and releases. Nothing else passes."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from trefed.arrays import Integers
+
+Method = TypeVar("Method", bound=Callable[..., None])
+
+
+@dataclass(frozen=True)
+class Value:
+    """A parameter or a sum, with its meaning in words that an output checker can follow.
+
+    A dimension given by name is the client's (`SumClient.dimensions`), or else is set by the
+    step's parameters. A sum travels in 256-bit fixed point, or in 64 bits if `bits` gives the
+    number after the point (0 for counts). `when` says which options call for the value.
+    """
+
+    meaning: str
+    shape: tuple[str | int, ...] = ()
+    bits: int | None = None
+    when: Callable[[Any], bool] = lambda options: True
+
+
+@dataclass(frozen=True)
+class Step:
+    """One kind of question that a client answers.
+
+    A `trial` step evaluates parameters that may be outside the model's domain. If its sums are
+    not finite the site withholds them all, and the Strategy sees NaN instead of a refusal.
+    """
+
+    name: str
+    meaning: str
+    takes: Mapping[str, Value] = field(default_factory=dict)
+    releases: Mapping[str, Value] = field(default_factory=dict)
+    trial: bool = False
+    when: Callable[[Any], bool] = lambda options: True
+
+
+@dataclass(frozen=True)
+class Cells:
+    """How many people are in each of some cells. A cell must hold `min_count` people, or none.
+
+    `subject` names the term or variable, in the study's words. The shape of `people` must not
+    depend on the site. A small cell ends the analysis, unless `hides` names sums whose leading
+    axes are these cells: then just those entries are withheld. With `known_margin`, a second
+    cell along the last axis is withheld too, so that subtraction does not give the first back.
+    """
+
+    subject: str
+    people: Integers
+    hides: tuple[str, ...] = ()
+    known_margin: bool = False
+
+
+def step(
+    *,
+    takes: Mapping[str, Value] | None = None,
+    releases: Mapping[str, Value],
+    trial: bool = False,
+    when: Callable[[Any], bool] = lambda options: True,
+) -> Callable[[Method], Method]:
+    """Declare a method `(self, sums, **parameters)` as a step. Its summary line is its meaning."""
+
+    def declare(method: Method) -> Method:
+        meaning = (inspect.getdoc(method) or "").partition("\n")[0]
+        vars(method)["step"] = Step(method.__name__, meaning, takes or {}, releases, trial, when)
+        return method
+
+    return declare
+
+
+def applicable(values: Mapping[str, Value], options: object) -> dict[str, Value]:
+    """Return the values that the options call for."""
+    return {name: value for name, value in values.items() if value.when(options)}

@@ -1,0 +1,180 @@
+"""What clients with a GLM's family share: the outcome, and a start from the site's own fit."""
+
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from trefed.arrays import Floats, Integers
+from trefed.clients.accumulator import Accumulator
+from trefed.clients.declaration import Value, step
+from trefed.clients.regression import RegressionClient
+from trefed.errors import Reason, Refusal
+from trefed.options.glm import FamilyOptions
+from trefed.stats.families import Family, Poisson, Weights
+from trefed.stats.glm import Contributions
+from trefed.stats.links import LINKS
+from trefed.stats.newton import NoOptimumError, Point, minimise_locally
+
+FamilyOptionsT = TypeVar("FamilyOptionsT", bound=FamilyOptions)
+
+NOT_BINARY = Reason(
+    "not_binary",
+    "the outcome '{subject}' must be 0/1 or have two levels; for successes out of trials write "
+    "cbind(successes, failures)",
+)
+OUT_OF_RANGE = Reason(
+    "out_of_range",
+    "the outcome '{subject}' has values that the family does not allow: counts cannot be "
+    "negative, shares lie from 0 to 1, and gamma and inverse Gaussian outcomes are positive",
+)
+NOT_COUNTS = Reason(
+    "not_counts", "the outcome '{subject}' must be whole numbers; a quasi family allows fractions"
+)
+
+_SAMPLE_ROWS = 16_384
+
+
+class FamilyClient(RegressionClient[FamilyOptionsT]):
+    """A regression with a family and a link."""
+
+    @cached_property
+    def trials(self) -> Floats | None:
+        """Each row's successes plus failures, if the response gives them."""
+        if not self.options.has_trials:
+            return None
+        successes, failures = map(self.rows.number, self.options.model.response.args)
+        return successes + failures
+
+    @cached_property
+    def y(self) -> Floats:
+        """The outcome. A binomial one is a share of the trials; its second level is a success."""
+        options, response = self.options, self.options.model.response
+        if response.label in self.rows.levels:
+            if len(self.rows.levels[response.label]) != 2:
+                raise Refusal(NOT_BINARY, response.label)
+            return self.rows.codes(response).astype(float)
+        counts = y = self.rows.number(response.args[0] if options.has_trials else response)
+        if self.trials is not None:
+            y = np.where(self.trials > 0, counts / self.trials, np.nan)
+        single = options.family == "binomial" and self.precision is None
+        if single and not ((y == 0) | (y == 1)).all():
+            raise Refusal(NOT_BINARY, response.label)
+        if not options.distribution.allows(y).all():
+            raise Refusal(OUT_OF_RANGE, response.label)
+        counted = options.has_trials or isinstance(options.distribution, Poisson)
+        if counted and not options.is_quasi and (counts != np.rint(counts)).any():
+            raise Refusal(NOT_COUNTS, response.label)
+        return y
+
+    @cached_property
+    def precision(self) -> Floats | None:
+        """What divides each row's variance: its trials, or else its precision weight."""
+        by_weight = self.trials is None and self.options.weight_type == "precision"
+        return self.weights if by_weight else self.trials
+
+    @cached_property
+    def prior(self) -> Floats | None:
+        """Each row's weight times its trials."""
+        if self.weights is None or self.trials is None:
+            return self.trials if self.weights is None else self.weights
+        return self.weights * self.trials
+
+    def contributions(
+        self, rows: slice | Integers, linear: Floats, family: Family | None = None
+    ) -> Contributions:
+        """Return what some rows contribute, given Xβ without the offset."""
+        offset = self.design.offset
+        eta = linear if offset is None else linear + offset[rows]
+        family = family or self.options.distribution
+        return Contributions(
+            family, self.options.link_name, self.y[rows], eta, at(self.prior, rows)
+        )
+
+    @step(
+        releases={
+            "working": Value(
+                "weighted cross-products of the design and the working outcome, at the site's "
+                "own rough fit",
+                ("working", "working"),
+            ),
+            "outcome": Value("sums of the weights, the outcome and the offset or exposure", (3,)),
+        }
+    )
+    def start(self, sums: Accumulator) -> None:
+        """Pool a starting point for the fit.
+
+        Around any η, a site's deviance is nearly Σ W(z - xβ)², with z = η + (y - μ)/μ'. The
+        pooled least-squares solution is then off by the square of the distance between the
+        sites' fits and the pooled one.
+        """
+        local = self._local_fit()
+        weights = np.empty(len(self.rows))
+        level = float(np.nan_to_num(self._saturated(slice(1))[0]) if local is None else local[0])
+
+        def weigh(rows: slice, x: Floats) -> Floats:
+            linear = self._saturated(rows) if local is None else local @ x[:-1]
+            part = self.contributions(rows, linear)
+            # Rows outside the sample may fall outside the link's domain.
+            valid = np.isfinite(part.expected) & (part.expected > 0)
+            x[-1] = np.where(valid, linear - level + part.score / part.expected, 0.0)
+            weights[rows] = np.where(valid, part.expected, 0.0)
+            return weights[rows]
+
+        self.cross_products(sums, "working", weigh, (level,))
+        sums.weighs_rows(weights)
+        prior = np.ones(len(self.rows)) if self.prior is None else self.prior
+        offset = np.zeros(len(self.rows)) if self.design.offset is None else self.design.offset
+        exposure = np.exp(offset) if self.options.link_name == "log" else offset
+        sums.add("outcome", np.array([prior.sum(), prior @ self.y, prior @ exposure]))
+
+    def dimensions(self) -> dict[str, int]:
+        sizes = super().dimensions()
+        return sizes | {"working": sizes["columns"] + 1}
+
+    def _saturated(self, rows: slice | Integers) -> Floats:
+        """Return the Xβ that would fit each row alone, which is where R starts."""
+        eta = LINKS[self.options.link_name].predictor(
+            self.options.distribution.inside(self.y[rows])
+        )
+        return eta if self.design.offset is None else eta - self.design.offset[rows]
+
+    def _local_fit(self) -> Floats | None:
+        """Fit a sample of the site's rows, for coefficients on `centred`, or return None.
+
+        A weak ridge keeps the fit finite where the site alone is separated or has an aliased
+        column. A linear model needs no fit, since its deviance is exactly quadratic.
+        """
+        family = self.options.distribution
+        if self.options.link_name == family.canonical == "identity":
+            return None
+        rows = self.sample(max(_SAMPLE_ROWS, 50 * len(self.layout)))
+        x = self.centred(rows)
+        mean = family.inside(np.mean(self.y[rows], keepdims=True))
+        start = np.zeros(len(x))
+        start[0] = LINKS[self.options.link_name].predictor(mean)[0]
+        if self.design.offset is not None:
+            start[0] -= self.design.offset[rows].mean()
+        first = self.contributions(rows, start @ x)
+        spread = np.sqrt(np.mean(x**2, axis=1))
+        spread[spread == 0] = 1.0
+        x /= spread[:, None]
+        ridge = 0.25 * np.mean(first.expected)
+        dispersion = float(np.mean(first.pearson))
+
+        def evaluate(beta: Floats) -> Point[None]:
+            part = self.contributions(rows, beta @ x)
+            pull = ridge * (beta - start)
+            value = (part.deviance.sum() + pull @ (beta - start)) / 2
+            hessian = (x * part.expected) @ x.T + ridge * np.eye(len(x))
+            return Point(value, pull - x @ part.score, hessian, None, dispersion)
+
+        try:
+            return np.asarray(minimise_locally(evaluate, start, tolerance=3.0).parameters / spread)
+        except NoOptimumError:
+            return None
+
+
+def at(weights: Floats | None, rows: slice | Integers) -> Weights:
+    """Return some rows' weights, or 1 if there are none."""
+    return 1.0 if weights is None else weights[rows]

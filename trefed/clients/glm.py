@@ -1,0 +1,141 @@
+"""A site's sums for a generalised linear model."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from trefed.arrays import Floats
+from trefed.clients.accumulator import Accumulator
+from trefed.clients.declaration import Value, step
+from trefed.clients.family import FamilyClient, at
+from trefed.formula.syntax import column
+from trefed.options.glm import GlmOptions
+from trefed.stats.families import Family, NegativeBinomial
+from trefed.stats.glm import Contributions
+
+_SQUARE = ("terms", "terms")
+
+
+def _estimates_theta(options: Any) -> bool:
+    return bool(options.estimates_theta)
+
+
+_THETA: Mapping[str, Value] = {"log_theta": Value("log of the shape θ", when=_estimates_theta)}
+
+
+class GlmClient(FamilyClient[GlmOptions]):
+    """Evaluates the deviance and its derivatives at the coefficients it is sent."""
+
+    @step(
+        releases={
+            "constant": Value("the part of the log-likelihood that no coefficient changes"),
+            "observations": Value("rows, counting frequency weights"),
+        }
+    )
+    def constants(self, sums: Accumulator) -> None:
+        """Pool what the log-likelihood and the degrees of freedom need."""
+        copies = self.weights if self.options.weight_type == "frequency" else None
+        sums.add("observations", len(self.rows) if copies is None else copies.sum())
+        sums.total("constant", self._constant(slice(None), self.options.distribution))
+
+    @step(
+        takes={"beta": Value("coefficients", ("terms",)), **_THETA},
+        releases={
+            "deviance": Value("deviance"),
+            "score": Value("score: the design times the residuals", ("terms",)),
+            "information": Value("weighted cross-products of the design", _SQUARE),
+            "hessian": Value(
+                "observed information",
+                _SQUARE,
+                when=lambda options: options.link_name != options.distribution.canonical,
+            ),
+            "pearson": Value(
+                "sum of squared Pearson residuals",
+                when=lambda options: options.estimates_dispersion or options.weights is not None,
+            ),
+            "meat": Value(
+                "cross-products of the rows' or clusters' scores",
+                _SQUARE,
+                when=lambda options: options.uses_sandwich,
+            ),
+            "clusters": Value("clusters", bits=0, when=lambda options: options.cluster is not None),
+            "theta": Value(
+                "log-likelihood constant, slope and curvature in θ", (3,), when=_estimates_theta
+            ),
+            "theta_cross": Value("derivative of the score in θ", ("terms",), when=_estimates_theta),
+        },
+        trial=True,
+    )
+    def newton(self, sums: Accumulator, beta: Floats, log_theta: Floats | None = None) -> None:
+        """Evaluate the model at some coefficients."""
+        family = self._family(log_theta)
+        weights = np.empty(len(self.rows))
+        scores = np.empty(len(self.rows) if "meat" in sums else 0)
+        for rows in sums.blocks(len(self.rows)):
+            x = self.x.block(rows)
+            part = self.contributions(rows, beta @ x, family)
+            score, weights[rows] = part.score, part.expected
+            sums.total("deviance", part.deviance)
+            sums.weighted("score", x, score)
+            sums.gram("information", x, part.expected)
+            if "hessian" in sums:
+                sums.gram("hessian", x, part.observed)
+            if "pearson" in sums:
+                sums.total("pearson", part.pearson)
+            if "meat" in sums:
+                scores[rows] = score
+            if "theta" in sums and isinstance(family, NegativeBinomial):
+                self._add_theta(sums, rows, x, part, family)
+        sums.weighs_rows(weights)
+        if "meat" in sums:
+            self._add_meat(sums, scores)
+
+    @step(
+        takes={"intercept": Value("the null model's intercept"), **_THETA},
+        releases={"null": Value("its deviance, score and information", (3,))},
+        trial=True,
+    )
+    def null(self, sums: Accumulator, intercept: Floats, log_theta: Floats | None = None) -> None:
+        """Evaluate the model that has only an intercept and the offset."""
+        family = self._family(log_theta)
+        for rows in sums.blocks(len(self.rows)):
+            part = self.contributions(rows, np.full(rows.stop - rows.start, intercept), family)
+            sums.total("null", np.stack([part.deviance, part.score, part.observed]))
+
+    def _family(self, log_theta: Floats | None) -> Family:
+        if log_theta is None:
+            return self.options.distribution
+        return NegativeBinomial(np.exp(log_theta).item())
+
+    def _constant(self, rows: slice, family: Family) -> Floats:
+        copies = None if self.precision is self.weights else self.weights
+        return at(copies, rows) * family.constant(self.y[rows], at(self.precision, rows))
+
+    def _add_theta(
+        self,
+        sums: Accumulator,
+        rows: slice,
+        x: Floats,
+        part: Contributions,
+        family: NegativeBinomial,
+    ) -> None:
+        slope, curvature, cross = family.theta_derivatives(part.y, part.mu)
+        constant = self._constant(rows, family)
+        sums.total("theta", np.stack([constant, part.w * slope, part.w * curvature]))
+        sums.weighted("theta_cross", x, part.w * cross * part.slope)
+
+    def _add_meat(self, sums: Accumulator, scores: Floats) -> None:
+        if self.options.cluster is None:
+            # A row of frequency f stands for f rows, each with 1/f of its score.
+            copies = self.weights if self.options.weight_type == "frequency" else None
+            for rows in sums.blocks(len(scores)):
+                sums.gram("meat", self.x.block(rows), scores[rows] ** 2 / at(copies, rows))
+            return
+        clusters = self.rows.groups(column(self.options.cluster))
+        totals = np.zeros((self.x.shape[0], clusters.max() + 1))
+        for rows in sums.blocks(len(scores)):
+            for total, line in zip(totals, self.x.block(rows) * scores[rows], strict=True):
+                np.add.at(total, clusters[rows], line)
+        sums.gram("meat", totals)
+        sums.add("clusters", totals.shape[1])

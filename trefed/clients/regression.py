@@ -1,0 +1,133 @@
+"""What every regression's client shares: the design, its moments and the rows' weights."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import ClassVar, TypeVar
+
+import numpy as np
+
+from trefed.arrays import Floats, Integers
+from trefed.clients.accumulator import Accumulator
+from trefed.clients.declaration import Value, step
+from trefed.clients.transforms import FormulaClient
+from trefed.data.design import Design, StandardDesign
+from trefed.errors import Reason, Refusal
+from trefed.formula.layout import Layout
+from trefed.formula.syntax import column
+from trefed.formula.terms import Term
+from trefed.options.base import WeightedOptions
+from trefed.stats.coordinates import Coordinates
+
+RegressionOptionsT = TypeVar("RegressionOptionsT", bound=WeightedOptions)
+
+NEGATIVE_WEIGHTS = Reason("negative_weights", "the weights '{subject}' must not be negative")
+FRACTIONAL_FREQUENCY = Reason(
+    "fractional_frequency",
+    "the frequency weights '{subject}' must be whole numbers; are they 'sampling' weights?",
+)
+
+
+class RegressionClient(FormulaClient[RegressionOptionsT]):
+    """Dimension `columns` is a constant plus the design's other columns, aliased or not.
+
+    Dimension `terms` is the number of coordinates, once the Strategy has handed them over.
+    """
+
+    keeps: ClassVar[Mapping[str, Value]] = {
+        **FormulaClient.keeps,
+        "columns": Value("which columns of the design are not aliased", ("terms",)),
+        "centre": Value("their pooled means", ("terms",)),
+        "scale": Value("their pooled SDs", ("terms",)),
+        "rotation": Value("a rotation that makes them uncorrelated", ("terms", "terms")),
+    }
+
+    @cached_property
+    def layout(self) -> Layout:
+        """The design's columns."""
+        return Layout(self.options.model.predictors, self.rows.levels)
+
+    @cached_property
+    def design(self) -> Design:
+        """The design as the formula defines it."""
+        return Design(self.rows, self.options.model.predictors)
+
+    @cached_property
+    def x(self) -> StandardDesign:
+        """The design in pooled coordinates."""
+        return StandardDesign(self.design, Coordinates.from_arrays(self.kept))
+
+    @cached_property
+    def weights(self) -> Floats | None:
+        """The rows' weights, if the study gives any."""
+        name = self.options.weights
+        if name is None:
+            return None
+        weights = self.rows.number(column(name))
+        if weights.min() < 0:
+            raise Refusal(NEGATIVE_WEIGHTS, name)
+        if self.options.weight_type == "frequency" and (weights != np.rint(weights)).any():
+            raise Refusal(FRACTIONAL_FREQUENCY, name)
+        return weights
+
+    def dimensions(self) -> dict[str, int]:
+        sizes = super().dimensions() | {"columns": len(self.layout) + (not self.layout.intercept)}
+        return sizes | ({"terms": len(self.kept["columns"])} if "columns" in self.kept else {})
+
+    def parameter_count(self) -> int:
+        return len(self.layout)
+
+    def terms(self) -> list[Term]:
+        return [*super().terms(), *self.options.model.predictors.terms]
+
+    def sample(self, size: int) -> Integers:
+        """Choose up to `size` rows, evenly spread with no period that sorted data could share."""
+        count = len(self.rows)
+        if count <= size:
+            return np.arange(count)
+        return (
+            np.arange(size) * count + np.random.default_rng(0).integers(count, size=size)
+        ) // size
+
+    @step(
+        releases={
+            "gram": Value("sums and cross-products of the design's columns", ("columns", "columns"))
+        }
+    )
+    def moments(self, sums: Accumulator) -> None:
+        """Pool the design's means, SDs and correlations."""
+        weights = self.weights
+        self.cross_products(sums, "gram", lambda rows, x: 1.0 if weights is None else weights[rows])
+        if weights is not None:
+            sums.weighs_rows(weights)
+
+    @cached_property
+    def local_centre(self) -> Floats:
+        """A point amid this site's rows, for (1, the design's other columns). It never leaves."""
+        sample = self.design.block(self.sample(255))[self.layout.intercept :]
+        return np.concatenate([[0.0], np.sort(sample)[:, sample.shape[1] // 2]])
+
+    def centred(self, rows: slice | Integers, extra: int = 0) -> Floats:
+        """Return (1, the design's other columns) about `local_centre`, and `extra` unset lines."""
+        size = len(self.local_centre)
+        x = np.empty((size + extra, len(self.rows.positions[rows])))
+        x[0] = 1.0
+        self.design.block(rows, out=x[size - len(self.layout) : size])
+        x[:size] -= self.local_centre[:, None]
+        return x
+
+    def cross_products(
+        self,
+        sums: Accumulator,
+        name: str,
+        weigh: Callable[[slice, Floats], Floats | float],
+        extra_centre: tuple[float, ...] = (),
+    ) -> None:
+        """Add Σ w·uu' about the origin, losing no digits, for u = (1, other columns, extras).
+
+        `weigh` gets each block from `centred`. It fills in the extra lines, less `extra_centre`,
+        and returns the weights.
+        """
+        for rows in sums.blocks(len(self.rows)):
+            x = self.centred(rows, len(extra_centre))
+            sums.gram(name, x, weigh(rows, x))
+        sums.uncentre(name, np.concatenate([self.local_centre[1:], extra_centre]))

@@ -1,0 +1,129 @@
+"""The rows that one analysis uses at a site, and the people they belong to."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from trefed.arrays import AnyArray, Flags, Floats, Integers
+from trefed.data.expressions import Evaluator
+from trefed.errors import Reason, Refusal
+from trefed.formula.inputs import TEXT_IN_NUMBERS, Levels, values_of
+from trefed.formula.syntax import Node
+
+NOT_FINITE = Reason(
+    "not_finite",
+    "'{subject}' is infinite or undefined for some rows; leave them out with `where`",
+)
+UNKNOWN_LEVEL = Reason(
+    "unknown_level",
+    "'{subject}' has a level that is too rare at every site to be named; list its levels under "
+    "[variables], merge levels, or leave those rows out with `where`",
+)
+
+
+@dataclass
+class Rows:
+    """Filtered rows. Values are computed on first use; treat what comes back as read-only.
+
+    `positions` are the rows' places in the dataset. `people` numbers each row's person within
+    the dataset, or is None where each row is a person. `dropped` holds the `people`, or the
+    positions, of the rows lost to missing values.
+    """
+
+    frame: pl.DataFrame
+    positions: Integers
+    people: Integers | None = None
+    dropped: Integers = field(default_factory=lambda: np.zeros(0, int))
+    levels: Levels = field(default_factory=dict)
+    learned: Mapping[str, AnyArray] = field(default_factory=dict)
+    _cache: dict[tuple[str, Node], AnyArray] = field(default_factory=dict, init=False)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def values(self, node: Node) -> pl.Series:
+        """Return an input's numbers or text."""
+        return Evaluator(self.frame, self.learned).values(values_of(node))
+
+    def holds(self, condition: Node) -> Flags:
+        """Return whether a condition is true of each row. A missing one is not."""
+        return Evaluator(self.frame, self.learned).holds(condition).to_numpy()
+
+    def number(self, node: Node) -> Floats:
+        """Return a numeric input, with NaN where it is missing."""
+        if ("number", node) not in self._cache:
+            values = self.values(node)
+            if values.dtype == pl.String:
+                raise Refusal(TEXT_IN_NUMBERS, node.label)
+            numbers = values.cast(pl.Float64).to_numpy()
+            if np.count_nonzero(np.isfinite(numbers)) + values.null_count() < len(numbers):
+                raise Refusal(NOT_FINITE, node.label)
+            self._cache["number", node] = numbers
+        return self._cache["number", node]
+
+    def codes(self, node: Node) -> Integers:
+        """Return each row's position among a factor's agreed levels, with -1 where missing."""
+        if ("codes", node) not in self._cache:
+            values = self.values(node)
+            codes = level_codes(values, self.levels[node.label])
+            if codes.null_count() > values.null_count():
+                raise Refusal(UNKNOWN_LEVEL, node.label)
+            self._cache["codes", node] = codes.fill_null(-1).to_numpy()
+        return self._cache["codes", node]
+
+    def groups(self, node: Node) -> Integers:
+        """Number the distinct values of an id from 0, in sorted order."""
+        if ("groups", node) not in self._cache:
+            self._cache["groups", node] = dense_codes(self.values(node))
+        return self._cache["groups", node]
+
+    def take(self, order: Integers) -> Self:
+        """Return the rows at some positions, for instance in sorted order."""
+        people = None if self.people is None else self.people[order]
+        return replace(
+            self, frame=self.frame[order], positions=self.positions[order], people=people
+        )
+
+    def with_levels(self, levels: Levels) -> Self:
+        """Return the same rows with the factors' agreed levels."""
+        return replace(self, levels=levels)
+
+    def with_learned(self, learned: Mapping[str, AnyArray]) -> Self:
+        """Return the same rows with pooled state for `scale()` and the bases."""
+        return replace(self, learned=learned)
+
+    def count_people(self, chosen: Flags) -> int:
+        """Count the people with a chosen row. `chosen` may cover just the first rows."""
+        if self.people is None:
+            return int(np.count_nonzero(chosen))
+        return pl.Series(self.people[: len(chosen)][chosen]).n_unique()
+
+    def people_by(self, cells: Integers, size: int) -> Integers:
+        """Count the people in each of `size` cells, given each row's cell, or -1 for none.
+
+        `cells` may cover just the first rows.
+        """
+        cells = cells.astype(np.int64, copy=False) + 1
+        if self.people is not None:
+            pairs = pl.Series(self.people[: len(cells)] * (size + 1) + cells)
+            cells = pairs.unique().to_numpy() % (size + 1)
+        return np.bincount(cells, minlength=size + 1)[1:]
+
+
+def dense_codes(values: pl.Series) -> Integers:
+    """Number distinct values from 0, in sorted order."""
+    return (values.rank("dense").cast(pl.Int64) - 1).to_numpy()
+
+
+def level_codes(values: pl.Series, levels: list[str]) -> pl.Series:
+    """Match values to levels by name, or by value where the column is numeric. Others are null."""
+    if values.dtype == pl.String:
+        return values.cast(pl.Enum(levels), strict=False).to_physical().cast(pl.Int32)
+    numbers = pl.Series(levels, dtype=pl.String).cast(pl.Float64, strict=False)
+    codes = {number: code for code, number in enumerate(numbers) if number is not None}
+    if not codes:
+        return pl.repeat(None, len(values), dtype=pl.Int32, eager=True)
+    return values.cast(pl.Float64).replace_strict(codes, default=None, return_dtype=pl.Int32)

@@ -1,0 +1,69 @@
+"""Failures that are safe to show, and the fixed reasons for which a site refuses."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+
+class TrefedError(Exception):
+    """A failure whose message is written for the user and holds no data value."""
+
+
+class StudyError(TrefedError, ValueError):
+    """A study, or another file of settings, is not valid."""
+
+
+class AnalysisError(TrefedError):
+    """One analysis has no valid result. The study's other analyses go on."""
+
+
+class FederationError(TrefedError):
+    """The run as a whole cannot go on."""
+
+
+_WORDING: dict[str, str] = {}
+
+
+@dataclass(frozen=True)
+class Reason:
+    """Why a site refuses. Only the code travels; the coordinator supplies the wording.
+
+    The wording may use `{subject}`. Define a reason at module level, beside the check that
+    raises it.
+    """
+
+    code: str
+    wording: str
+
+    def __post_init__(self) -> None:
+        if _WORDING.setdefault(self.code, self.wording) != self.wording:
+            raise ValueError(f"two reasons share the code {self.code!r}")
+
+
+class Refusal(TrefedError):  # noqa: N818
+    """A site's refusal. Only the reason's code, `subject` and `near` leave the site.
+
+    `subject` is text from the study and `near` is a column name. Neither may be a data value.
+    """
+
+    def __init__(self, reason: Reason, subject: str = "", near: str = "") -> None:
+        super().__init__(explain(reason.code, subject, near))
+        self.code, self.subject, self.near = reason.code, subject, near
+
+
+def explain(code: str, subject: str, near: str) -> str:
+    """Put a refusal into words."""
+    wording = _WORDING.get(code, "refused ({code}) {subject}").format(code=code, subject=subject)
+    return wording + did_you_mean(near)
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """Return the known name that `word` is probably a slip for, or ''."""
+    by_folded = {name.casefold(): name for name in known}
+    matches = get_close_matches(word.casefold(), by_folded, n=1, cutoff=0.7)
+    return by_folded[matches[0]] if matches else ""
+
+
+def did_you_mean(near: str) -> str:
+    """Return the suggestion that ends a message, or '' when there is none."""
+    return f"; did you mean '{near}'?" if near else ""

@@ -1,0 +1,1 @@
+"""The closed grammar of formulas and filters. Nothing here reads data."""

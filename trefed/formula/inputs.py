@@ -1,0 +1,61 @@
+"""What an analysis reads from each row, and the levels that sites agree on for it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from trefed.errors import Reason
+from trefed.formula.bases import basis_of
+from trefed.formula.grammar import FACTOR_FUNCTIONS, learned_calls
+from trefed.formula.syntax import Node
+
+SITE = "site"
+
+TEXT_IN_NUMBERS = Reason(
+    "text_in_numbers",
+    "'{subject}' holds text where numbers are needed; ask the site to correct it, or declare "
+    "its levels under [variables] if it is a factor",
+)
+
+Role = Literal["number", "factor", "either", "group"]
+Levels = dict[str, list[str]]
+"""The levels of each factor by its label, reference first. Any other input is a number."""
+
+
+@dataclass(frozen=True)
+class Input:
+    """One expression that an analysis reads.
+
+    A `group` holds ids that are local to a site and never leave it. `either` is a factor when
+    its values are text or the study declares its levels. A row is dropped when a `required`
+    input is missing.
+    """
+
+    node: Node
+    role: Role
+    required: bool = True
+
+    @classmethod
+    def of_term(cls, node: Node, *, required: bool = True) -> "Input":
+        """Return the input behind one part of a formula's term."""
+        if basis_of(node):
+            return cls(node.args[0], "number", required)
+        return cls(node, "factor" if node.calls(*FACTOR_FUNCTIONS) else "either", required)
+
+
+def values_of(node: Node) -> Node:
+    """Return the expression inside `C()`, or the node itself."""
+    return node.args[0] if node.calls(*FACTOR_FUNCTIONS) else node
+
+
+def calls_to_learn(nodes: Iterable[Node]) -> list[Node]:
+    """Return each distinct call that needs pooled state, in a fixed order."""
+    calls = dict.fromkeys(call for node in nodes for call in learned_calls(node))
+    return [call for call in calls if (basis := basis_of(call)) is None or basis.learns]
+
+
+def level_name(value: float | str) -> str:
+    """Name a level, so that 2 at one site and 2.0 at another are the same."""
+    if isinstance(value, str):
+        return value
+    return str(int(value)) if value == int(value) else repr(value)

@@ -1,0 +1,103 @@
+"""The options that every analysis has, and those that every model with a formula has."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, field_validator, model_validator
+
+from trefed.formula.grammar import check_expression, parse_condition
+from trefed.formula.inputs import Input, calls_to_learn
+from trefed.formula.syntax import Node, column, infix, parse
+from trefed.formula.terms import Formula, parse_formula
+from trefed.options.settings import Settings
+
+
+def _checked_condition(source: str) -> str:
+    parse_condition(source)
+    return source
+
+
+Condition = Annotated[str, AfterValidator(_checked_condition)]
+
+
+class Options(Settings):
+    """One analysis of a study. `where` narrows the study's cohort."""
+
+    method: str
+    where: Condition | None = None
+
+    def inputs(self) -> list[Input]:
+        """Return everything that the analysis reads from a row."""
+        raise NotImplementedError
+
+    def conditions(self) -> list[Node]:
+        """Return what a row must satisfy to take part."""
+        return [parse_condition(self.where)] if self.where else []
+
+    def learned(self) -> list[Node]:
+        """Return the calls, such as `scale(age)`, whose state comes from the pooled rows."""
+        return calls_to_learn(item.node for item in self.inputs())
+
+
+class FormulaOptions(Options):
+    """An analysis with a formula. Subclasses widen `check_formula` to allow special forms."""
+
+    formula: str
+
+    @field_validator("formula")
+    @classmethod
+    def _valid_formula(cls, source: str) -> str:
+        cls.check_formula(parse_formula(source))
+        return source
+
+    @classmethod
+    def check_formula(cls, formula: Formula) -> None:
+        """Refuse a response or a special term that this method does not understand."""
+        check_expression(formula.response)
+        refuse_specials(formula)
+
+    @property
+    def model(self) -> Formula:
+        """The parsed formula."""
+        return parse_formula(self.formula)
+
+    def learned(self) -> list[Node]:
+        return calls_to_learn(self.model.predictors.parts + [item.node for item in self.inputs()])
+
+
+def refuse_specials(formula: Formula) -> None:
+    """Refuse `strata()` and random effects."""
+    for special in formula.predictors.specials:
+        raise ValueError(f"this method cannot use the term {special.text}")
+
+
+class WeightedOptions(FormulaOptions):
+    """A model whose rows may be weighted. A row of weight zero takes no part."""
+
+    weights: str | None = None
+    weight_type: Literal["frequency", "precision", "sampling"] | None = None
+
+    @model_validator(mode="after")
+    def _weights_have_a_type(self) -> Self:
+        if (self.weights is None) != (self.weight_type is None):
+            raise ValueError(
+                "weights and weight_type go together: say whether the weights are "
+                "'frequency', 'precision' or 'sampling'"
+            )
+        return self
+
+    def inputs(self) -> list[Input]:
+        weights = [Input(column(self.weights), "number")] if self.weights else []
+        return self.model.predictors.inputs() + weights
+
+    def conditions(self) -> list[Node]:
+        weighted = [unless_zero(column(self.weights))] if self.weights else []
+        return super().conditions() + weighted
+
+
+def unless_zero(node: Node) -> Node:
+    """Return the condition that a value is not zero. A missing one is left to count as missing."""
+    missing = Node(f"is_missing({node.text})", "call", "is_missing", (node,))
+    return infix("|", missing, infix(">", Node(f"abs({node.text})", "call", "abs", (node,)), _ZERO))
+
+
+_ZERO = parse("0")

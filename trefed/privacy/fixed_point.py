@@ -1,0 +1,101 @@
+"""Sums as integers modulo 2^256 or 2^64, in which masks cancel exactly.
+
+A wide number has 120 bits after the point, so it holds every double from 1e-20 to 1e38 exactly.
+It is kept as eight 32-bit limbs in 64-bit integers, so that carries wait until all is added.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from trefed.arrays import AnyArray, Floats
+from trefed.protocol import Slot
+from trefed.stats.exact import FRACTION_BITS, to_float
+
+LIMBS = 8
+WIDE_BYTES = 4 * LIMBS
+_LIMB_UNITS = 2.0 ** (32 * np.arange(LIMBS) - FRACTION_BITS)
+
+
+def fits(values: AnyArray, bits: int | None, sites: int) -> bool:
+    """Tell whether values are finite, and too small for a total over the sites to overflow."""
+    if not values.size:
+        return True
+    scale = 0 if values.dtype == object else FRACTION_BITS if bits is None else bits
+    limit = 2.0 ** ((254 if bits is None else 62) - scale) / sites
+    return bool(-limit < values.min() and values.max() < limit)
+
+
+class Numbers:
+    """The sums of one share, end to end, followed by a check word that is zero."""
+
+    def __init__(self, slots: Sequence[Slot]) -> None:
+        self.slots = list(slots)
+        self.places: dict[str, slice] = {}
+        wide = narrow = 0
+        for slot in slots:
+            size = math.prod(slot.shape)
+            if slot.bits is None:
+                self.places[slot.name] = slice(wide, wide := wide + size)
+            else:
+                self.places[slot.name] = slice(narrow, narrow := narrow + size)
+        self._wide = np.zeros((wide, LIMBS), np.int64)
+        self._narrow = np.zeros(narrow + 1, np.int64)
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """The lengths in bytes of the wide and the narrow numbers."""
+        return len(self._wide) * WIDE_BYTES, self._narrow.nbytes
+
+    @property
+    def check_word(self) -> int:
+        """Zero in a total whose masks have cancelled."""
+        return int(self._narrow[-1])
+
+    def write(self, slot: Slot, values: AnyArray) -> None:
+        """Encode one sum. An array of Python integers is taken as already in fixed point."""
+        place, flat = self.places[slot.name], values.ravel()
+        if slot.bits is not None:
+            self._narrow[place] = np.rint(flat * 2.0**slot.bits)
+        elif flat.dtype == object:
+            data = b"".join(value.to_bytes(WIDE_BYTES, "little", signed=True) for value in flat)
+            self._wide[place] = np.frombuffer(data, "<u4").reshape(-1, LIMBS)
+        else:
+            # Scaling by powers of two and flooring are exact, so each limb is too.
+            above = np.floor(np.abs(flat)[:, None] / _LIMB_UNITS)
+            above[:, :-1] -= above[:, 1:] * 2.0**32
+            self._wide[place] = np.copysign(above, flat[:, None])
+
+    def add(self, wide: bytes | memoryview, narrow: bytes | memoryview, sign: int = 1) -> None:
+        """Add, or subtract, a mask or another site's numbers."""
+        combine = np.add if sign > 0 else np.subtract
+        combine(self._wide, np.frombuffer(wide, "<u4").reshape(-1, LIMBS), out=self._wide)
+        combine(self._narrow, np.frombuffer(narrow, "<i8"), out=self._narrow)
+
+    def to_bytes(self) -> tuple[bytes, bytes]:
+        """Return the wide and the narrow numbers, reduced to their moduli."""
+        return _carry(self._wide), self._narrow.tobytes()
+
+    def exact(self, slot: Slot) -> AnyArray:
+        """Return a wide sum as Python integers in fixed point."""
+        data = _carry(self._wide[self.places[slot.name]])
+        values = [
+            int.from_bytes(data[start : start + WIDE_BYTES], "little", signed=True)
+            for start in range(0, len(data), WIDE_BYTES)
+        ]
+        return np.array(values, object).reshape(slot.shape)
+
+    def read(self, slot: Slot) -> Floats:
+        """Return one sum, correctly rounded."""
+        if slot.bits is None:
+            return to_float(self.exact(slot))
+        narrow = self._narrow[self.places[slot.name]]
+        return np.multiply(narrow, 2.0**-slot.bits, dtype=float).reshape(slot.shape)
+
+
+def _carry(limbs: AnyArray) -> bytes:
+    for limb in range(LIMBS - 1):
+        limbs[:, limb + 1] += limbs[:, limb] >> 32
+        limbs[:, limb] &= 0xFFFFFFFF
+    return limbs.astype("<u4").tobytes()

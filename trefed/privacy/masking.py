@@ -1,0 +1,129 @@
+"""Secure aggregation: a site masks its sums, and the coordinator adds the shares."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+from trefed.arrays import AnyArray, Flags, Floats
+from trefed.errors import AnalysisError
+from trefed.privacy.fixed_point import WIDE_BYTES, Numbers
+from trefed.privacy.hashing import derive, digest
+from trefed.protocol import Share, Slot
+
+
+def mask(
+    slots: Sequence[Slot],
+    values: Mapping[str, AnyArray],
+    site: str,
+    pair_keys: Mapping[str, bytes],
+    question: bytes,
+) -> Share:
+    """Encode sums, and add a mask for each peer that the peer subtracts.
+
+    Masks are AES-256-CTR streams, keyed by `question` and by the name, shape and encoding of
+    every sum. They cancel only among sites that were asked the same. The caller must never use
+    one `question` for two sets of values.
+    """
+    numbers = Numbers(slots)
+    for slot in slots:
+        if slot.name in values:
+            numbers.write(slot, values[slot.name])
+    wide_size, narrow_size = numbers.sizes
+    zeros = bytes(wide_size + narrow_size)
+    stream = memoryview(bytearray(len(zeros) + 15))
+    layout = digest("slots", [[slot.name, slot.shape, slot.bits] for slot in slots])
+    for peer, pair_key in pair_keys.items():
+        key = algorithms.AES256(derive(pair_key, "mask", question, layout))
+        Cipher(key, modes.CTR(bytes(16))).encryptor().update_into(zeros, stream)
+        numbers.add(stream[:wide_size], stream[wide_size : len(zeros)], 1 if site < peer else -1)
+    wide, narrow = numbers.to_bytes()
+    return Share(slots=list(slots), wide=wide, narrow=narrow)
+
+
+def withhold(share: Share, hidden: Mapping[str, Flags]) -> Share:
+    """Blank some values of a share. Their masks then never cancel, so their totals stay sealed.
+
+    Flags may cover just the leading axes of a sum.
+    """
+    if not any(flags.any() for flags in hidden.values()):
+        return share
+    places = Numbers(share.slots).places
+    wide = np.frombuffer(share.wide, np.uint8).reshape(-1, WIDE_BYTES).copy()
+    narrow = np.frombuffer(share.narrow, np.int64).copy()
+    withheld = _withheld(share)
+    for slot in share.slots:
+        if slot.name in hidden:
+            withheld[slot.name][hidden[slot.name]] = True
+            values = wide if slot.bits is None else narrow
+            values[places[slot.name]][withheld[slot.name].ravel()] = 0
+    bits = np.packbits(np.concatenate([flags.ravel() for flags in withheld.values()]))
+    return Share(
+        slots=share.slots, wide=wide.tobytes(), narrow=narrow.tobytes(), withheld=bits.tobytes()
+    )
+
+
+def _withheld(share: Share) -> dict[str, Flags]:
+    ends = np.cumsum([math.prod(slot.shape) for slot in share.slots])
+    bits = np.zeros(ends[-1], bool)
+    if share.withheld:
+        bits |= np.unpackbits(np.frombuffer(share.withheld, np.uint8), count=ends[-1]).view(bool)
+    pieces = zip(share.slots, np.split(bits, ends[:-1]), strict=True)
+    return {slot.name: piece.reshape(slot.shape) for slot, piece in pieces}
+
+
+class Totals(Mapping[str, Floats]):
+    """Sums over all the sites, by name. A value that any site withheld is NaN."""
+
+    def __init__(self, numbers: Numbers, hidden: Mapping[str, Flags], prefix: str = "") -> None:
+        self._numbers, self._hidden = numbers, hidden
+        self._slots = {
+            slot.name.removeprefix(prefix): slot
+            for slot in numbers.slots
+            if slot.name.startswith(prefix)
+        }
+        self._read: dict[str, Floats] = {}
+
+    @classmethod
+    def of(cls, shares: Sequence[Share]) -> "Totals":
+        """Add every site's share."""
+        numbers = Numbers(shares[0].slots)
+        hidden: dict[str, Flags] = {}
+        for share in shares:
+            if share.slots != numbers.slots or numbers.sizes != (
+                len(share.wide),
+                len(share.narrow),
+            ):
+                raise AnalysisError("the sites answered different questions, so there is no total")
+            numbers.add(share.wide, share.narrow)
+            if share.withheld:
+                hidden = {k: v | hidden.get(k, False) for k, v in _withheld(share).items()}
+        if numbers.check_word:
+            raise AnalysisError("the sites' masks did not cancel, so there is no total")
+        return cls(numbers, hidden)
+
+    def within(self, prefix: str) -> "Totals":
+        """Return the sums whose names start with `prefix`, without it."""
+        return Totals(self._numbers, self._hidden, prefix)
+
+    def exact(self, name: str) -> AnyArray:
+        """Return a 256-bit sum unrounded, for `trefed.stats.exact`."""
+        slot = self._slots[name]
+        if np.any(self._hidden.get(slot.name, False)):
+            raise AnalysisError(f"a site withheld '{name}'")
+        return self._numbers.exact(slot)
+
+    def __getitem__(self, name: str) -> Floats:
+        if name not in self._read:
+            slot = self._slots[name]
+            values = self._numbers.read(slot)
+            hidden = self._hidden.get(slot.name)
+            self._read[name] = values if hidden is None else np.where(hidden, np.nan, values)
+        return self._read[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._slots)
+
+    def __len__(self) -> int:
+        return len(self._slots)

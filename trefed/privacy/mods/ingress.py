@@ -1,0 +1,97 @@
+"""What may enter a TRE: only declared parameters, of the declared shapes, finite and bounded."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from flwr.app import Context, Message
+from flwr.clientapp.typing import ClientAppCallable
+
+from trefed.arrays import AnyArray
+from trefed.clients.accumulator import Accumulator
+from trefed.clients.base import BAD_REQUEST
+from trefed.clients.declaration import Value, applicable
+from trefed.errors import Refusal
+from trefed.formula.inputs import Levels, values_of
+from trefed.protocol import Ask
+from trefed.site.analysis import SiteAnalysis
+from trefed.site.offers import TOO_MANY_LEVELS, is_site_factor
+from trefed.site.turn import Answer, Turn, current_turn
+
+MAX_ASKS = 1_000
+MAX_VALUES = 2**25
+
+
+def ingress_mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+    """Check each task, take in what it hands over, and supply an accumulator for each ask."""
+    current_turn.get().each(_admit)
+    return call_next(message, context)
+
+
+def _admit(turn: Turn, answer: Answer) -> None:
+    analysis, task = answer.analysis, answer.task
+    if not task.asks:
+        return
+    if analysis.record.held or len(task.asks) > MAX_ASKS:
+        raise Refusal(BAD_REQUEST, "(asks)")
+    if task.levels is not None:
+        _check_levels(analysis, task.levels)
+        analysis.agree_levels(task.levels)
+
+    keeps = applicable(analysis.client_type.keeps, analysis.options)
+    sizes = turn.client(answer).dimensions()
+    for name, array in task.keep.items():
+        kind, _, suffix = name.partition("/")
+        if kind not in keeps or name in analysis.kept:
+            raise Refusal(BAD_REQUEST, "(kept values)")
+        _check_array(kind, array, keeps[kind], dict(sizes) if suffix else sizes)
+    analysis.keep(task.keep)
+
+    sizes = turn.client(answer).dimensions()
+    shapes = [_release_shapes(analysis, ask, dict(sizes)) for ask in task.asks]
+    if sum(math.prod(shape) for named in shapes for shape in named.values()) > MAX_VALUES:
+        raise Refusal(BAD_REQUEST, "(size)")
+    steps = [analysis.steps[ask.step] for ask in task.asks]
+    answer.sums = [Accumulator(*pair) for pair in zip(steps, shapes, strict=True)]
+
+
+def _check_levels(analysis: SiteAnalysis, levels: Levels) -> None:
+    inputs = [item for item in analysis.options.inputs() if item.role in ("factor", "either")]
+    if analysis.kept or levels.keys() - {item.node.label for item in inputs}:
+        raise Refusal(BAD_REQUEST, "(levels)")
+    for item in inputs:
+        names = levels.get(item.node.label)
+        if names is None:
+            if item.role == "factor" or analysis.study.declared_levels(values_of(item.node)):
+                raise Refusal(BAD_REQUEST, "(levels)")
+        elif len(set(names)) < len(names):
+            raise Refusal(BAD_REQUEST, "(levels)")
+        elif len(names) > analysis.site.policy.max_levels and not is_site_factor(analysis, item):
+            raise Refusal(TOO_MANY_LEVELS, item.node.label)
+
+
+def _release_shapes(
+    analysis: SiteAnalysis, ask: Ask, sizes: dict[str, int]
+) -> Mapping[str, tuple[int, ...]]:
+    if ask.step not in analysis.steps:
+        raise Refusal(BAD_REQUEST, "(step)")
+    step = analysis.steps[ask.step]
+    takes = applicable(step.takes, analysis.options)
+    if takes.keys() != ask.parameters.keys():
+        raise Refusal(BAD_REQUEST, "(parameters)")
+    for name, value in takes.items():
+        _check_array(name, ask.parameters[name], value, sizes)
+    return {
+        name: tuple(sizes[size] if isinstance(size, str) else size for size in value.shape)
+        for name, value in applicable(step.releases, analysis.options).items()
+    }
+
+
+def _check_array(name: str, array: AnyArray, declared: Value, sizes: dict[str, int]) -> None:
+    """Check one array. A named dimension that is not yet in `sizes` takes the array's size."""
+    wanted = tuple(
+        sizes.setdefault(size, actual) if isinstance(size, str) else size
+        for size, actual in zip(declared.shape, array.shape, strict=False)
+    )
+    if array.ndim != len(declared.shape) or array.shape != wanted or not np.isfinite(array).all():
+        raise Refusal(BAD_REQUEST, f"({name})")

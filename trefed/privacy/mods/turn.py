@@ -1,0 +1,115 @@
+"""The outermost mod: one stored reply a round, and no exception's text ever leaves."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+
+from flwr.app import Context, Message
+from flwr.clientapp.typing import ClientAppCallable
+
+from trefed import __version__
+from trefed.errors import Reason, Refusal
+from trefed.privacy.hashing import digest
+from trefed.protocol import Packed, Reply, Request, from_content, to_content
+from trefed.site.run import SiteRun
+from trefed.site.site import Site
+from trefed.site.turn import Turn, current_turn, refusal_for
+
+MALFORMED = Reason("malformed", "it was sent a malformed request")
+OVERSIZED = Reason("oversized", "it was sent a request larger than its limit of {subject}")
+OTHER_VERSION = Reason("other_version", "it runs trefed {subject}, and the coordinator does not")
+OUT_OF_TURN = Reason(
+    "out_of_turn", "it was sent an old round, a changed repeat of a round, or one out of order"
+)
+
+MAX_REQUEST_BYTES = 2**28
+_WARM_RUNS = 4
+
+
+class Latest(Packed):
+    """The last round that a site answered in a run."""
+
+    round: int
+    request: bytes
+    transcript: bytes
+    reply: bytes
+
+
+class TurnMod:
+    """Commits each reply to the site's store before it leaves.
+
+    A repeated request gets the same bytes, and any other use of a past round is refused. So the
+    coordinator can always resend, and no mask ever covers two values.
+    """
+
+    def __init__(self, site_for: Callable[[Context], Site]) -> None:
+        self._site_for = site_for
+        # Keyed by the transcript too, since another process may have answered the last round.
+        self._warm: OrderedDict[tuple[str, bytes], SiteRun] = OrderedDict()
+
+    def __call__(self, message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+        name = ""
+        try:
+            site = self._site_for(context)
+            name = site.name
+            with site.store.transaction():
+                reply = self._answer(site, message, lambda: call_next(message, context))
+        except Exception as error:
+            reply = Reply(site=name, refused=refusal_for(error, name)).pack()
+        return Message(to_content(reply), reply_to=message)
+
+    def forget(self) -> None:
+        """Free the memory of past runs."""
+        self._warm.clear()
+
+    def _answer(self, site: Site, message: Message, work: Callable[[], Message]) -> bytes:
+        request, fingerprint = _read(message)
+        stored = site.store.get(request.run, "latest")
+        latest = Latest.unpack(stored) if stored else None
+        if latest and (request.round, fingerprint) == (latest.round, latest.request):
+            return latest.reply
+        if request.round != (latest.round + 1 if latest else 0):
+            raise Refusal(OUT_OF_TURN)
+        if latest and not request.open:
+            run = self._warm.pop((site.name, latest.transcript), None)
+            run = run or SiteRun.resume(site, request.run)
+        elif request.open and not latest:
+            run = SiteRun.begin(site, request.run, request.open)
+        else:
+            raise Refusal(MALFORMED)
+        if request.tasks.keys() - run.study.analyses.keys():
+            raise Refusal(MALFORMED)
+
+        transcript = digest("transcript", latest.transcript if latest else b"", fingerprint)
+        turn = Turn(run, request, transcript)
+        token = current_turn.set(turn)
+        try:
+            work()
+        finally:
+            current_turn.reset(token)
+        parts = {name: answer.part for name, answer in turn.answers.items()}
+        reply = Reply(site=site.name, greeting=turn.greeting, parts=parts).pack()
+
+        for answer in turn.answers.values():
+            answer.analysis.save()
+        latest = Latest(
+            round=request.round, request=fingerprint, transcript=transcript, reply=reply
+        )
+        site.store.put(request.run, "latest", latest.pack())
+        run.keep_only({name for name, part in parts.items() if part.status != "refused"})
+        self._warm[site.name, transcript] = run
+        while len(self._warm) > _WARM_RUNS:
+            self._warm.popitem(last=False)
+        return reply
+
+
+def _read(message: Message) -> tuple[Request, bytes]:
+    try:
+        payload = from_content(message.content)
+        if len(payload) > MAX_REQUEST_BYTES:
+            raise Refusal(OVERSIZED, f"{MAX_REQUEST_BYTES >> 20} MiB")
+        request = Request.unpack(payload)
+    except ValueError as error:
+        raise Refusal(MALFORMED) from error
+    if request.version != __version__:
+        raise Refusal(OTHER_VERSION, __version__)
+    return request, digest("request", payload)

@@ -1,0 +1,193 @@
+"""Everything that crosses a TRE's boundary, and its encoding in a Flower message."""
+
+from typing import Annotated, Any, Literal, Self
+
+import msgpack
+import numpy as np
+from flwr.app import ConfigRecord, RecordDict
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator
+
+from trefed.arrays import AnyArray
+from trefed.errors import Refusal, explain
+
+RECORD = "trefed"
+_DTYPES = ("<f8", "<f4", "<i8", "<i4", "|u1", "|b1")
+
+
+def pack_array(array: AnyArray) -> list[Any]:
+    """Return an array as plain values."""
+    return [array.dtype.str, list(array.shape), array.tobytes()]
+
+
+def unpack_array(value: Any) -> AnyArray:
+    """Return the array that `pack_array` described. It is read-only."""
+    if isinstance(value, np.ndarray):
+        return value
+    match value:
+        case [str(dtype), [*shape], bytes(data)] if dtype in _DTYPES and all(
+            isinstance(size, int) for size in shape
+        ):
+            return np.frombuffer(data, dtype).reshape(shape)
+    raise ValueError("not an array")
+
+
+WireArray = Annotated[Any, PlainValidator(unpack_array), PlainSerializer(pack_array)]
+
+
+class Packed(BaseModel):
+    """A record that travels, or is stored, as MessagePack."""
+
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    def pack(self) -> bytes:
+        """Return the record's bytes."""
+        return msgpack.packb(self.model_dump())
+
+    @classmethod
+    def unpack(cls, data: bytes) -> Self:
+        """Read a record, raising `ValueError` if it is malformed."""
+        return cls.model_validate(msgpack.unpackb(data))
+
+
+def to_content(payload: bytes) -> RecordDict:
+    """Wrap bytes as one record, because Flower makes an HTTP request for each."""
+    return RecordDict({RECORD: ConfigRecord({RECORD: payload})})
+
+
+def from_content(content: RecordDict) -> bytes:
+    """Return the bytes that `to_content` wrapped, raising `ValueError` if there are none."""
+    record = content.config_records.get(RECORD)
+    payload = record.get(RECORD) if record else None
+    if not isinstance(payload, bytes):
+        raise ValueError("not a trefed message")
+    return payload
+
+
+class Approval(Packed):
+    """A researcher's signature on a run, valid until `expires` in seconds since 1970."""
+
+    researcher: str
+    expires: int
+    signature: bytes
+
+
+class Open(Packed):
+    """The first request of a run."""
+
+    study: str
+    sites: list[str]
+    approval: Approval | None = None
+
+
+class Greeting(Packed):
+    """A site's signed contribution to the run's keys, which the coordinator relays."""
+
+    site: str
+    nonce: bytes
+    public_key: bytes
+    group_shares: bytes
+    min_count: int
+    signature: bytes = b""
+
+
+class Offer(Packed):
+    """One input's type at a site, and those of its levels that are common enough to name."""
+
+    kind: Literal["number", "text", "site", "empty"]
+    levels: list[str] = []
+
+
+class Ask(Packed):
+    """A call of one of a client's declared steps."""
+
+    step: str
+    parameters: dict[str, WireArray] = {}
+
+
+class Sealed(Packed):
+    """A site's masked counts, encrypted and signed for the other sites alone."""
+
+    site: str
+    ciphertext: bytes
+    signature: bytes
+
+
+class Task(Packed):
+    """One analysis's share of a request. With no asks, it calls for a reply that was held."""
+
+    levels: dict[str, list[str]] | None = None
+    keep: dict[str, WireArray] = {}
+    asks: list[Ask] = []
+    relay: list[Sealed] = []
+
+
+class Request(Packed):
+    """What the coordinator broadcasts. Every site gets the same bytes."""
+
+    version: str
+    run: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
+    round: Annotated[int, Field(ge=0, lt=2**31)]
+    open: Open | None = None
+    greetings: list[Greeting] = []
+    tasks: dict[str, Task] = {}
+
+
+class Refused(Packed):
+    """A refusal as it travels."""
+
+    code: str
+    subject: str = ""
+    near: str = ""
+
+    @classmethod
+    def of(cls, refusal: Refusal) -> Self:
+        """Keep only what may leave the site."""
+        return cls(code=refusal.code, subject=refusal.subject, near=refusal.near)
+
+    def __str__(self) -> str:
+        return explain(self.code, self.subject, self.near)
+
+
+class Slot(Packed):
+    """One sum's place in a share. `bits` is the scale of a 64-bit sum; None means 256-bit."""
+
+    name: str
+    shape: list[int]
+    bits: int | None = None
+
+
+class Share(Packed):
+    """A site's masked sums. `withheld` has a bit for each value that it has blanked."""
+
+    slots: list[Slot]
+    wide: bytes
+    narrow: bytes
+    withheld: bytes = b""
+
+
+class Part(Packed):
+    """One analysis's share of a reply.
+
+    `pending` waits for the pooled counts and `review` for a person. When a held reply is called
+    for, a site that has already sent its share says `ok` with nothing more.
+    """
+
+    status: Literal["ok", "refused", "pending", "review"] = "ok"
+    refused: Refused | None = None
+    offers: dict[str, Offer] = {}
+    share: Share | None = None
+    sealed: Sealed | None = None
+
+
+class Reply(Packed):
+    """What a site sends back. `refused` turns down the whole request."""
+
+    site: str
+    refused: Refused | None = None
+    greeting: Greeting | None = None
+    parts: dict[str, Part] = {}
+
+
+def sum_name(ask: int, name: str) -> str:
+    """Name a sum within a share, given its ask's position in the task."""
+    return f"{ask}/{name}"

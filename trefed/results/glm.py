@@ -1,0 +1,68 @@
+"""The result of a generalised linear model."""
+
+from typing import Literal
+
+from trefed.options.glm import FamilyOptions, GlmOptions
+from trefed.results.base import Cell
+from trefed.results.regression import RegressionResult
+
+
+class GlmResult(RegressionResult):
+    """Quasi families and sampling weights have no likelihood, AIC or BIC.
+
+    `trace` is the objective at each accepted Newton step.
+    """
+
+    options: GlmOptions
+    standard_errors: Literal["model", "robust", "cluster"]
+    clusters: int | None
+    deviance: float
+    null_deviance: float | None
+    df_residual: float
+    df_null: float
+    dispersion: float
+    theta: float | None
+    log_likelihood: float | None
+    aic: float | None
+    bic: float | None
+    trace: list[float]
+
+    def title(self) -> str:
+        options = self.options
+        return f"{options.formula}  (GLM, {options.family}, {options.link_name} link)"
+
+    def ratio_name(self) -> str:
+        return ratio_name(self.options)
+
+    def statistics(self) -> dict[str, Cell]:
+        figures: dict[str, Cell] = {
+            "clusters": self.clusters,
+            "deviance": self.deviance,
+            "null deviance": self.null_deviance,
+            "dispersion": self.dispersion if self.options.estimates_dispersion else None,
+            "theta": self.theta,
+            "log-likelihood": self.log_likelihood,
+            "AIC": self.aic,
+            "BIC": self.bic,
+        }
+        return super().statistics() | {k: v for k, v in figures.items() if v is not None}
+
+    def notes(self) -> list[str]:
+        about_errors = {
+            "model": [],
+            "robust": ["Standard errors are robust (HC0)."],
+            "cluster": [
+                f"Standard errors are clustered by {self.options.cluster}. Each cluster is assumed "
+                "to sit in one site."
+            ],
+        }
+        return super().notes() + about_errors[self.standard_errors]
+
+
+def ratio_name(options: FamilyOptions) -> str:
+    """Say what an exponentiated coefficient is, for a family and link."""
+    if options.is_binomial:
+        return {"logit": "odds ratio", "cloglog": "hazard ratio"}.get(
+            options.link_name, "risk ratio"
+        )
+    return "rate ratio" if options.distribution.fixed_dispersion else "ratio of means"

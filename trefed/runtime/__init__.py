@@ -1,0 +1,1 @@
+"""Flower apps, and the engines that run them."""

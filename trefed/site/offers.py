@@ -1,0 +1,67 @@
+"""What a site says about its columns in the opening exchange: types and common levels only."""
+
+import polars as pl
+
+from trefed.data.rows import NOT_FINITE, Rows
+from trefed.errors import Reason, Refusal
+from trefed.formula.inputs import SITE, TEXT_IN_NUMBERS, Input, level_name, values_of
+from trefed.protocol import Offer
+from trefed.site.analysis import SiteAnalysis
+
+TOO_MANY_LEVELS = Reason(
+    "too_many_levels",
+    "'{subject}' has more levels than its policy allows a factor; group them, or leave it out",
+)
+
+# A text column with more distinct numbers than this is a number with stray text in it.
+_MAX_NUMERIC_LEVELS = 10
+
+
+def make_offers(analysis: SiteAnalysis) -> dict[str, Offer]:
+    """Describe each input that is, or may be, a factor. Check that the others are numbers."""
+    offers = {}
+    for item in analysis.options.inputs():
+        if item.role in ("factor", "either"):
+            offers[item.node.label] = _offer(analysis, item)
+        elif item.role == "number":
+            analysis.rows.number(item.node)
+    return offers
+
+
+def is_site_factor(analysis: SiteAnalysis, item: Input) -> bool:
+    """Tell whether an input is the name of the site, and not a column called `site`."""
+    return values_of(item.node).text == SITE and SITE not in analysis.dataset.table.names
+
+
+def _offer(analysis: SiteAnalysis, item: Input) -> Offer:
+    values = analysis.rows.values(item.node)
+    is_text = values.dtype == pl.String
+    if is_site_factor(analysis, item):
+        return Offer(kind="site")
+    if values.null_count() == len(values):
+        return Offer(kind="empty")
+    declared = analysis.study.declared_levels(values_of(item.node))
+    if not declared and item.role == "either" and not is_text:
+        return Offer(kind="number")
+    policy = analysis.site.policy
+    names = declared or _own_levels(values, item, policy.max_levels)
+    common = _common_levels(analysis.rows, item, names, policy.min_count)
+    return Offer(kind="text" if is_text else "number", levels=common)
+
+
+def _own_levels(values: pl.Series, item: Input, max_levels: int) -> list[str]:
+    distinct = values.drop_nulls().unique()
+    numbers = distinct.cast(pl.Float64, strict=False).count()
+    if item.role == "either" and numbers > _MAX_NUMERIC_LEVELS:
+        raise Refusal(TEXT_IN_NUMBERS, item.node.label)
+    if len(distinct) > max_levels:
+        raise Refusal(TOO_MANY_LEVELS, item.node.label)
+    if distinct.dtype.is_float() and not distinct.is_finite().all():
+        raise Refusal(NOT_FINITE, item.node.label)
+    return sorted(map(level_name, distinct))
+
+
+def _common_levels(rows: Rows, item: Input, names: list[str], min_count: int) -> list[str]:
+    codes = rows.with_levels({item.node.label: names}).codes(item.node)
+    people = rows.people_by(codes, len(names))
+    return [name for name, count in zip(names, people, strict=True) if count >= min_count]

@@ -1,0 +1,85 @@
+"""One run at one site. It is a cache: all that it needs to be rebuilt is in the site's store."""
+
+import json
+import os
+from functools import cached_property
+from typing import Self
+
+from trefed.analyses import parse_study
+from trefed.errors import Reason, Refusal, StudyError
+from trefed.privacy.run_keys import Handshake, RunKeys
+from trefed.protocol import Open, Packed
+from trefed.site.analysis import SiteAnalysis
+from trefed.site.site import Site
+
+BAD_STUDY = Reason("bad_study", "it cannot run the study: {subject}")
+DATA_CHANGED = Reason("data_changed", "its data changed during the run; start the study again")
+
+
+class RunRecord(Packed):
+    """What a site stores about a run. `keys` come with the first request after the opening."""
+
+    opening: Open
+    secret: bytes
+    fingerprint: bytes = b""
+    keys: RunKeys | None = None
+
+
+class SiteRun:
+    """The study, keys and analyses of a run."""
+
+    def __init__(self, site: Site, run: str, record: RunRecord) -> None:
+        self.site, self.id, self.record = site, run, record
+        try:
+            self.study = parse_study(json.loads(record.opening.study))
+        except StudyError as error:
+            # The message comes from the study's own text alone.
+            raise Refusal(BAD_STUDY, str(error)) from None
+        self.dataset_name = site.dataset_name(self.study.cohort.dataset)
+        self.dataset = site.datasets[self.dataset_name]
+        self._analyses: dict[str, SiteAnalysis] = {}
+
+    @classmethod
+    def begin(cls, site: Site, run: str, opening: Open) -> Self:
+        """Start a run with a fresh secret."""
+        begun = cls(site, run, RunRecord(opening=opening, secret=os.urandom(32)))
+        if site.store.folder:
+            begun.record.fingerprint = begun.dataset.table.fingerprint
+        begun.save()
+        return begun
+
+    @classmethod
+    def resume(cls, site: Site, run: str) -> Self:
+        """Rebuild a run that this site has begun."""
+        resumed = cls(site, run, RunRecord.unpack(site.store.get(run, "run") or b""))
+        if site.store.folder and resumed.record.fingerprint != resumed.dataset.table.fingerprint:
+            raise Refusal(DATA_CHANGED)
+        return resumed
+
+    def save(self) -> None:
+        """Store the record."""
+        self.site.store.put(self.id, "run", self.record.pack())
+
+    @cached_property
+    def handshake(self) -> Handshake:
+        """This site's side of the key agreement."""
+        site, record = self.site, self.record
+        opening = self.id.encode() + record.opening.pack()
+        return Handshake(site.name, site.identity, site.roster, opening, record.secret)
+
+    @property
+    def keys(self) -> RunKeys:
+        """The agreed keys."""
+        if self.record.keys is None:
+            raise ValueError("the keys are not agreed yet")
+        return self.record.keys
+
+    def analysis(self, name: str) -> SiteAnalysis:
+        """Return one of the study's analyses."""
+        if name not in self._analyses:
+            self._analyses[name] = SiteAnalysis(self.site, self.id, self.study, self.dataset, name)
+        return self._analyses[name]
+
+    def keep_only(self, names: set[str]) -> None:
+        """Free the memory of analyses that are over."""
+        self._analyses = {k: v for k, v in self._analyses.items() if k in names}

@@ -1,0 +1,38 @@
+"""One TRE: everything that its operator decides, and nothing that a request can change."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from trefed.data.dataset import Dataset
+from trefed.errors import Reason, Refusal, nearest
+from trefed.privacy.identity import Card, Identity
+from trefed.privacy.policy import Policy
+from trefed.site.store import Store
+
+NO_DATASET = Reason("no_dataset", "it has no dataset '{subject}'")
+WHICH_DATASET = Reason("which_dataset", "it holds several datasets; name one under [cohort]")
+
+
+@dataclass
+class Site:
+    """`roster` pins the card of every site in the project, this one included.
+
+    A `simulated` site has one dataset, which answers to any name.
+    """
+
+    name: str
+    identity: Identity
+    roster: Mapping[str, Card]
+    datasets: Mapping[str, Dataset]
+    policy: Policy
+    store: Store
+    simulated: bool = False
+
+    def dataset_name(self, asked: str | None) -> str:
+        """Return the name of the dataset that a study means."""
+        asked = None if self.simulated else asked
+        if asked is None and len(self.datasets) > 1:
+            raise Refusal(WHICH_DATASET)
+        if asked is not None and asked not in self.datasets:
+            raise Refusal(NO_DATASET, asked, nearest(asked, self.datasets))
+        return asked or next(iter(self.datasets))

@@ -1,0 +1,80 @@
+"""One request at one site, as the mods see it.
+
+Unmasked sums live here and never in a Message, so no mod can send them by mistake.
+"""
+
+import logging
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from trefed.clients.accumulator import Accumulator
+from trefed.clients.base import SumClient
+from trefed.errors import AnalysisError, Reason, Refusal
+from trefed.privacy.checks import Check
+from trefed.privacy.hashing import digest
+from trefed.protocol import Greeting, Part, Refused, Request, Task
+from trefed.site.analysis import SiteAnalysis
+from trefed.site.run import SiteRun
+
+INTERNAL = Reason("internal", "it failed; the site's operator can see why in the site's log")
+
+log = logging.getLogger("trefed.site")
+log.addHandler(logging.NullHandler())
+log.propagate = False
+
+
+@dataclass
+class Answer:
+    """One analysis's reply in the making. `sums` has an accumulator for each ask of the task."""
+
+    analysis: SiteAnalysis
+    task: Task
+    question: bytes
+    sums: list[Accumulator] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
+    part: Part = field(default_factory=Part)
+
+
+class Turn:
+    """`transcript` is a digest of every request of the run so far, this one included."""
+
+    def __init__(self, run: SiteRun, request: Request, transcript: bytes) -> None:
+        self.site, self.run, self.request = run.site, run, request
+        self.is_opening = request.round == 0
+        self.greeting: Greeting | None = None
+        tasks = dict.fromkeys(run.study.analyses, Task()) if self.is_opening else request.tasks
+        self.answers = {
+            name: Answer(run.analysis(name), task, digest("question", transcript, name))
+            for name, task in tasks.items()
+        }
+        for answer in self.answers.values():
+            if refused := answer.analysis.record.refused:
+                answer.part = Part(status="refused", refused=refused)
+
+    def client(self, answer: Answer) -> SumClient[Any]:
+        """Return an analysis's client."""
+        return answer.analysis.client(self.run.keys.highest_min_count)
+
+    def each(self, work: Callable[["Turn", Answer], None]) -> None:
+        """Work on every answer that is not refused. A failure refuses that answer alone."""
+        for name, answer in self.answers.items():
+            if answer.part.status == "refused":
+                continue
+            try:
+                work(self, answer)
+            except Exception as error:
+                refused = refusal_for(error, f"{self.site.name}, analysis {name!r}")
+                answer.analysis.record.refused, answer.analysis.record.held = refused, None
+                answer.part = Part(status="refused", refused=refused)
+
+
+def refusal_for(error: Exception, where: str) -> Refused:
+    """Log a failure at the site, and return the fixed code that may leave in its place."""
+    expected = isinstance(error, Refusal | AnalysisError) and error.__cause__ is None
+    log.warning("%s: %s", where, error, exc_info=None if expected else error)
+    return Refused.of(error if isinstance(error, Refusal) else Refusal(INTERNAL))
+
+
+current_turn: ContextVar[Turn] = ContextVar("current_turn")

@@ -1,0 +1,1 @@
+"""Maths that sites and the coordinator share."""

@@ -1,0 +1,85 @@
+"""Well-conditioned coordinates for a design: centred, scaled and without aliased columns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from trefed.arrays import AnyArray, Floats, Integers
+
+# Both are shares of a column's variance that earlier columns leave unexplained.
+ALIASED = 1e-11
+NEARLY_ALIASED = 1e-5
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """z = rotation · (x[columns] - centre) / scale. The rotation is the identity if None."""
+
+    columns: Integers
+    centre: Floats
+    scale: Floats
+    rotation: Floats | None = None
+
+    def __len__(self) -> int:
+        return len(self.columns)
+
+    @classmethod
+    def from_gram(cls, gram: Floats, centre: Floats, weight: float, *, rotate: bool = True) -> Self:
+        """Choose coordinates from Σ w (x - centre)(x - centre)' and Σ w.
+
+        A Cholesky factorisation without pivoting drops each column that the earlier ones
+        explain, as R does. Where one is nearly explained, the factor's inverse becomes the
+        rotation, so that later rounds work on orthonormal columns and lose no more digits.
+        """
+        spread = np.sqrt(np.maximum(np.diag(gram), 0) / weight)
+        varies = spread > 1e-14 * np.abs(centre)
+        scale = np.where(varies, spread, np.inf)
+        correlation = gram / weight / np.outer(scale, scale)
+        factor = np.zeros_like(gram)
+        kept = []
+        for j in range(len(gram)):
+            residual = correlation[j:, j] - factor[j:, :j] @ factor[j, :j]
+            if residual[0] > ALIASED:
+                factor[j:, j] = residual / np.sqrt(residual[0])
+                kept.append(j)
+        factor = factor[np.ix_(kept, kept)]
+        rotate = rotate and bool((np.diag(factor) ** 2 < NEARLY_ALIASED).any())
+        rotation = np.linalg.inv(factor).astype(float) if rotate else None
+        return cls(np.array(kept, np.int64), centre[kept], scale[kept], rotation)
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, AnyArray]) -> Self:
+        """Undo `arrays`."""
+        rotation = arrays.get("rotation")
+        return cls(arrays["columns"].astype(int), arrays["centre"], arrays["scale"], rotation)
+
+    def arrays(self) -> dict[str, AnyArray]:
+        """Return what the sites must keep."""
+        return {name: array for name, array in vars(self).items() if array is not None}
+
+    def without_first(self) -> Self:
+        """Leave out the intercept, for a model in which it cancels."""
+        rotation = None if self.rotation is None else self.rotation[1:, 1:]
+        return type(self)(self.columns[1:], self.centre[1:], self.scale[1:], rotation)
+
+    def apply(self, x: Floats, out: Floats | None = None) -> Floats:
+        """Map a block shaped (columns, rows). The block may be overwritten."""
+        x = x if len(self) == len(x) else x[self.columns]
+        x -= self.centre[:, None]
+        if self.rotation is None:
+            return np.multiply(x, 1 / self.scale[:, None], out=x if out is None else out)
+        product: Floats = np.matmul(self.rotation / self.scale, x, out=out)
+        return product
+
+    def matrix(self, *, centred: bool = False) -> Floats:
+        """Return T such that z = T·x[columns], so that coefficients on x are T' times those on z.
+
+        Centring is absorbed by the first column, which must be the intercept. If `centred`, T
+        applies to x[columns] - centre instead.
+        """
+        matrix = np.diag(1 / self.scale)
+        if not centred and len(self):
+            matrix[:, 0] -= self.centre / self.scale
+        return matrix if self.rotation is None else self.rotation @ matrix

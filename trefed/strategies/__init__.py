@@ -1,0 +1,1 @@
+"""The coordinator's half of each analysis. A Strategy sees totals, never rows."""

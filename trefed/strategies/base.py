@@ -1,0 +1,120 @@
+"""The base of every analysis's Strategy."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Result as FlowerResult
+from numpy.typing import ArrayLike
+
+from trefed.arrays import AnyArray, Floats
+from trefed.formula.inputs import Levels
+from trefed.options.base import Options
+from trefed.options.study import Study
+from trefed.protocol import Ask, Task
+from trefed.results.base import Result
+from trefed.strategies.flower import TrainingStrategy
+from trefed.strategies.levels import Offers, agree_levels, drop_empty_levels
+from trefed.strategies.loop import StudyStrategy
+from trefed.strategies.rounds import Rounds, ask, each, together
+from trefed.strategies.transforms import learn
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+ResultT = TypeVar("ResultT", bound=Result)
+
+
+class SumStrategy(TrainingStrategy, Generic[OptionsT, ResultT]):
+    """One analysis at the coordinator. It must be deterministic in its options and the totals.
+
+    A subclass writes `solve`. A `StudyStrategy` drives several in shared rounds. To run one alone
+    in a ServerApp, give it the `sites`' names, call `start(grid)` and read `result`.
+    """
+
+    def __init__(
+        self, options: OptionsT, sites: Sequence[str] = (), *, study: Study | None = None
+    ) -> None:
+        self.options, self.sites = options, list(sites)
+        self.study = study or Study(analyses={options.method: options})
+        self.levels: Levels = {}
+        self.learned: dict[str, Floats] = {}
+        self.n = 0
+        self._dropped: int | None = None
+        self._sent_levels: Levels | None = None
+        self._to_keep: dict[str, AnyArray] = {}
+
+    @abstractmethod
+    def solve(self) -> Rounds[ResultT]:
+        """Run the algorithm. `levels` and `learned` are set, and `n` is after its first round."""
+
+    def keep(self, **arrays: ArrayLike) -> None:
+        """Hand pooled values to the sites with the next round, for the rest of the analysis."""
+        self._to_keep |= {name: np.asarray(value) for name, value in arrays.items()}
+
+    def common(self) -> dict[str, Any]:
+        """Return the fields that every result has."""
+        return {
+            "options": self.options,
+            "setting": self.study.setting,
+            "n": self.n,
+            "dropped": self._dropped,
+        }
+
+    def rounds(self, offers: Offers) -> Rounds[ResultT]:
+        """Run the whole analysis, from the sites' opening offers."""
+        self.sites = sorted(offers)
+        self.levels = agree_levels(self.study, self.options, offers)
+        self.levels = yield from drop_empty_levels(self.levels, offers)
+        _, result = yield from together(self._census(), self._learn_and_solve())
+        return result
+
+    def task(self, asks: list[Ask]) -> Task:
+        """Wrap a round's asks with whatever the sites have not been told yet."""
+        levels = None if self.levels == self._sent_levels else self.levels
+        keep, self._to_keep, self._sent_levels = self._to_keep, {}, self.levels
+        return Task(levels=levels, keep=keep, asks=asks)
+
+    def _census(self) -> Rounds[None]:
+        totals = yield from ask("census")
+        self.n = int(totals["rows"])
+        self._dropped = None if np.isnan(totals["dropped"]) else int(totals["dropped"])
+
+    def _learn_and_solve(self) -> Rounds[ResultT]:
+        calls = self.options.learned()
+        states = yield from each([learn(self.study, call, k) for k, call in enumerate(calls)])
+        self.learned = {call.text: state for call, state in zip(calls, states, strict=True)}
+        self.keep(**{f"learned/{position}": state for position, state in enumerate(states)})
+        return (yield from self.solve())
+
+    @cached_property
+    def _name(self) -> str:
+        return next(name for name, given in self.study.analyses.items() if given == self.options)
+
+    @cached_property
+    def _alone(self) -> StudyStrategy:
+        return StudyStrategy(self.study, {self._name: self}, self.sites)
+
+    @property
+    def result(self) -> ResultT:
+        """The result of running alone. It raises `AnalysisError` if the analysis failed."""
+        result: Any = self._alone.results()[self._name]
+        return result  # type: ignore[no-any-return]
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        """Return the next request, addressed to every site."""
+        return self._alone.configure_train(server_round, arrays, config, grid)
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        """Add up the replies and advance the algorithm."""
+        return self._alone.aggregate_train(server_round, replies)
+
+    def start(self, grid: Grid, *args: Any, **kwargs: Any) -> FlowerResult:
+        """Run until the analysis ends. The arguments are those of `StudyStrategy.start`."""
+        return self._alone.start(grid, *args, **kwargs)

@@ -1,0 +1,137 @@
+"""Generalised linear models by Newton's method on pooled sums."""
+
+from typing import Any
+
+import numpy as np
+
+from trefed.arrays import Floats
+from trefed.errors import AnalysisError
+from trefed.options.glm import GlmOptions
+from trefed.privacy.masking import Totals
+from trefed.results.glm import GlmResult
+from trefed.stats.newton import NoOptimumError, Optimum, Point, minimise
+from trefed.strategies.family import FamilyStrategy, Start
+from trefed.strategies.regression import invert
+from trefed.strategies.rounds import Rounds, ask, together
+
+# Beyond this the negative binomial cannot be told from the Poisson in double precision.
+_MAX_LOG_THETA = 14.0
+
+
+class GlmStrategy(FamilyStrategy[GlmOptions, GlmResult]):
+    """Minimises half the deviance. The negative binomial's log θ is one more parameter.
+
+    Steps use the observed information, so every link converges quadratically. Errors use the
+    expected information I, as R does: φI⁻¹, or I⁻¹MI⁻¹ with M the cross-products of the rows'
+    scores. With G clusters, M uses the clusters' scores and is multiplied by G/(G - 1).
+    """
+
+    def solve(self) -> Rounds[GlmResult]:
+        start, constants = yield from together(self.prepare_start(), ask("constants"))
+        if self.options.estimates_theta:
+            fit = yield from self._fit(np.append(start.beta, 0.0), np.append(start.flat, 0.0))
+            null = yield from self._null_deviance(start, log_theta=fit.parameters[-1])
+        else:
+            fit, null = yield from together(
+                self._fit(start.beta, start.flat), self._null_deviance(start)
+            )
+        return self._result(fit, null, start, constants)
+
+    def _fit(self, start: Floats, fallback: Floats) -> Rounds[Optimum[Totals]]:
+        try:
+            return (yield from minimise(self._evaluate, start, fallback))
+        except NoOptimumError as failure:
+            moving = np.abs(failure.direction)
+            if self.options.estimates_theta and moving.argmax() == len(moving) - 1:
+                raise _not_overdispersed() from None
+            raise self.no_fit(failure) from None
+
+    def _evaluate(self, parameters: Floats) -> Rounds[Point[Totals]]:
+        size = len(self.coordinates)
+        shape = {"log_theta": parameters[size]} if self.options.estimates_theta else {}
+        totals = yield from ask("newton", beta=parameters[:size], **shape)
+        value, gradient = float(totals["deviance"]) / 2, -totals["score"]
+        hessian = totals.get("hessian", totals["information"])
+        if shape:
+            theta = np.exp(parameters[size])
+            constant, slope, curvature = totals["theta"]
+            if parameters[size] > _MAX_LOG_THETA and slope > 0:
+                raise _not_overdispersed()
+            cross = -theta * totals["theta_cross"][:, None]
+            corner = -theta * slope - theta**2 * curvature
+            value, gradient = value - constant, np.append(gradient, -theta * slope)
+            hessian = np.block([[hessian, cross], [cross.T, np.array([[corner]])]])
+        spread = float(totals.get("pearson", self.n)) / self.n
+        return Point(value, gradient, hessian, totals, spread)
+
+    def _null_deviance(self, start: Start, **shape: Any) -> Rounds[float | None]:
+        """Return the deviance with only the offset, and an intercept if the model has one."""
+
+        def evaluate(intercept: Floats) -> Rounds[Point[None]]:
+            totals = yield from ask("null", intercept=intercept[0], **shape)
+            deviance, score, information = totals["null"]
+            spread = max(deviance, 0.0) / self.n
+            return Point(deviance / 2, np.array([-score]), np.array([[information]]), None, spread)
+
+        if not self.layout.intercept:
+            point = yield from evaluate(np.zeros(1))
+            return 2 * point.value if np.isfinite(point.value) else None
+        try:
+            # Only the value matters, and the last step corrects it to third order.
+            null = yield from minimise(evaluate, np.array([start.intercept]), tolerance=1e-2)
+        except NoOptimumError:
+            return None
+        return float(2 * null.point.value - null.point.gradient[0] ** 2 / null.point.hessian[0, 0])
+
+    def _result(
+        self, fit: Optimum[Totals], null: float | None, start: Start, constants: Totals
+    ) -> GlmResult:
+        options, totals, size = self.options, fit.point.detail, len(self.coordinates)
+        observations, deviance = float(constants["observations"]), float(totals["deviance"])
+        residual_df = observations - size
+        dispersion = float(totals["pearson"]) / residual_df if options.estimates_dispersion else 1.0
+        bread = invert(totals["information"])
+        covariance = bread @ totals["meat"] @ bread if "meat" in totals else dispersion * bread
+        clusters = int(totals["clusters"]) if options.cluster else None
+        if clusters is not None:
+            if clusters < 2:
+                raise AnalysisError(f"'{options.cluster}' must mark at least two clusters")
+            covariance = covariance * clusters / (clusters - 1)
+
+        likelihood = aic = bic = None
+        if not options.is_quasi and options.weight_type != "sampling" and deviance > 0:
+            constant = totals["theta"][0] if options.estimates_theta else constants["constant"]
+            likelihood = options.distribution.log_likelihood(
+                deviance, float(constant), observations, start.prior_weight
+            )
+            parameters = len(fit.parameters) + options.estimates_dispersion
+            aic = 2 * parameters - 2 * likelihood
+            bic = np.log(observations) * parameters - 2 * likelihood
+
+        uses_t = options.estimates_dispersion and not options.uses_sandwich
+        return GlmResult(
+            **self.estimates(
+                fit.parameters[:size],
+                covariance,
+                degrees_of_freedom=residual_df if uses_t else None,
+                exponentiate=options.link_name in ("log", "logit", "cloglog"),
+            ),
+            standard_errors="cluster" if clusters else "robust" if "meat" in totals else "model",
+            clusters=clusters,
+            deviance=deviance,
+            null_deviance=null,
+            df_residual=residual_df,
+            df_null=observations - self.layout.intercept,
+            dispersion=dispersion,
+            theta=np.exp(fit.parameters[size]) if options.estimates_theta else options.theta,
+            log_likelihood=likelihood,
+            aic=aic,
+            bic=bic,
+            trace=fit.trace,
+        )
+
+
+def _not_overdispersed() -> AnalysisError:
+    return AnalysisError(
+        "theta grows without limit because the outcome is not overdispersed; use family 'poisson'"
+    )

@@ -1,0 +1,73 @@
+"""Agreeing column types and levels from what the sites offer."""
+
+from collections.abc import Mapping
+
+from trefed.errors import AnalysisError, Refusal, did_you_mean, nearest
+from trefed.formula.grammar import constant
+from trefed.formula.inputs import TEXT_IN_NUMBERS, Input, Levels, level_name, values_of
+from trefed.options.base import Options
+from trefed.options.study import Study
+from trefed.protocol import Offer
+from trefed.strategies.rounds import Rounds, ask
+
+Offers = Mapping[str, Mapping[str, Offer]]
+"""Each site's offers, by the label of the input."""
+
+
+def agree_levels(study: Study, options: Options, offers: Offers) -> Levels:
+    """Return the levels of every input that is a factor. Undeclared ones are sorted."""
+    agreed = {}
+    for item in options.inputs():
+        if item.role in ("factor", "either"):
+            by_site = {site: offered[item.node.label] for site, offered in offers.items()}
+            levels = _levels(study, item, by_site)
+            if levels is not None:
+                agreed[item.node.label] = _reference_first(item, levels)
+    return agreed
+
+
+def drop_empty_levels(levels: Levels, offers: Offers) -> Rounds[Levels]:
+    """Drop declared levels that no row has, as R does. It costs a round only if some may be."""
+    seen = {
+        (label, level)
+        for site, offered in offers.items()
+        for label, offer in offered.items()
+        for level in ([site] if offer.kind == "site" else offer.levels)
+    }
+    if all((label, level) in seen for label, names in levels.items() for level in names):
+        return levels
+    counts = iter((yield from ask("level_counts"))["rows"])
+    return {label: [name for name in names if next(counts) != 0] for label, names in levels.items()}
+
+
+def _levels(study: Study, item: Input, offers: Mapping[str, Offer]) -> list[str] | None:
+    label = item.node.label
+    kinds = {offer.kind for offer in offers.values()} - {"empty"}
+    if "site" in kinds and len(kinds) > 1:
+        raise AnalysisError("only some sites have a column named 'site'; have them rename it")
+    if declared := study.declared_levels(values_of(item.node)):
+        return declared
+    if kinds == {"site"}:
+        return sorted(offers)
+    named = {level for offer in offers.values() for level in offer.levels}
+    if "text" not in kinds:
+        return sorted(named, key=float) if item.role == "factor" else None
+    if "number" in kinds and item.role == "either" and not _look_like_levels(named):
+        sites = ", ".join(site for site, offer in offers.items() if offer.kind == "text")
+        raise AnalysisError(f"site {sites}: {Refusal(TEXT_IN_NUMBERS, label)}")
+    return sorted(named)
+
+
+def _look_like_levels(names: set[str]) -> bool:
+    """Tell whether some are numbers and some are not, as in 1, 2 and 3+."""
+    return len({name.lstrip("-").replace(".", "", 1).isdigit() for name in names}) == 2
+
+
+def _reference_first(item: Input, levels: list[str]) -> list[str]:
+    if "ref" not in item.node.keywords:
+        return levels
+    reference = level_name(constant(item.node.keywords["ref"]))
+    if reference not in levels:
+        near = did_you_mean(nearest(reference, levels))
+        raise AnalysisError(f"'{reference}' is not a known level of {item.node.label}{near}")
+    return [reference, *(level for level in levels if level != reference)]

@@ -1,0 +1,121 @@
+"""What every regression's Strategy shares: coordinates, and the way back to the formula's terms."""
+
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from trefed.arrays import AnyArray, Floats
+from trefed.errors import AnalysisError
+from trefed.formula.layout import INTERCEPT, Layout
+from trefed.options.base import WeightedOptions
+from trefed.results.regression import coefficient_fields
+from trefed.stats import exact
+from trefed.stats.coordinates import Coordinates
+from trefed.stats.newton import NoOptimumError
+from trefed.strategies.base import ResultT, SumStrategy
+from trefed.strategies.rounds import Rounds, ask
+
+RegressionOptionsT = TypeVar("RegressionOptionsT", bound=WeightedOptions)
+
+# Below this, the fixed-point resolution of 2^-120 would cost a sum of squares its digits.
+_SMALLEST_SD = 1e-12
+
+
+class RegressionStrategy(SumStrategy[RegressionOptionsT, ResultT]):
+    """Fits in `coordinates`, which `prepare` pools and hands to the sites."""
+
+    coordinates: Coordinates
+    total_weight: float
+
+    @cached_property
+    def layout(self) -> Layout:
+        """The design's columns."""
+        return Layout(self.options.model.predictors, self.levels)
+
+    def prepare(self, *, intercept_cancels: bool = False, rotate: bool = True) -> Rounds[Floats]:
+        """Choose coordinates in one round, and return Σ w·zz' in them.
+
+        Columns are centred only when there is an intercept to absorb it.
+        """
+        if not len(self.layout):
+            raise AnalysisError("the formula has no terms")
+        moments = (yield from ask("moments")).exact("gram")
+        self.total_weight = float(exact.to_float(moments[0, :1])[0])
+        if self.layout.intercept:
+            mean, gram = exact.about_mean(moments)
+            centre = np.concatenate([[0.0], mean])
+        else:
+            centre, gram = np.zeros(len(self.layout)), exact.to_float(moments[1:, 1:])
+        coordinates = Coordinates.from_gram(gram, centre, self.total_weight, rotate=rotate)
+        for column in coordinates.columns[coordinates.scale < _SMALLEST_SD]:
+            raise AnalysisError(f"'{self.layout.names[column]}' varies too little; rescale it")
+        self.coordinates = coordinates.without_first() if intercept_cancels else coordinates
+        self.keep(**self.coordinates.arrays())
+        return self.cross_products(moments)
+
+    def cross_products(
+        self, about_origin: AnyArray, extra_centre: tuple[float, ...] = ()
+    ) -> Floats:
+        """Return Σ w·vv' for v = (z, extras - extra_centre), from a client's `cross_products`."""
+        extras = len(extra_centre)
+        places = self.coordinates.columns + (not self.layout.intercept)
+        places = np.concatenate([places, len(about_origin) - extras + np.arange(extras)])
+        centre = np.zeros(len(about_origin))
+        centre[places] = [*self.coordinates.centre, *extra_centre]
+        gram = exact.to_float(exact.shift(about_origin, -centre[1:]))[np.ix_(places, places)]
+        matrix = np.eye(len(places))
+        size = len(self.coordinates)
+        matrix[:size, :size] = self.coordinates.matrix(centred=True)
+        return np.asarray(matrix @ gram @ matrix.T)
+
+    @property
+    def to_terms(self) -> Floats:
+        """The matrix that takes coefficients in coordinates to those of the unaliased columns."""
+        return self.coordinates.matrix(centred=0 not in self.coordinates.columns).T
+
+    def estimates(
+        self,
+        beta: Floats,
+        covariance: Floats,
+        *,
+        degrees_of_freedom: float | None = None,
+        exponentiate: bool = False,
+        without_intercept: bool = False,
+    ) -> dict[str, Any]:
+        """Return the fields of a `RegressionResult`, from a fit in coordinates."""
+        matrix = self.to_terms
+        names = self.layout.names
+        fitted = [names[column] for column in self.coordinates.columns]
+        return self.common() | {
+            "levels": self.levels,
+            "learned": {call: state.tolist() for call, state in self.learned.items()},
+            **coefficient_fields(
+                names[without_intercept:],
+                fitted,
+                matrix @ beta,
+                matrix @ covariance @ matrix.T,
+                degrees_of_freedom,
+                exponentiate=exponentiate,
+            ),
+        }
+
+    def culprits(self, failure: NoOptimumError) -> str:
+        """Name the terms whose coefficients were moving most when a fit failed."""
+        size = len(self.coordinates)
+        moving = np.abs(self.coordinates.matrix(centred=True).T @ failure.direction[:size])
+        moving *= self.coordinates.scale
+        names = [self.layout.names[column] for column in self.coordinates.columns]
+        if size > 1 and names[0] == INTERCEPT and moving[1:].max() > 1e-3 * moving[0]:
+            moving[0] = 0.0
+        largest = [k for k in np.argsort(-moving)[:3] if moving[k] >= 0.3 * moving.max()]
+        return ", ".join(f"'{names[k]}'" for k in largest)
+
+
+def invert(information: Floats) -> Floats:
+    """Invert an information matrix, failing clearly if it is not positive definite."""
+    try:
+        root = np.linalg.inv(np.linalg.cholesky(information))
+    except np.linalg.LinAlgError:
+        raise AnalysisError("the information matrix is singular; simplify the model") from None
+    return np.asarray(root.T @ root)
