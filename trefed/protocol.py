@@ -41,7 +41,8 @@ class Packed(BaseModel):
 
     def pack(self) -> bytes:
         """Return the record's bytes."""
-        return msgpack.packb(self.model_dump())
+        packed: bytes = msgpack.packb(self.model_dump())
+        return packed
 
     @classmethod
     def unpack(cls, data: bytes) -> Self:

@@ -47,8 +47,8 @@ def find_analysis(method: str) -> Analysis:
     if method not in installed.names:
         near = nearest(method, [*built_in, *installed.names])
         raise StudyError(f"unknown method '{method}'{did_you_mean(near)}")
-    analysis = installed[method].load()
-    return analysis
+    found: Analysis = installed[method].load()
+    return found
 
 
 def parse_options(given: Any, name: str) -> Options:
