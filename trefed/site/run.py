@@ -7,11 +7,13 @@ from typing import Self
 
 from trefed.analyses import parse_study
 from trefed.errors import Reason, Refusal, StudyError
+from trefed.privacy.approval import check_approval
 from trefed.privacy.run_keys import Handshake, RunKeys
 from trefed.protocol import Open, Packed
 from trefed.site.analysis import SiteAnalysis
 from trefed.site.site import Site
 
+OTHER_ROSTER = Reason("other_roster", "the study is not for exactly the sites that it has pinned")
 BAD_STUDY = Reason("bad_study", "it cannot run the study: {subject}")
 DATA_CHANGED = Reason("data_changed", "its data changed during the run; start the study again")
 
@@ -41,7 +43,11 @@ class SiteRun:
 
     @classmethod
     def begin(cls, site: Site, run: str, opening: Open) -> Self:
-        """Start a run with a fresh secret."""
+        """Start a run with a fresh secret. The study is not even parsed unless it is approved."""
+        if sorted(opening.sites) != sorted(site.roster):
+            raise Refusal(OTHER_ROSTER)
+        if site.needs_approval:
+            check_approval(run, opening, site.roster, site.researchers)
         begun = cls(site, run, RunRecord(opening=opening, secret=os.urandom(32)))
         if site.store.folder:
             begun.record.fingerprint = begun.dataset.table.fingerprint
@@ -59,6 +65,12 @@ class SiteRun:
     def save(self) -> None:
         """Store the record."""
         self.site.store.put(self.id, "run", self.record.pack())
+
+    @property
+    def researcher(self) -> str | None:
+        """Who signed the study, or None at a simulated site that checks no signature."""
+        approval = self.record.opening.approval
+        return approval.researcher if approval and self.site.needs_approval else None
 
     @cached_property
     def handshake(self) -> Handshake:

@@ -1,7 +1,7 @@
 """One TRE: everything that its operator decides, and nothing that a request can change."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from trefed.data.dataset import Dataset
 from trefed.errors import Reason, Refusal, nearest
@@ -17,7 +17,8 @@ WHICH_DATASET = Reason("which_dataset", "it holds several datasets; name one und
 class Site:
     """`roster` pins the card of every site in the project, this one included.
 
-    A `simulated` site has one dataset, which answers to any name.
+    A `simulated` site has one dataset, which answers to any name. If it lists no `researchers`, it
+    needs no signature on a study.
     """
 
     name: str
@@ -27,6 +28,12 @@ class Site:
     policy: Policy
     store: Store
     simulated: bool = False
+    researchers: Mapping[str, Card] = field(default_factory=dict)
+
+    @property
+    def needs_approval(self) -> bool:
+        """Whether it answers only signed studies."""
+        return bool(self.researchers) or not self.simulated
 
     def dataset_name(self, asked: str | None) -> str:
         """Return the name of the dataset that a study means."""

@@ -6,7 +6,6 @@ from flwr.clientapp.typing import ClientAppCallable
 from trefed.errors import Reason, Refusal
 from trefed.site.turn import current_turn
 
-OTHER_ROSTER = Reason("other_roster", "the study is not for exactly the sites that it has pinned")
 MASKING_REQUIRED = Reason("masking_required", "its policy requires secure aggregation")
 
 
@@ -15,8 +14,6 @@ def opening_mod(message: Message, context: Context, call_next: ClientAppCallable
     turn = current_turn.get()
     site, run = turn.site, turn.run
     if turn.is_opening:
-        if sorted(run.record.opening.sites) != sorted(site.roster):
-            raise Refusal(OTHER_ROSTER)
         if site.policy.require_masking and not run.study.secure_aggregation:
             raise Refusal(MASKING_REQUIRED)
         turn.greeting = run.handshake.greet(site.policy.min_count)
