@@ -67,3 +67,8 @@ def nearest(word: str, known: Iterable[str]) -> str:
 def did_you_mean(near: str) -> str:
     """Return the suggestion that ends a message, or '' when there is none."""
     return f"; did you mean '{near}'?" if near else ""
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a name cannot steer a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -3,36 +3,20 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich import box
-from rich.console import Console, RenderableType
-from rich.table import Table as RichTable
+from rich.console import Console
 from rich.text import Text
 
-from trefed.results.base import Cell, Failure, Result, Table
+from trefed.errors import printable
+from trefed.results.base import Failure
 from trefed.results.study import StudyResults
 from trefed.strategies.loop import Progress
+
+_MOST_ROWS = 60
 
 
 def plain(text: str, style: str = "") -> Text:
     """Return text that can neither style the terminal nor control it."""
-    return Text("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text), style)
-
-
-def format_cell(value: Cell) -> str:
-    """Show a value to four significant figures, or to two decimal places if it is large."""
-    if value is None:
-        return "–"
-    if isinstance(value, float):
-        return f"{value:,.2f}" if 100 <= abs(value) < 1e12 else f"{value:.4g}"
-    return f"{value:,}" if isinstance(value, int) else value
-
-
-def render(result: Result) -> Iterator[RenderableType]:
-    """Yield one result's tables, figures and notes."""
-    yield plain(result.title())
-    yield from map(_table, result.tables())
-    yield plain("; ".join(f"{k} {format_cell(v)}" for k, v in result.statistics().items()))
-    yield from (plain(note, "dim") for note in result.notes())
+    return Text(printable(text), style)
 
 
 def show(results: StudyResults, out: Console, errors: Console) -> None:
@@ -42,9 +26,7 @@ def show(results: StudyResults, out: Console, errors: Console) -> None:
             errors.print(plain(f"Analysis '{name}' failed: {outcome.error}", "red"), soft_wrap=True)
             continue
         out.rule(plain(name, "bold"), align="left")
-        for piece in render(outcome):
-            out.print(piece)
-        out.print()
+        out.print(Text(outcome.summary(_MOST_ROWS)), soft_wrap=True, end="\n\n")
 
 
 @contextmanager
@@ -62,13 +44,3 @@ def describe(progress: Progress) -> str:
     return (
         f"{line}; waiting for {', '.join(progress.waiting_for)}" if progress.waiting_for else line
     )
-
-
-def _table(table: Table) -> RichTable:
-    shown = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for position, heading in enumerate(table.columns):
-        is_text = all(isinstance(row[position], str) for row in table.rows)
-        shown.add_column(plain(heading), justify="left" if is_text else "right", overflow="fold")
-    for row in table.rows:
-        shown.add_row(*(plain(format_cell(value)) for value in row))
-    return shown

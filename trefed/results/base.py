@@ -1,22 +1,30 @@
-"""What every result has, and the tables through which it is shown."""
+"""What every result has."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
+import json
+from html import escape
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, computed_field
 
+from trefed.errors import printable
 from trefed.options.study import Setting
+from trefed.results.tables import Cell, Table, format_cell
 
-Cell = str | int | float | None
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = ["Cell", "Failure", "Record", "Result", "Table"]
+
+FORMAT = 1
+_SUMMARY_ROWS = 200
 
 
-@dataclass(frozen=True)
-class Table:
-    """A tidy table. None is a value that is aliased, withheld or undefined."""
+class Summary(str):
+    """Text that shows as it is laid out when it is a prompt's last value."""
 
-    name: str
-    columns: list[str]
-    rows: list[list[Cell]] = field(default_factory=list)
+    def __repr__(self) -> str:
+        return self
 
 
 class Record(BaseModel):
@@ -63,6 +71,46 @@ class Result(Record):
     def notes(self) -> list[str]:
         """Return what a reader must know to interpret the result."""
         return []
+
+    def files(self) -> dict[str, bytes]:
+        """Return what to save beside results.json, such as a model, by file suffix."""
+        return {}
+
+    def summary(self, most_rows: int = _SUMMARY_ROWS) -> Summary:
+        """Return the result as text."""
+        tables = [table.text(most_rows) for table in self.tables()]
+        closing = "\n".join(map(printable, [self._figures(), *self.notes()]))
+        return Summary("\n\n".join([printable(self.title()), *tables, closing]))
+
+    def to_frame(self, table: str | None = None) -> "pd.DataFrame":
+        """Return the main table, or the one with this name, as a pandas frame."""
+        import pandas as pd
+
+        tables = {found.name: found for found in self.tables()}
+        if table is not None and table not in tables:
+            raise KeyError(f"there is no table '{table}'; there are {', '.join(tables)}")
+        chosen = tables[table or next(iter(tables))]
+        return pd.DataFrame(chosen.rows, columns=chosen.columns)
+
+    def save(self, path: str | Path) -> None:
+        """Write the result as JSON, for `trefed.load`."""
+        fields = self.model_dump(mode="json", by_alias=True)
+        Path(path).write_text(json.dumps({"format": FORMAT, **fields}), encoding="utf-8")
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    __str__ = __repr__
+
+    def _repr_html_(self) -> str:
+        tables = "".join(table.html() for table in self.tables())
+        closing = "".join(f"<p>{escape(line)}</p>" for line in [self._figures(), *self.notes()])
+        return f"<p><strong>{escape(self.title())}</strong></p>{tables}{closing}"
+
+    def _figures(self) -> str:
+        return "; ".join(
+            f"{name} {format_cell(value)}" for name, value in self.statistics().items()
+        )
 
 
 class Failure(Record):

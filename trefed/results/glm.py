@@ -2,9 +2,12 @@
 
 from typing import Literal
 
+from trefed.arrays import Floats
+from trefed.data.tables import Source
 from trefed.options.glm import FamilyOptions, GlmOptions
 from trefed.results.base import Cell
 from trefed.results.regression import RegressionResult
+from trefed.stats.links import LINKS
 
 
 class GlmResult(RegressionResult):
@@ -26,6 +29,10 @@ class GlmResult(RegressionResult):
     aic: float | None
     bic: float | None
     trace: list[float]
+
+    def predict(self, rows: Source) -> Floats:
+        """Return the mean outcome for raw rows, or NaN where a variable is missing."""
+        return LINKS[self.options.link_name].mean(self.linear_predictor(rows))
 
     def title(self) -> str:
         options = self.options

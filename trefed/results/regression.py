@@ -1,14 +1,25 @@
 """Coefficient tables."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 from trefed.arrays import Floats
+from trefed.data.design import Design, blocks
+from trefed.data.new_rows import new_rows
+from trefed.data.tables import Source
+from trefed.errors import StudyError, did_you_mean, nearest
 from trefed.formula.inputs import Levels
+from trefed.formula.layout import Layout
+from trefed.formula.syntax import parse
+from trefed.formula.terms import expand, term_label
+from trefed.results import hypotheses
 from trefed.results.base import Cell, Record, Result, Table
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Ratio(Record):
@@ -44,6 +55,89 @@ class RegressionResult(Result):
     test_df: float | None
     levels: Levels
     learned: dict[str, list[float]]
+
+    @property
+    def params(self) -> "pd.Series[float]":
+        """The estimates by name. An aliased one is NaN."""
+        return self._series("estimate")
+
+    @property
+    def bse(self) -> "pd.Series[float]":
+        """The standard errors."""
+        return self._series("std_error")
+
+    @property
+    def pvalues(self) -> "pd.Series[float]":
+        """The two-sided p-values."""
+        return self._series("p_value")
+
+    @property
+    def fitted_names(self) -> list[str]:
+        """The coefficients that are not aliased."""
+        return [name for name, c in self.coefficients.items() if c.estimate is not None]
+
+    def conf_int(self, alpha: float = 0.05) -> "pd.DataFrame":
+        """Return Wald intervals, with the limits in columns 0 and 1 as statsmodels has them."""
+        if not 0 < alpha < 1:
+            raise ValueError("alpha must lie between 0 and 1")
+        reach = critical_value(1 - alpha, self.test_df) * self.bse
+        return (self.params - reach).to_frame(0).join((self.params + reach).to_frame(1))
+
+    def cov_params(self) -> "pd.DataFrame":
+        """Return the estimates' covariance matrix. An aliased row or column is NaN."""
+        import pandas as pd
+
+        fitted, names = self.fitted_names, list(self.coefficients)
+        return pd.DataFrame(self.covariance, fitted, fitted).reindex(index=names, columns=names)
+
+    def linear_predictor(self, rows: Source) -> Floats:
+        """Return Xβ plus any offset for raw rows, or NaN where a variable is missing."""
+        terms = self.options.model.predictors
+        complete = new_rows(rows, self.setting, terms.inputs(), self.levels, self.learned)
+        design = Design(complete, terms)
+        beta = self.params.reindex(design.layout.names).fillna(0.0).to_numpy()
+        predictor = np.full(len(complete) + len(complete.dropped), np.nan)
+        for block in blocks(len(complete)):
+            offset = 0.0 if design.offset is None else design.offset[block]
+            predictor[complete.positions[block]] = beta @ design.block(block) + offset
+        return predictor
+
+    def contrast(self, weights: Mapping[str, float]) -> Coefficient:
+        """Estimate and test a weighted sum of coefficients, such as `{"age": 10}`."""
+        for name in weights:
+            if name not in self.fitted_names:
+                near = did_you_mean(nearest(name, self.fitted_names))
+                raise StudyError(f"'{name}' is not an estimated coefficient{near}")
+        names, vector = list(weights), np.array(list(weights.values()), float)
+        variance = vector @ self.cov_params().loc[names, names].to_numpy() @ vector
+        has_ratios = any(c.ratio for c in self.coefficients.values())
+        estimate = float(vector @ self.params[names].to_numpy())
+        return wald(estimate, np.sqrt(variance), self.test_df, exponentiate=has_ratios)
+
+    def columns_of(self, terms: str) -> list[str]:
+        """Return the estimated coefficients of some of the formula's terms, such as `a + a:b`."""
+        predictors = self.options.model.predictors
+        layout = Layout(predictors, self.levels)
+        labels = {frozenset(term): term_label(term) for term in predictors.terms}
+        names = []
+        for term in expand(parse(terms)).terms:
+            if frozenset(term) not in labels:
+                near = did_you_mean(nearest(term_label(term), labels.values()))
+                raise StudyError(f"the formula has no term '{term_label(term)}'{near}")
+            names += [layout.names[k] for k in layout.spans[labels[frozenset(term)]]]
+        return [name for name in self.fitted_names if name in names]
+
+    def wald_test(self, terms: str) -> hypotheses.JointTest:
+        """Test that every coefficient of some whole terms is zero."""
+        names = self.columns_of(terms)
+        covariance = self.cov_params().loc[names, names].to_numpy()
+        return hypotheses.wald_test(self.params[names].to_numpy(), covariance, self.test_df)
+
+    def _series(self, field: str) -> "pd.Series[float]":
+        import pandas as pd
+
+        values = {name: getattr(c, field) for name, c in self.coefficients.items()}
+        return pd.Series(values, dtype=float)
 
     def ratio_name(self) -> str:
         """Say what an exponentiated coefficient is."""

@@ -1,0 +1,38 @@
+"""Tests of several coefficients at once."""
+
+import numpy as np
+from scipy.special import chdtrc, fdtrc
+
+from trefed.arrays import Floats
+from trefed.errors import AnalysisError
+from trefed.results.base import Record
+
+
+class JointTest(Record):
+    """A χ² test on `df` degrees of freedom, or an F test if there is a `residual_df`."""
+
+    statistic: float
+    df: int
+    residual_df: float | None = None
+    p_value: float
+
+
+def joint_test(chi_squared: float, df: int, residual_df: float | None = None) -> JointTest:
+    """Refer a statistic to χ², or, divided by `df`, to F."""
+    if df < 1:
+        raise AnalysisError("there is nothing to test: no coefficient that is estimated differs")
+    chi_squared = max(chi_squared, 0.0)
+    if residual_df is None:
+        return JointTest(statistic=chi_squared, df=df, p_value=float(chdtrc(df, chi_squared)))
+    p_value = float(fdtrc(df, residual_df, chi_squared / df))
+    return JointTest(statistic=chi_squared / df, df=df, residual_df=residual_df, p_value=p_value)
+
+
+def wald_test(estimates: Floats, covariance: Floats, residual_df: float | None) -> JointTest:
+    """Test that all the estimates are zero, by b'V⁻¹b."""
+    errors = np.sqrt(np.diag(covariance))
+    correlation = covariance / np.outer(errors, errors)
+    if len(errors) and np.linalg.matrix_rank(correlation) < len(errors):
+        raise AnalysisError("these coefficients' covariance is singular; are there few clusters?")
+    z = estimates / errors
+    return joint_test(float(z @ np.linalg.solve(correlation, z)), len(z), residual_df)

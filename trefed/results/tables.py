@@ -1,0 +1,58 @@
+"""Tidy tables, and how they look as text and as HTML. A name is never read as markup."""
+
+from dataclasses import dataclass, field
+from html import escape
+
+from trefed.errors import printable
+
+Cell = str | int | float | None
+
+
+def format_cell(value: Cell) -> str:
+    """Show a value to four significant figures, or to two decimal places if it is large."""
+    if value is None:
+        return "–"
+    if isinstance(value, float):
+        return f"{value:,.2f}" if 100 <= abs(value) < 1e12 else f"{value:.4g}"
+    return f"{value:,}" if isinstance(value, int) else printable(value)
+
+
+@dataclass(frozen=True)
+class Table:
+    """None is a value that is aliased, withheld or undefined."""
+
+    name: str
+    columns: list[str]
+    rows: list[list[Cell]] = field(default_factory=list)
+
+    def text(self, most_rows: int | None = None) -> str:
+        """Lay the table out in aligned columns. A long one keeps its first and last rows."""
+        rows = [list(map(format_cell, row)) for row in self.rows]
+        if most_rows and len(rows) > most_rows:
+            gap = ["…"] * len(self.columns)
+            rows = [*rows[: most_rows // 2], gap, *rows[-most_rows // 2 :]]
+        lines = [list(map(printable, self.columns)), *rows]
+        widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
+        lines.insert(1, ["─" * width for width in widths])
+        styles = [f"{'<' if t else '>'}{w}" for t, w in zip(self._is_text(), widths, strict=True)]
+        return "\n".join("  ".join(map(format, line, styles)).rstrip() for line in lines)
+
+    def html(self) -> str:
+        """Return an HTML table."""
+        sides = ["left" if is_text else "right" for is_text in self._is_text()]
+
+        def line(tag: str, cells: list[Cell]) -> str:
+            inner = (
+                f'<{tag} style="text-align:{side}">{escape(format_cell(cell))}</{tag}>'
+                for side, cell in zip(sides, cells, strict=True)
+            )
+            return f"<tr>{''.join(inner)}</tr>"
+
+        body = "".join(line("td", row) for row in self.rows)
+        return f"<table><thead>{line('th', [*self.columns])}</thead><tbody>{body}</tbody></table>"
+
+    def _is_text(self) -> list[bool]:
+        return [
+            not any(isinstance(row[position], int | float) for row in self.rows)
+            for position in range(len(self.columns))
+        ]
