@@ -1,6 +1,7 @@
 """The base of every client."""
 
 from collections.abc import Mapping, MutableMapping
+from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -34,6 +35,9 @@ class SumClient(NumPyClient, Generic[OptionsT]):
 
     keeps: ClassVar[Mapping[str, Value]] = {}
     """What the Strategy may hand over. A name may be used many times, as `name/suffix`."""
+
+    workspace: Path | None = None
+    """A folder inside the TRE for this analysis's row-level output, if the site has one."""
 
     def __init__(
         self,

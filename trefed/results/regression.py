@@ -131,7 +131,7 @@ class RegressionResult(Result):
         """Test that every coefficient of some whole terms is zero."""
         names = self.columns_of(terms)
         covariance = self.cov_params().loc[names, names].to_numpy()
-        return hypotheses.wald_test(self.params[names].to_numpy(), covariance, self.test_df)
+        return hypotheses.wald_test(np.asarray(self.params[names], float), covariance, self.test_df)
 
     def _series(self, field: str) -> "pd.Series[float]":
         import pandas as pd

@@ -13,8 +13,11 @@ FRACTION_BITS = 120
 
 
 def to_fixed(values: Floats) -> AnyArray:
-    """Return Python integers that hold `values` times 2^FRACTION_BITS."""
-    scaled = np.ldexp(values, FRACTION_BITS)
+    """Return Python integers that hold `values` times 2^FRACTION_BITS.
+
+    They round away from zero, so that a tiny variance is never taken for none.
+    """
+    scaled = np.copysign(np.ceil(np.ldexp(np.abs(values), FRACTION_BITS)), values)
     return np.array([int(value) for value in np.ravel(scaled).tolist()], object).reshape(
         np.shape(values)
     )

@@ -37,7 +37,7 @@ class FamilyStrategy(RegressionStrategy[FamilyOptionsT, ResultT]):
         options = self.options
         mean = np.array([outcome / weight])
         if options.distribution.inside(mean) != mean:
-            raise AnalysisError(f"the outcome '{options.model.response.label}' never varies")
+            raise self.constant_outcome()
         with np.errstate(all="ignore"):
             offset = np.log(exposure / weight) if options.link_name == "log" else exposure / weight
             intercept = float(np.nan_to_num(LINKS[options.link_name].predictor(mean)[0] - offset))
@@ -47,6 +47,10 @@ class FamilyStrategy(RegressionStrategy[FamilyOptionsT, ResultT]):
         working = self.cross_products(totals.exact("working"), (flat[:1].sum(),))
         beta = flat + np.linalg.lstsq(working[:-1, :-1], working[:-1, -1], rcond=1e-13)[0]
         return Start(beta, flat, intercept, weight)
+
+    def constant_outcome(self) -> AnalysisError:
+        """Explain that there is nothing to model."""
+        return AnalysisError(f"the outcome '{self.options.model.response.label}' never varies")
 
     def no_fit(self, failure: NoOptimumError) -> AnalysisError:
         """Explain why Newton's method found no optimum."""

@@ -88,6 +88,8 @@ class GlmStrategy(FamilyStrategy[GlmOptions, GlmResult]):
     ) -> GlmResult:
         options, totals, size = self.options, fit.point.detail, len(self.coordinates)
         observations, deviance = float(constants["observations"]), float(totals["deviance"])
+        if null is not None and null <= 1e-26 * start.prior_weight * start.intercept**2:
+            raise self.constant_outcome()
         residual_df = observations - size
         dispersion = float(totals["pearson"]) / residual_df if options.estimates_dispersion else 1.0
         bread = invert(totals["information"])
