@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from trefed.arrays import AnyArray, Floats, Integers
-from trefed.clients.declaration import Cells, Step
+from trefed.clients.declaration import Cells, Step, Summed
 from trefed.data.design import blocks
 from trefed.stats import exact
 
@@ -21,6 +21,7 @@ class Accumulator:
         self.step = step
         self.values: dict[str, AnyArray] = {name: np.zeros(size) for name, size in shapes.items()}
         self.cells: list[Cells] = []
+        self.summed: list[Summed] = []
         self.row_weights: Floats | None = None
 
     def __contains__(self, name: str) -> bool:
@@ -61,6 +62,10 @@ class Accumulator:
     def rests_on(self, cells: Cells) -> None:
         """Declare the cells behind this step's sums."""
         self.cells.append(cells)
+
+    def sums_values(self, summed: Summed) -> None:
+        """Declare values that this step sums, and that the client's `summed_terms` leave out."""
+        self.summed.append(summed)
 
     def weighs_rows(self, weights: Floats) -> None:
         """Declare how much each of the client's rows counts in this step's sums."""

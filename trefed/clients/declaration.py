@@ -3,9 +3,9 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
-from trefed.arrays import Integers
+from trefed.arrays import Floats, Integers
 
 Method = TypeVar("Method", bound=Callable[..., None])
 
@@ -55,6 +55,39 @@ class Cells:
     people: Integers
     hides: tuple[str, ...] = ()
     known_margin: bool = False
+
+
+@dataclass(frozen=True)
+class Summed:
+    """A value for each of the client's rows, NaN where missing, that goes into a step's sums.
+
+    A few people must not dominate its sum of squares in any of `size` groups. `groups` gives each
+    row's, or -1 for none. That ends the analysis, unless `hides` names sums whose first axis is
+    the groups, or any sums if there are no groups: then just those entries are withheld.
+    """
+
+    subject: str
+    values: Floats
+    groups: Integers | None = None
+    size: int = 1
+    hides: tuple[str, ...] = ()
+
+
+Ingress = Literal["statistics", "trees", "network"]
+
+
+@dataclass(frozen=True)
+class Disclosure:
+    """What `trefed plan` and a site's policy need to know of a method, beyond its steps.
+
+    `rounds` completes "Rounds: ...". Each of `risks` is a sentence on something that the rules
+    do not stop. `ingress` is what enters a site: pooled statistics and coefficients, or a model
+    large enough to hold traces of other sites' rows.
+    """
+
+    rounds: str = "not stated by the method"
+    risks: tuple[str, ...] = ()
+    ingress: Ingress = "statistics"
 
 
 def step(
