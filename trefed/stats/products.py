@@ -1,0 +1,24 @@
+"""Weighted cross-products of a block shaped (columns, rows), arranged to suit BLAS."""
+
+import numpy as np
+
+from trefed.arrays import Floats
+
+_RUN = 512
+_NARROW = 40
+
+
+def gram(x: Floats, weights: Floats | float = 1.0) -> Floats:
+    """Return Σ w·xx'."""
+    columns, rows = x.shape
+    if columns > _NARROW and np.min(weights, initial=0.0) >= 0:
+        # NumPy computes only half of a matrix times its own transpose.
+        root = x * np.sqrt(weights)
+        return np.asarray(root @ root.T)
+    weighted = x * weights
+    if rows % _RUN or not x.size:
+        return np.asarray(np.dot(weighted, x.T))
+    # A stack of short products takes BLAS's small-matrix path, and is big enough for NumPy to
+    # release the interpreter's lock, which it keeps for one product with a small result.
+    left, right = (part.reshape(columns, -1, _RUN).swapaxes(0, 1) for part in (weighted, x))
+    return np.asarray((left @ right.swapaxes(1, 2)).sum(axis=0))
