@@ -1,0 +1,234 @@
+"""What every predictive model's client shares: the outcome, the hold-out and its metrics."""
+
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from trefed.arrays import AnyArray, Flags, Floats, Integers
+from trefed.clients import binning
+from trefed.clients.accumulator import Accumulator
+from trefed.clients.declaration import Cells, Value, step
+from trefed.clients.holdout import representatives, units_of
+from trefed.clients.transforms import FormulaClient
+from trefed.data.rows import Rows
+from trefed.errors import Reason, Refusal
+from trefed.formula.terms import Term
+from trefed.options.learner import LearnerOptions
+from trefed.stats import losses
+
+LearnerOptionsT = TypeVar("LearnerOptionsT", bound=LearnerOptions)
+
+NOT_TWO_CLASSES = Reason(
+    "not_two_classes",
+    "the outcome '{subject}' must be 0/1 or have two levels; for more use family 'multinomial'",
+)
+NEGATIVE_COUNTS = Reason("negative_counts", "the outcome '{subject}' must not be negative")
+
+
+def holds_out(options: Any) -> bool:
+    """Tell whether some rows are held out."""
+    return bool(options.holdout)
+
+
+def _classifies(options: Any) -> bool:
+    return bool(options.classifies)
+
+
+def _bins_scores(options: Any) -> bool:
+    return holds_out(options) and _classifies(options)
+
+
+LOSSES = Value("summed loss of the training rows, and of the held-out rows", (2,))
+"""Declare this as `loss` in a step that calls `add_losses`."""
+
+_EDGES = Value("edges of bins of predicted probability", ("outputs", "edges"))
+_SCORE_BINS = "the held-out rows in a bin of predictions"
+
+
+class LearnerClient(FormulaClient[LearnerOptionsT]):
+    """A subclass trains on the rows `training`, and writes `final_predictions`.
+
+    Dimension `outputs` is the number of predictions a row, and `classes` that of classes.
+    """
+
+    def final_predictions(self) -> AnyArray:
+        """Predict for the rows `held_out`, shaped (outputs, rows), with the model that is kept."""
+        raise NotImplementedError
+
+    @cached_property
+    def y(self) -> Floats:
+        """The outcome, or the position of its class."""
+        family, response = self.options.family, self.options.model.response
+        if response.label in self.rows.levels:
+            if family == "binomial" and len(self.rows.levels[response.label]) > 2:
+                raise Refusal(NOT_TWO_CLASSES, response.label)
+            return self.rows.codes(response).astype(float)
+        y = self.rows.number(response)
+        if family == "binomial" and not ((y == 0) | (y == 1)).all():
+            raise Refusal(NOT_TWO_CLASSES, response.label)
+        if family == "poisson" and y.min() < 0:
+            raise Refusal(NEGATIVE_COUNTS, response.label)
+        return y
+
+    @cached_property
+    def outputs(self) -> int:
+        """How many numbers the model predicts for a row."""
+        return self.options.outputs(self.rows.levels)
+
+    @cached_property
+    def units(self) -> Integers:
+        """Each row's person or cluster, which is held out or sampled as a whole."""
+        return units_of(self.rows, self.options.cluster)
+
+    @cached_property
+    def stands_for_person(self) -> Flags:
+        """One row of each person."""
+        return representatives(self.rows)
+
+    def draw(self, *stream: int) -> AnyArray:
+        """Give each row its unit's uniform number, which depends on the seed and `stream` alone."""
+        generator = np.random.default_rng([self.options.seed, len(stream), *stream])
+        return np.asarray(generator.random(int(self.units.max()) + 1, np.float32)[self.units])
+
+    @cached_property
+    def is_held_out(self) -> Flags:
+        """Whether each row is kept from training. Each unit is drawn independently."""
+        return np.asarray(self.draw() < self.options.holdout)
+
+    @cached_property
+    def training(self) -> Integers:
+        """The positions of the rows to train on."""
+        return np.flatnonzero(~self.is_held_out)
+
+    @cached_property
+    def held_out(self) -> Integers:
+        """The positions of the rows to score."""
+        return np.flatnonzero(self.is_held_out)
+
+    def dimensions(self) -> dict[str, int]:
+        classes = len(self.options.classes(self.rows.levels))
+        return super().dimensions() | {"outputs": self.outputs, "classes": classes}
+
+    def terms(self) -> list[Term]:
+        return [*super().terms(), *self.options.model.predictors.terms]
+
+    def standing_cells(self) -> list[Cells]:
+        sides = self.rows.people_by(self.is_held_out.astype(int), 2)
+        return [*super().standing_cells(), Cells("the rows held out (see `holdout`)", sides)]
+
+    def add_losses(self, sums: Accumulator, predicted: AnyArray) -> None:
+        """Add `loss`, given predictions for every row."""
+        each = losses.row_losses(self.options.family, self.y, predicted)
+        sums.binned("loss", self.is_held_out.view(np.uint8), each)
+
+    @step(
+        releases={
+            "moments": Value(
+                "count, sum and sum of squares of the training outcome",
+                (2, 2),
+                when=lambda options: not options.classifies,
+            ),
+            "classes": Value("training rows in each class", ("classes",), 0, _classifies),
+            "held_out": Value("rows held out", bits=0),
+            "min_count": Value("the highest min_count of any site, which is public", bits=0),
+        }
+    )
+    def outcome(self, sums: Accumulator) -> None:
+        """Describe the outcome in the training rows."""
+        sums.add("held_out", len(self.held_out))
+        sums.add("min_count", self.min_count)
+        y = self.y[self.training]
+        if "moments" in sums:
+            _add_moments(sums, y)
+            return
+        sums.binned("classes", y.astype(int))
+        classes = np.where(self.is_held_out, -1, self.y).astype(int)
+        people = self.rows.people_by(classes, self.dimensions()["classes"])
+        sums.rests_on(Cells(f"{self.options.model.response.label} in the training rows", people))
+
+    @step(
+        releases={
+            "errors": Value("held-out loss, squared error, and absolute error or misses", (3,)),
+            "moments": Value(
+                "count, sum and sum of squares of the held-out outcome",
+                (2, 2),
+                when=lambda options: not options.classifies,
+            ),
+        },
+        when=holds_out,
+    )
+    def held_out_errors(self, sums: Accumulator) -> None:
+        """Score the finished model on the held-out rows."""
+        family, y, predicted = self.options.family, self.y[self.held_out], self._predicted
+        errors = losses.targets(family, y, self.outputs) - predicted
+        wrong = losses.misses(y, predicted) if self.options.classifies else np.abs(errors[0])
+        each = [losses.row_losses(family, y, predicted), (errors**2).sum(axis=0), wrong]
+        sums.total("errors", np.stack(each))
+        if "moments" in sums:
+            _add_moments(sums, y)
+
+    @step(
+        takes={"grid": Value("a grid of probabilities", ("outputs", "cells"))},
+        releases={
+            "runs": Value("runs of min_count people with a mean there", ("outputs", "cells"), 0)
+        },
+        when=_bins_scores,
+    )
+    def score_summary(self, sums: Accumulator, grid: AnyArray) -> None:
+        """Summarise the held-out predictions, so that they can be cut into bins."""
+        scores = self._predicted[:, self.stands_for_person[self.held_out]]
+        binning.add_summary(sums, [binning.run_means(p, self.min_count) for p in scores], grid)
+
+    @step(
+        takes={"edges": _EDGES},
+        releases={
+            "bins": Value("zeros, withheld for a small bin", ("outputs", "edges"), 0),
+            "missing": Value("zeros", ("outputs",), 0),
+        },
+        when=_bins_scores,
+    )
+    def score_trial(self, sums: Accumulator, edges: AnyArray) -> None:
+        """Say which bins of held-out predictions hold too few people."""
+        people = binning.people_in_bins(self._held_out_rows, self._predicted, edges)
+        binning.add_trial(sums, _SCORE_BINS, people)
+
+    @step(
+        takes={"edges": _EDGES},
+        releases={
+            "bins": Value(
+                "held-out rows, those in the class, and their summed predictions, in each bin",
+                ("outputs", 3, "edges"),
+                bits=24,
+            )
+        },
+        when=_bins_scores,
+    )
+    def score_bins(self, sums: Accumulator, edges: AnyArray) -> None:
+        """Count the held-out outcomes by bin of prediction, for the AUC and calibration."""
+        y, size = self.y[self.held_out], edges.shape[1]
+        events = losses.targets(self.options.family, y, self.outputs)
+        for output, line in enumerate(binning.ascending(edges)):
+            predicted = self._predicted[output]
+            bins = np.searchsorted(line[:-1], predicted.astype(np.float32), "right")
+            for place, values in enumerate([None, events[output], predicted], 3 * output):
+                sums.binned("bins", bins + place * size, values)
+        rows = self._held_out_rows
+        sums.rests_on(Cells(_SCORE_BINS, binning.people_in_bins(rows, self._predicted, edges)))
+        by_class = rows.people_by(y.astype(int), self.dimensions()["classes"])
+        for people in by_class.reshape(-1, self.outputs):
+            sums.rests_on(Cells("the held-out classes", people, ("bins",), known_margin=True))
+
+    @cached_property
+    def _predicted(self) -> Floats:
+        return np.asarray(self.final_predictions(), float)
+
+    @cached_property
+    def _held_out_rows(self) -> Rows:
+        return self.rows.take(self.held_out)
+
+
+def _add_moments(sums: Accumulator, y: Floats) -> None:
+    centre = y.sum(keepdims=True) / max(len(y), 1)
+    sums.gram("moments", np.stack([np.ones_like(y), y - centre]))
+    sums.uncentre("moments", centre)

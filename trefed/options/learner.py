@@ -1,0 +1,70 @@
+"""The options that every predictive model has: networks, boosted trees and forests."""
+
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field, PositiveInt
+
+from trefed.formula.inputs import Input, Levels, Role
+from trefed.formula.syntax import column
+from trefed.formula.terms import Formula
+from trefed.options.base import FormulaOptions
+
+LearnerFamily = Literal["gaussian", "binomial", "multinomial", "poisson"]
+
+_OUTCOME_ROLES: dict[str, Role] = {"binomial": "either", "multinomial": "factor"}
+
+
+class LearnerOptions(FormulaOptions):
+    """A model that is judged by its predictions for rows that it was not trained on.
+
+    Each site holds out the share `holdout` of its people, or of its clusters. Training stops once
+    `patience` steps have not lowered their pooled loss, and the best step is kept.
+    """
+
+    allows_missing: ClassVar[bool] = False
+    """Whether a row that lacks a predictor still takes part."""
+    allows_poisson: ClassVar[bool] = False
+    """Whether the method fits counts, and so understands `offset()`."""
+
+    family: LearnerFamily = "gaussian"
+    cluster: str | None = None
+    holdout: Annotated[float, Field(ge=0, le=0.5)] = 0.2
+    early_stopping: bool = True
+    patience: PositiveInt = 20
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+
+    @classmethod
+    def check_formula(cls, formula: Formula) -> None:
+        super().check_formula(formula)
+        if not formula.predictors.terms:
+            raise ValueError("the formula needs at least one predictor")
+        if formula.response in formula.predictors.parts:
+            raise ValueError("the outcome cannot also be a predictor")
+
+    def model_post_init(self, context: object) -> None:
+        if self.family == "poisson" and not self.allows_poisson:
+            raise ValueError("family must be 'gaussian', 'binomial' or 'multinomial'")
+        if self.model.predictors.offsets and self.family != "poisson":
+            raise ValueError("offset() belongs to boosted trees of family 'poisson'")
+
+    @property
+    def classifies(self) -> bool:
+        """Whether the outcome is a class."""
+        return self.family in ("binomial", "multinomial")
+
+    def classes(self, levels: Levels) -> list[str]:
+        """Name the outcome's classes, if it has any. A binomial model predicts the second."""
+        return levels.get(self.model.response.label, ["0", "1"]) if self.classifies else []
+
+    def outputs(self, levels: Levels) -> int:
+        """Return how many numbers the model predicts for a row."""
+        return len(self.classes(levels)) if self.family == "multinomial" else 1
+
+    def predictor_inputs(self) -> list[Input]:
+        """Return what it takes to predict for a row."""
+        return self.model.predictors.inputs(required=not self.allows_missing)
+
+    def inputs(self) -> list[Input]:
+        outcome = Input(self.model.response, _OUTCOME_ROLES.get(self.family, "number"))
+        cluster = [Input(column(self.cluster), "group")] if self.cluster else []
+        return [outcome, *self.predictor_inputs(), *cluster]

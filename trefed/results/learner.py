@@ -1,0 +1,143 @@
+"""What every predictive model's result has: held-out metrics, curves and predictions."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from trefed.arrays import AnyArray, Floats
+from trefed.data.new_rows import new_rows
+from trefed.data.rows import Rows
+from trefed.data.tables import Source
+from trefed.formula.inputs import Levels
+from trefed.options.learner import LearnerOptions
+from trefed.results.base import Cell, Record, Result, Table
+from trefed.stats.losses import LOSS_NAMES
+
+
+class LearningCurve(Record):
+    """The mean loss after each of some steps of training. Step 0 is the starting model."""
+
+    steps: list[int]
+    training: list[float | None]
+    held_out: list[float | None]
+
+
+class Calibration(Record):
+    """Held-out rows in groups of rising prediction: the mean predicted and the share observed."""
+
+    rows: list[int]
+    predicted: list[float]
+    observed: list[float]
+
+
+class Metrics(Record):
+    """Pooled over the held-out rows. Those that do not suit the family are None.
+
+    With several classes, `brier` is summed over them and `auc` is the mean of each one's against
+    the rest. A class with too few held-out people has no AUC and no calibration.
+    """
+
+    loss: float
+    auc: float | None = None
+    brier: float | None = None
+    accuracy: float | None = None
+    rmse: float | None = None
+    mae: float | None = None
+    r_squared: float | None = None
+    class_auc: dict[str, float | None] = {}
+    calibration: dict[str, Calibration] = {}
+
+
+class LearnerResult(Result):
+    """A predictive model. `metrics` is None if no rows were held out.
+
+    `best_step` is the step of `curve` that was kept. `levels` and `learned` are what it takes to
+    read new rows.
+    """
+
+    step_name: ClassVar[str] = "step"
+    """What one step of the learning curve is."""
+    why_estimated: ClassVar[str]
+    """Why the method's answer is not the one that a pooled fit would give."""
+
+    options: LearnerOptions
+    levels: Levels
+    learned: dict[str, list[float]]
+    n_held_out: int
+    best_step: int
+    stopped_early: bool
+    curve: LearningCurve
+    metrics: Metrics | None
+
+    @property
+    def classes(self) -> list[str]:
+        """The outcome's classes, if it has any."""
+        return self.options.classes(self.levels)
+
+    def predict(self, rows: Source) -> Floats:
+        """Predict from raw rows: a mean, the second class's probability, or a column a class.
+
+        A row that lacks something that the model needs gets NaN.
+        """
+        usable = self.read(rows)
+        shape = (len(usable) + len(usable.dropped), self.options.outputs(self.levels))
+        predicted = np.full(shape, np.nan)
+        predicted[usable.positions] = self.predict_rows(usable).T
+        return predicted if self.options.family == "multinomial" else predicted[:, 0]
+
+    def read(self, rows: Source) -> Rows:
+        """Return the raw rows that the model can use."""
+        inputs = self.options.predictor_inputs()
+        return new_rows(rows, self.setting, inputs, self.levels, self.learned)
+
+    def predict_rows(self, rows: Rows) -> AnyArray:
+        """Return predictions shaped (outputs, rows)."""
+        raise NotImplementedError
+
+    def tables(self) -> list[Table]:
+        curve, metrics = self.curve, self.metrics
+        points = zip(curve.steps, curve.training, curve.held_out, strict=True)
+        columns = [self.step_name, "training loss", "held-out loss"]
+        tables = [Table("learning curve", columns, [list(point) for point in points])]
+        if metrics is None:
+            return tables
+        figures: dict[str, Cell] = {
+            LOSS_NAMES[self.options.family]: metrics.loss,
+            "AUC": metrics.auc,
+            "Brier score": metrics.brier,
+            "accuracy": metrics.accuracy,
+            "RMSE": metrics.rmse,
+            "mean absolute error": metrics.mae,
+            "R²": metrics.r_squared,
+        }
+        if len(metrics.class_auc) > 1:
+            figures |= {f"AUC of {name}": auc for name, auc in metrics.class_auc.items()}
+        shown: list[list[Cell]] = [[k, value] for k, value in figures.items() if value is not None]
+        groups: list[list[Cell]] = [
+            [name, *group]
+            for name, line in metrics.calibration.items()
+            for group in zip(line.rows, line.predicted, line.observed, strict=True)
+        ]
+        calibration = Table("calibration", ["class", "rows", "predicted", "observed"], groups)
+        first = Table("metrics", ["metric", "held-out value"], shown)
+        return [first, *[calibration] * bool(groups), *tables]
+
+    def statistics(self) -> dict[str, Cell]:
+        kept = {"rows held out": self.n_held_out, f"{self.step_name} kept": self.best_step}
+        return super().statistics() | kept
+
+    def notes(self) -> list[str]:
+        notes = [f"This model is an estimate, not the pooled fit exactly: {self.why_estimated}."]
+        if self.metrics is None:
+            return [*notes, "No rows were held out, so there are no held-out metrics."]
+        if self.options.early_stopping:
+            notes.append(
+                "The held-out rows also chose when to stop, so their metrics are a little "
+                "optimistic."
+            )
+        if None in self.metrics.class_auc.values():
+            notes.append(
+                "Some AUCs and calibration are withheld, because a class has too few held-out "
+                "people; raise `holdout`."
+            )
+        return notes

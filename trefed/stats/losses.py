@@ -1,0 +1,57 @@
+"""How predictions are scored. Predictions are shaped (outputs, rows), on the outcome's scale."""
+
+import numpy as np
+from scipy.special import xlogy
+
+from trefed.arrays import AnyArray, Flags, Floats
+
+# A forest can give a class no chance at all, which would make the loss infinite.
+_LEAST_CHANCE = 1e-15
+
+LOSS_NAMES = {
+    "gaussian": "mean squared error",
+    "binomial": "log loss",
+    "multinomial": "log loss",
+    "poisson": "mean Poisson deviance",
+}
+
+
+def mean_of(family: str, margins: AnyArray) -> AnyArray:
+    """Turn margins into predictions, by the inverse of the family's canonical link."""
+    if family == "gaussian":
+        return margins
+    if family == "multinomial":
+        odds: AnyArray = np.exp(margins - margins.max(axis=0))
+        odds /= odds.sum(axis=0)
+        return odds
+    with np.errstate(over="ignore"):
+        return np.asarray(np.exp(margins) if family == "poisson" else 1 / (1 + np.exp(-margins)))
+
+
+def targets(family: str, y: Floats, outputs: int) -> Floats | Flags:
+    """Return what a perfect model would predict. A class is given by its position."""
+    return np.asarray(y == np.arange(outputs)[:, None]) if family == "multinomial" else y[None]
+
+
+def row_losses(family: str, y: Floats, predicted: AnyArray) -> Floats:
+    """Return each row's loss, as `LOSS_NAMES` names its mean."""
+    if family == "gaussian":
+        return np.asarray((y - predicted[0]) ** 2)
+    if family == "poisson":
+        return np.asarray(2 * (xlogy(y, y / predicted[0]) - y + predicted[0]))
+    if family == "binomial":
+        chance = np.where(y == 1, predicted[0], 1 - predicted[0])
+    else:
+        chance = predicted[y.astype(int), np.arange(len(y))]
+    return np.asarray(-np.log(np.maximum(chance, _LEAST_CHANCE), dtype=float))
+
+
+def misses(y: Floats, predicted: AnyArray) -> Flags:
+    """Tell for each row whether the likeliest class is the wrong one."""
+    return np.asarray(y != (predicted[0] > 0.5 if len(predicted) == 1 else predicted.argmax(0)))
+
+
+def binned_auc(events: Floats, others: Floats) -> float | None:
+    """Return the chance that an event is in a higher bin than another row. A tie counts half."""
+    pairs = events.sum() * others.sum()
+    return float(events @ (np.cumsum(others) - others / 2) / pairs) if pairs > 0 else None
