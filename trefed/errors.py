@@ -17,6 +17,10 @@ class AnalysisError(TrefedError):
     """One analysis has no valid result. The study's other analyses go on."""
 
 
+class DominatedError(AnalysisError):
+    """The sites keep withholding totals because a few people carry nearly all the weight."""
+
+
 class FederationError(TrefedError):
     """The run as a whole cannot go on."""
 

@@ -11,7 +11,7 @@ from flwr.common import NDArrays, Scalar
 from trefed.arrays import AnyArray
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.cells import term_cells
-from trefed.clients.declaration import Cells, Step, Value, applicable, step
+from trefed.clients.declaration import Cells, Disclosure, Step, Value, applicable, step
 from trefed.data.rows import Rows
 from trefed.errors import Reason
 from trefed.formula.inputs import calls_to_learn
@@ -35,6 +35,8 @@ class SumClient(NumPyClient, Generic[OptionsT]):
 
     keeps: ClassVar[Mapping[str, Value]] = {}
     """What the Strategy may hand over. A name may be used many times, as `name/suffix`."""
+
+    disclosure: ClassVar[Disclosure] = Disclosure()
 
     workspace: Path | None = None
     """A folder inside the TRE for this analysis's row-level output, if the site has one."""
@@ -85,10 +87,14 @@ class SumClient(NumPyClient, Generic[OptionsT]):
         """Return the terms whose cells lie behind every step."""
         return [(item.node,) for item in self.options.inputs() if item.role != "group"]
 
+    def summed_terms(self) -> list[Term]:
+        """Return the terms whose values are summed, so that a few people must not dominate them."""
+        return self.terms()
+
     def standing_cells(self) -> list[Cells]:
         """Return the cells behind every step. A term counts once its pooled state is known."""
         everyone = np.array([self.rows.count_people(np.ones(len(self.rows), bool))])
-        ready = [term for term in dict.fromkeys(self.terms()) if all(map(self._is_ready, term))]
+        ready = [term for term in dict.fromkeys(self.terms()) if all(map(self.is_ready, term))]
         cells = [term_cells(self.rows, term, self.min_count) for term in ready]
         return [Cells("the rows used", everyone), *cells]
 
@@ -119,17 +125,17 @@ class SumClient(NumPyClient, Generic[OptionsT]):
         sums.rests_on(Cells("the rows dropped", people, hides=("dropped",)))
 
     @step(
-        releases={"rows": Value("rows at each level of each factor", ("levels",), bits=0)},
+        releases={"rows": Value("sites that hold each level of each factor", ("levels",), bits=0)},
         when=lambda options: any(item.role in ("factor", "either") for item in options.inputs()),
     )
     def level_counts(self, sums: Accumulator) -> None:
         """Find declared levels that no site holds."""
         inputs = {item.node.label: item.node for item in self.options.inputs()}
         factors = [(self.rows.codes(inputs[k]), len(v)) for k, v in self.rows.levels.items()]
-        counts = [np.bincount(codes + 1, minlength=size + 1)[1:] for codes, size in factors]
         people = [self.rows.people_by(codes, size) for codes, size in factors]
-        sums.add("rows", np.concatenate(counts))
+        sums.add("rows", np.concatenate(people) > 0)
         sums.rests_on(Cells("the levels", np.concatenate(people), hides=("rows",)))
 
-    def _is_ready(self, part: Node) -> bool:
+    def is_ready(self, part: Node) -> bool:
+        """Tell whether all the pooled state that part of a term needs has arrived."""
         return all(call.text in self.rows.learned for call in calls_to_learn([part]))

@@ -7,10 +7,10 @@ import numpy as np
 
 from trefed.arrays import Floats
 from trefed.clients.accumulator import Accumulator
-from trefed.clients.declaration import Value, step
+from trefed.clients.declaration import Disclosure, Value, step
 from trefed.clients.family import FamilyClient, at
 from trefed.formula.syntax import column
-from trefed.options.glm import GlmOptions
+from trefed.options.glm import GlmOptionsT
 from trefed.stats.families import Family, NegativeBinomial
 from trefed.stats.glm import Contributions
 
@@ -24,8 +24,16 @@ def _estimates_theta(options: Any) -> bool:
 _THETA: Mapping[str, Value] = {"log_theta": Value("log of the shape θ", when=_estimates_theta)}
 
 
-class GlmClient(FamilyClient[GlmOptions]):
+class GlmClient(FamilyClient[GlmOptionsT]):
     """Evaluates the deviance and its derivatives at the coefficients it is sent."""
+
+    disclosure = Disclosure(
+        rounds="4 to 8, and up to 100 if the fit is hard",
+        risks=(
+            "The cross-products of the design hold the two-way tables of separate terms, whose "
+            "cells may be small.",
+        ),
+    )
 
     @step(
         releases={
@@ -69,7 +77,7 @@ class GlmClient(FamilyClient[GlmOptions]):
     )
     def newton(self, sums: Accumulator, beta: Floats, log_theta: Floats | None = None) -> None:
         """Evaluate the model at some coefficients."""
-        family = self._family(log_theta)
+        family = self.family(log_theta)
         weights = np.empty(len(self.rows))
         scores = np.empty(len(self.rows) if "meat" in sums else 0)
         for rows in sums.blocks(len(self.rows)):
@@ -98,12 +106,13 @@ class GlmClient(FamilyClient[GlmOptions]):
     )
     def null(self, sums: Accumulator, intercept: Floats, log_theta: Floats | None = None) -> None:
         """Evaluate the model that has only an intercept and the offset."""
-        family = self._family(log_theta)
+        family = self.family(log_theta)
         for rows in sums.blocks(len(self.rows)):
             part = self.contributions(rows, np.full(rows.stop - rows.start, intercept), family)
             sums.total("null", np.stack([part.deviance, part.score, part.observed]))
 
-    def _family(self, log_theta: Floats | None) -> Family:
+    def family(self, log_theta: Floats | None) -> Family:
+        """Return the family, with the shape that the request gives if it gives one."""
         if log_theta is None:
             return self.options.distribution
         return NegativeBinomial(np.exp(log_theta).item())

@@ -1,6 +1,6 @@
 """Options of generalised linear models."""
 
-from typing import Literal, Self
+from typing import Literal, Self, TypeVar
 
 from pydantic import PositiveFloat, model_validator
 
@@ -113,3 +113,6 @@ class GlmOptions(FamilyOptions):
 
     def inputs(self) -> list[Input]:
         return super().inputs() + ([Input(column(self.cluster), "group")] if self.cluster else [])
+
+
+GlmOptionsT = TypeVar("GlmOptionsT", bound=GlmOptions)

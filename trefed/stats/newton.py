@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from trefed.arrays import Floats
-from trefed.errors import AnalysisError
+from trefed.errors import AnalysisError, DominatedError
 
 Detail = TypeVar("Detail")
 Asked = TypeVar("Asked")
@@ -89,7 +89,13 @@ def minimise(
             return Optimum(here + step, point, trace)
 
         target = here + length * step
-        trial = yield from evaluate(target)
+        try:
+            trial = yield from evaluate(target)
+        except DominatedError:
+            if len(trace) < _RUNAWAY_STEPS:
+                raise
+            # On the way to infinity, only the rows nearest the boundary keep any weight.
+            raise NoOptimumError(step, runaway=True) from None
         if not _no_worse(trial, point):
             length *= _shrinkage(trial.value - point.value, length * decrement)
             if length < 1e-12:

@@ -6,10 +6,11 @@ import numpy as np
 
 from trefed.arrays import Floats
 from trefed.errors import AnalysisError
-from trefed.options.glm import GlmOptions
+from trefed.options.glm import GlmOptions, GlmOptionsT
 from trefed.privacy.masking import Totals
 from trefed.results.glm import GlmResult
 from trefed.stats.newton import NoOptimumError, Optimum, Point, minimise
+from trefed.strategies.base import ResultT
 from trefed.strategies.family import FamilyStrategy, Start
 from trefed.strategies.regression import invert
 from trefed.strategies.rounds import Rounds, ask, together
@@ -18,26 +19,14 @@ from trefed.strategies.rounds import Rounds, ask, together
 _MAX_LOG_THETA = 14.0
 
 
-class GlmStrategy(FamilyStrategy[GlmOptions, GlmResult]):
+class DevianceStrategy(FamilyStrategy[GlmOptionsT, ResultT]):
     """Minimises half the deviance. The negative binomial's log θ is one more parameter.
 
-    Steps use the observed information, so every link converges quadratically. Errors use the
-    expected information I, as R does: φI⁻¹, or I⁻¹MI⁻¹ with M the cross-products of the rows'
-    scores. With G clusters, M uses the clusters' scores and is multiplied by G/(G - 1).
+    Steps use the observed information, so every link converges quadratically.
     """
 
-    def solve(self) -> Rounds[GlmResult]:
-        start, constants = yield from together(self.prepare_start(), ask("constants"))
-        if self.options.estimates_theta:
-            fit = yield from self._fit(np.append(start.beta, 0.0), np.append(start.flat, 0.0))
-            null = yield from self._null_deviance(start, log_theta=fit.parameters[-1])
-        else:
-            fit, null = yield from together(
-                self._fit(start.beta, start.flat), self._null_deviance(start)
-            )
-        return self._result(fit, null, start, constants)
-
-    def _fit(self, start: Floats, fallback: Floats) -> Rounds[Optimum[Totals]]:
+    def fit(self, start: Floats, fallback: Floats) -> Rounds[Optimum[Totals]]:
+        """Run Newton's method, or fail with the reason and the term."""
         try:
             return (yield from minimise(self._evaluate, start, fallback))
         except NoOptimumError as failure:
@@ -63,6 +52,25 @@ class GlmStrategy(FamilyStrategy[GlmOptions, GlmResult]):
             hessian = np.block([[hessian, cross], [cross.T, np.array([[corner]])]])
         spread = float(totals.get("pearson", self.n)) / self.n
         return Point(value, gradient, hessian, totals, spread)
+
+
+class GlmStrategy(DevianceStrategy[GlmOptions, GlmResult]):
+    """A GLM with its errors, null deviance and likelihood.
+
+    Errors use the expected information I, as R does: φI⁻¹, or I⁻¹MI⁻¹ with M the cross-products
+    of the rows' scores. With G clusters, M uses the clusters' scores, times G/(G - 1).
+    """
+
+    def solve(self) -> Rounds[GlmResult]:
+        start, constants = yield from together(self.prepare_start(), ask("constants"))
+        if self.options.estimates_theta:
+            fit = yield from self.fit(np.append(start.beta, 0.0), np.append(start.flat, 0.0))
+            null = yield from self._null_deviance(start, log_theta=fit.parameters[-1])
+        else:
+            fit, null = yield from together(
+                self.fit(start.beta, start.flat), self._null_deviance(start)
+            )
+        return self._result(fit, null, start, constants)
 
     def _null_deviance(self, start: Start, **shape: Any) -> Rounds[float | None]:
         """Return the deviance with only the offset, and an intercept if the model has one."""
