@@ -1,0 +1,110 @@
+"""The result of a linear mixed model."""
+
+import numpy as np
+
+from trefed.arrays import Floats
+from trefed.data.tables import Source
+from trefed.options.lmm import LmmOptions
+from trefed.results.base import Cell, Record, Table
+from trefed.results.regression import RegressionResult
+
+_FEW_GROUPS = 10
+
+
+class RandomEffects(Record):
+    """The covariance of one grouping's effects, in the order of `terms`.
+
+    `icc` is their share of a row's variance. With slopes, it is averaged over the rows.
+    """
+
+    groups: int
+    terms: list[str]
+    covariance: list[list[float]]
+    icc: float
+
+    @property
+    def std_devs(self) -> list[float]:
+        """The effects' standard deviations."""
+        return [float(value) for value in np.sqrt(np.diag(self.covariance))]
+
+    def correlation(self, first: int, second: int) -> float | None:
+        """Return the correlation of two effects, or None if either does not vary."""
+        scale = self.std_devs[first] * self.std_devs[second]
+        return float(np.clip(self.covariance[first][second] / scale, -1, 1)) if scale else None
+
+
+class LmmResult(RegressionResult):
+    """With REML, the likelihood, AIC and BIC are the restricted ones.
+
+    A `singular` fit has a variance at zero, or effects that are perfectly correlated. `trace` is
+    minus the log-likelihood at each accepted step.
+    """
+
+    options: LmmOptions
+    random_effects: dict[str, RandomEffects]
+    residual_variance: float
+    icc: float
+    singular: bool
+    log_likelihood: float
+    aic: float
+    bic: float
+    trace: list[float]
+
+    def predict(self, rows: Source) -> Floats:
+        """Return the mean outcome for raw rows. The groups' own effects stay in the TREs."""
+        return self.linear_predictor(rows)
+
+    def title(self) -> str:
+        criterion = "REML" if self.options.reml else "maximum likelihood"
+        return f"{self.options.formula}  (linear mixed model, {criterion})"
+
+    def tables(self) -> list[Table]:
+        variances: list[list[Cell]] = [
+            [label, term, effects.covariance[k][k], effects.std_devs[k]]
+            for label, effects in self.random_effects.items()
+            for k, term in enumerate(effects.terms)
+        ]
+        variances.append(["Residual", "", self.residual_variance, self.residual_variance**0.5])
+        correlations: list[list[Cell]] = [
+            [label, effects.terms[j], term, effects.covariance[j][k], effects.correlation(j, k)]
+            for label, effects in self.random_effects.items()
+            for k, term in enumerate(effects.terms)
+            for j in range(k)
+            if effects.covariance[j][k]
+        ]
+        groups: list[list[Cell]] = [
+            [label, effects.groups, effects.icc] for label, effects in self.random_effects.items()
+        ]
+        tables = [
+            Table("variances", ["group", "term", "variance", "SD"], variances),
+            Table(
+                "correlations", ["group", "term", "with", "covariance", "correlation"], correlations
+            ),
+            Table("groups", ["group", "groups", "ICC"], groups),
+        ]
+        return super().tables() + [table for table in tables if table.rows]
+
+    def statistics(self) -> dict[str, Cell]:
+        return super().statistics() | {
+            "ICC": self.icc,
+            "REML log-likelihood" if self.options.reml else "log-likelihood": self.log_likelihood,
+            "AIC": self.aic,
+            "BIC": self.bic,
+        }
+
+    def notes(self) -> list[str]:
+        notes = ["Ids are local to a site: each group is assumed to sit in one TRE."]
+        if self.singular:
+            notes.append(
+                "The fit is singular: a variance is zero, or some random effects are perfectly "
+                "correlated. It is valid, and simpler random effects may fit as well."
+            )
+        if self.options.reml:
+            notes.append("To compare models with different fixed effects, set reml = false.")
+        notes += [
+            f"'{label}' has only {effects.groups} groups, so its variance is imprecise, and the "
+            "normal intervals of terms that vary between them are too narrow."
+            for label, effects in self.random_effects.items()
+            if effects.groups < _FEW_GROUPS
+        ]
+        return super().notes() + notes
