@@ -17,8 +17,9 @@ from typing import Any
 from trefed.clients.base import SumClient
 from trefed.errors import StudyError, did_you_mean, nearest
 from trefed.options.base import Options
+from trefed.options.like import inherit
 from trefed.options.settings import read_toml
-from trefed.options.study import Study
+from trefed.options.study import MAX_ANALYSES, Study
 from trefed.results.base import Failure, Result
 from trefed.results.study import StudyResults
 from trefed.strategies.base import SumStrategy
@@ -67,7 +68,10 @@ def parse_study(given: Mapping[str, Any], where: str = "study") -> Study:
     """Validate a study given as plain values."""
     analyses = given.get("analyses")
     if isinstance(analyses, Mapping):
-        given = {**given, "analyses": {k: parse_options(v, k) for k, v in analyses.items()}}
+        if len(analyses) > MAX_ANALYSES:
+            raise StudyError(f"{where}: it has more than the limit of {MAX_ANALYSES} analyses")
+        parsed = {name: parse_options(inherit(analyses, name), name) for name in analyses}
+        given = {**given, "analyses": parsed}
     return Study.checked(given, where)
 
 

@@ -2,20 +2,40 @@
 
 import operator
 from collections.abc import Callable, Mapping
+from functools import reduce
 
+import numpy as np
 import polars as pl
 
 from trefed.arrays import AnyArray
+from trefed.data.columns import as_text
+from trefed.data.dates import DATE, from_days, to_days
 from trefed.errors import Reason, Refusal
 from trefed.formula import grammar
-from trefed.formula.inputs import TEXT_IN_NUMBERS, level_name
+from trefed.formula.cuts import Cut
+from trefed.formula.inputs import TEXT_IN_NUMBERS, Levels
+from trefed.formula.literals import constant, day_of, level_number
 from trefed.formula.syntax import Node
 
 NOT_A_CONDITION = Reason(
     "not_a_condition", "'{subject}' must be a comparison, or hold only 0 and 1"
 )
+NOT_A_DATE = Reason(
+    "not_a_date",
+    "'{subject}' is used as a date but is not one; write a date as '2020-01-31', or have the "
+    "site state the column's date_format",
+)
+OTHER_CODING = Reason(
+    "other_coding",
+    "'{subject}' compares numbers with text, so it is never true; check how the site codes it",
+)
+OTHER_SPELLING = Reason(
+    "other_spelling",
+    "'{subject}' misses values that differ only in case; list the levels under [variables], and "
+    "use that spelling",
+)
 
-_Binary = Callable[[pl.Expr, pl.Expr], pl.Expr]
+_Binary = Callable[[pl.Series, pl.Series], pl.Series]
 _ARITHMETIC: dict[str, _Binary] = {
     "+": operator.add,
     "-": operator.sub,
@@ -24,8 +44,8 @@ _ARITHMETIC: dict[str, _Binary] = {
     "^": operator.pow,
     "**": operator.pow,
     "%%": operator.mod,
-    "pmin": lambda a, b: pl.when(a <= b).then(a).when(a > b).then(b),
-    "pmax": lambda a, b: pl.when(a >= b).then(a).when(a < b).then(b),
+    "pmin": lambda a, b: _choose((a <= b) | (a.is_nan() & b.is_not_null()), a, b),
+    "pmax": lambda a, b: _choose((a >= b) | (a.is_nan() & b.is_not_null()), a, b),
 }
 _ORDERINGS: dict[str, _Binary] = {
     "<": operator.lt,
@@ -33,71 +53,91 @@ _ORDERINGS: dict[str, _Binary] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
-_FUNCTIONS: dict[str, Callable[[pl.Expr], pl.Expr]] = {
-    "log": pl.Expr.log,
+_FUNCTIONS: dict[str, Callable[[pl.Series], pl.Series]] = {
+    "log": pl.Series.log,
     "log2": lambda x: x.log(2),
-    "log10": pl.Expr.log10,
-    "log1p": pl.Expr.log1p,
-    "exp": pl.Expr.exp,
-    "sqrt": pl.Expr.sqrt,
-    "abs": pl.Expr.abs,
-    "floor": pl.Expr.floor,
-    "ceiling": pl.Expr.ceil,
+    "log10": pl.Series.log10,
+    "log1p": pl.Series.log1p,
+    "exp": pl.Series.exp,
+    "sqrt": pl.Series.sqrt,
+    "abs": pl.Series.abs,
+    "floor": pl.Series.floor,
+    "ceiling": pl.Series.ceil,
+    "round": lambda x: x.round(mode="half_to_even"),
     "+": operator.pos,
     "-": operator.neg,
+}
+_OF_DATES: dict[str, Callable[..., pl.Series]] = {
+    "date": lambda day: day.dt.truncate("1d"),
+    "as.Date": lambda day: day.dt.truncate("1d"),
+    "year": lambda day: day.dt.year(),
+    "month": lambda day: day.dt.month(),
+    "days_between": lambda start, end: to_days(end) - to_days(start),
+    "years_between": lambda start, end: (to_days(end) - to_days(start)) / 365.25,
+    "age_at": lambda birth, day: (_digits(day) - _digits(birth)) // 10_000,
 }
 
 
 class Evaluator:
-    """Turns expressions into polars ones. `learned` holds pooled state by the call's text."""
+    """`learned` holds pooled state by the call's text, and `declared` the study's own levels."""
 
-    def __init__(self, frame: pl.DataFrame, learned: Mapping[str, AnyArray]) -> None:
-        self._frame, self._learned = frame, learned
+    def __init__(
+        self, frame: pl.DataFrame, learned: Mapping[str, AnyArray], declared: Levels
+    ) -> None:
+        self._frame, self._learned, self._declared = frame, learned, declared
 
     def values(self, node: Node) -> pl.Series:
-        """Return an expression's numbers or text."""
-        if node.kind == "name":
-            return self._frame[node.value]
-        values = self._run(self._any(node))
+        """Return an expression's numbers, dates or text."""
+        values = self._any(node).alias(node.label)
         return values.cast(pl.Int8) if values.dtype == pl.Boolean else values
 
     def holds(self, node: Node) -> pl.Series:
         """Return whether a condition is true of each row. A missing one is not."""
-        return self._run(self._condition(node).fill_null(False))
+        return self._condition(node).fill_null(False)
 
-    def _run(self, expression: pl.Expr) -> pl.Series:
-        values = self._frame.select(expression).to_series()
-        height = self._frame.height
-        return values if len(values) == height else values.new_from_index(0, height)
+    def _repeat(self, value: float | str) -> pl.Series:
+        return pl.Series([value]).new_from_index(0, self._frame.height)
 
-    def _type(self, expression: pl.Expr) -> pl.DataType:
-        return self._frame.lazy().select(expression).collect_schema().dtypes()[0]
-
-    def _any(self, node: Node) -> pl.Expr:
+    def _any(self, node: Node) -> pl.Series:
         if node.kind == "name":
-            # pl.col would read '^a.*$' and '*' as patterns.
-            return pl.nth(self._frame.get_column_index(node.value))
+            return self._frame.get_column(node.value)
         if node.kind in ("number", "text"):
-            return pl.lit(grammar.constant(node))
+            return self._repeat(constant(node))
+        if node.kind == "na":
+            return pl.repeat(None, self._frame.height, dtype=pl.Int8, eager=True)
         name, args = node.value, node.args
         if name == "I":
             return self._any(args[0])
-        if name in ("is_missing", "is.na"):
+        if name in grammar.MISSINGNESS:
             return self._any(args[0]).is_null()
         if name == "ifelse":
-            test = self._condition(args[0])
-            yes, no = self._alike(*args[1:])
-            return pl.when(test).then(yes).when(~test).then(no)
+            return _choose(self._condition(args[0]), *self._alike(*args[1:]))
+        if name == "coalesce":
+            first, second = self._alike(*args)
+            return _choose(first.is_null(), second, first)
+        if name == "cut":
+            return _bands(self._number(args[0]), Cut.of(node))
         if name == "scale":
             mean, sd = self._learned.get(node.text, (0.0, 1.0))
-            return (self._number(args[0]) - mean) / sd
+            return (self._number(args[0]) - float(mean)) / float(sd)
+        if name in _OF_DATES:
+            return _OF_DATES[name](*(self._date(arg, self._any(arg)) for arg in args))
         if len(args) == 1 and name in _FUNCTIONS:
             return _FUNCTIONS[name](self._number(args[0]))
-        if name in _ARITHMETIC:
-            return _ARITHMETIC[name](*map(self._number, args))
-        return self._logical(node)
+        return self._arithmetic(node) if name in _ARITHMETIC else self._logical(node)
 
-    def _logical(self, node: Node) -> pl.Expr:
+    def _arithmetic(self, node: Node) -> pl.Series:
+        """A date plus or less some days is a date, and one date less another is days."""
+        name, operands = node.value, [self._any(arg) for arg in node.args]
+        dated = [values.dtype == DATE for values in operands]
+        both = name in ("pmin", "pmax") or (name == "-" and (dated[1] or day_of(node.args[1])))
+        if any(dated) and both:
+            operands = list(map(self._date, node.args, operands))
+        result = _ARITHMETIC[name](*map(_as_number, node.args, operands))
+        shifts = name in ("+", "-") and sum(dated) == 1 and not both
+        return from_days(result) if shifts or (any(dated) and node.kind == "call") else result
+
+    def _logical(self, node: Node) -> pl.Series:
         name, args = node.value, node.args
         if name in grammar.NEGATIONS:
             return ~self._condition(args[0])
@@ -105,42 +145,105 @@ class Evaluator:
             return self._condition(args[0]) & self._condition(args[1])
         if name in grammar.DISJUNCTIONS:
             return self._condition(args[0]) | self._condition(args[1])
+        left = self._any(args[0])
         if name in grammar.MEMBERSHIPS:
-            return pl.any_horizontal(self._equal(args[0], item) for item in args[1].args)
+            tests = (self._equal(node, left, item) for item in args[1].args)
+            return reduce(operator.or_, tests)
         if name in grammar.EQUALITIES:
-            return self._equal(*args) if name == "==" else ~self._equal(*args)
+            equal = self._equal(node, left, args[1])
+            return equal if name == "==" else ~equal
+        operands = [left, self._any(args[1])]
+        if any(values.dtype == DATE for values in operands):
+            operands = list(map(self._date, args, operands))
         # Polars ranks NaN above every number; in R its comparisons are missing.
-        return _ORDERINGS[name](*(self._number(arg).fill_nan(None) for arg in args))
+        return _ORDERINGS[name](*(x.fill_nan(None) for x in map(_as_number, args, operands)))
 
-    def _equal(self, left: Node, right: Node) -> pl.Expr:
-        first, second = self._alike(left, right)
+    def _equal(self, test: Node, left: pl.Series, other: Node) -> pl.Series:
+        nodes, operands = (test.args[0], other), (left, self._any(other))
+        for side in (0, 1):
+            if nodes[side].columns() and not nodes[1 - side].columns():
+                self._check_match(test, nodes[side], operands[side], operands[1 - side])
+        first, second = self._unify(nodes, operands)
+        if first.dtype.is_float():
+            first, second = first.fill_nan(None), second.fill_nan(None)
         return first == second
 
-    def _alike(self, *nodes: Node) -> list[pl.Expr]:
+    def _check_match(self, test: Node, node: Node, values: pl.Series, literal: pl.Series) -> None:
+        """Refuse a comparison that this site's coding would make false without a word."""
+        if not values.count() or not literal.count() or DATE in (values.dtype, literal.dtype):
+            return
+        wanted = as_text(literal.head(1))[0]
+        if wanted in self._declared.get(node.label, ()):
+            return
+        if values.dtype != pl.String:
+            # '3+' may be a level beside 1 and 2 that this site does not have.
+            if level_number(wanted) is None and not any(map(str.isdigit, wanted)):
+                raise Refusal(OTHER_CODING, test.text)
+            return
+        distinct = values.drop_nulls().unique()
+        if literal.dtype != pl.String and not distinct.str.contains("[0-9]").any():
+            raise Refusal(OTHER_CODING, test.text)
+        if ((distinct.str.to_lowercase() == wanted.lower()) & (distinct != wanted)).any():
+            raise Refusal(OTHER_SPELLING, test.text)
+
+    def _alike(self, *nodes: Node) -> list[pl.Series]:
+        return self._unify(nodes, tuple(map(self._any, nodes)))
+
+    def _unify(self, nodes: tuple[Node, ...], operands: tuple[pl.Series, ...]) -> list[pl.Series]:
         """Give operands one type. Beside text, a number stands for its level's name."""
-        expressions = [self._any(node) for node in nodes]
-        if all(self._type(expression) != pl.String for expression in expressions):
-            return [expression.cast(pl.Float64) for expression in expressions]
-        return [self._text(*pair) for pair in zip(nodes, expressions, strict=True)]
+        if any(values.dtype == DATE for values in operands):
+            return list(map(self._date, nodes, operands))
+        if any(values.dtype != pl.String and values.count() for values in operands):
+            operands = tuple(map(self._as_stored, nodes, operands))
+        if all(values.dtype != pl.String for values in operands):
+            return [values.cast(pl.Float64) for values in operands]
+        return list(map(as_text, operands))
 
-    def _text(self, node: Node, expression: pl.Expr) -> pl.Expr:
-        if node.kind == "number":
-            return pl.lit(level_name(grammar.constant(node)))
-        if self._type(expression) == pl.String:
-            return expression
-        return expression.cast(pl.Float64).cast(pl.String).str.strip_suffix(".0")
+    def _as_stored(self, node: Node, values: pl.Series) -> pl.Series:
+        """Read '01' or 'TRUE' as the number that a column holding it has become."""
+        number = level_number(node.value) if node.kind == "text" else None
+        return values if number is None else self._repeat(float(number))
 
-    def _number(self, node: Node) -> pl.Expr:
-        expression = self._any(node)
-        if self._type(expression) == pl.String:
-            raise Refusal(TEXT_IN_NUMBERS, node.label)
-        return expression.cast(pl.Float64)
+    def _date(self, node: Node, values: pl.Series) -> pl.Series:
+        if (day := day_of(node)) is not None:
+            return from_days(self._repeat(float(day)))
+        if values.dtype != DATE and values.count():
+            raise Refusal(NOT_A_DATE, node.label)
+        return values.cast(DATE) if values.dtype == DATE else from_days(values.cast(pl.Float64))
 
-    def _condition(self, node: Node) -> pl.Expr:
-        expression = self._any(node)
-        kind = self._type(expression)
-        if kind == pl.Boolean:
-            return expression
-        if kind == pl.String or not self._run((expression == 0) | (expression == 1)).all():
+    def _number(self, node: Node) -> pl.Series:
+        return _as_number(node, self._any(node))
+
+    def _condition(self, node: Node) -> pl.Series:
+        values = self._any(node)
+        if values.dtype == pl.Boolean:
+            return values
+        if not values.dtype.is_numeric() or not ((values == 0) | (values == 1)).all():
             raise Refusal(NOT_A_CONDITION, node.label)
-        return expression == 1
+        return values == 1
+
+
+def _as_number(node: Node, values: pl.Series) -> pl.Series:
+    if values.dtype == pl.String:
+        raise Refusal(TEXT_IN_NUMBERS, node.label)
+    return to_days(values) if values.dtype == DATE else values.cast(pl.Float64)
+
+
+def _choose(test: pl.Series, yes: pl.Series, no: pl.Series) -> pl.Series:
+    return pl.select(pl.when(test).then(yes).when(~test).then(no)).to_series()
+
+
+def _digits(dates: pl.Series) -> pl.Series:
+    """Write dates as YYYYMMDD, so that a difference of 10,000 is a completed year."""
+    year, month, day = (
+        x.cast(pl.Int64) for x in (dates.dt.year(), dates.dt.month(), dates.dt.day())
+    )
+    return 10_000 * year + 100 * month + day
+
+
+def _bands(values: pl.Series, cut: Cut) -> pl.Series:
+    x = values.to_numpy()
+    band = np.searchsorted(cut.breaks, x, "left" if cut.right else "right")
+    if cut.include_lowest:
+        band[x == cut.breaks[0]], band[x == cut.breaks[-1]] = 1, len(cut.labels)
+    return pl.Series([None, *cut.labels, None], dtype=pl.String).gather(band)

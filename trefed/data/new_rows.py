@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import polars as pl
 
 from trefed.data.rows import Rows, level_codes
 from trefed.data.tables import Source, Table
-from trefed.errors import StudyError, did_you_mean, nearest
+from trefed.data.variables import study_rows
+from trefed.errors import StudyError, did_you_mean
 from trefed.formula.inputs import Input, Levels
 from trefed.options.study import Setting
 
@@ -24,14 +24,14 @@ def new_rows(
     `len(rows) + len(rows.dropped)` is the number of rows given.
     """
     table = Table(source)
-    names = list(dict.fromkeys(name for item in inputs for name in item.node.columns()))
+    names = setting.needed(item.node for item in inputs)
     for name in names:
-        if name not in table.names:
-            near = did_you_mean(nearest(name, table.names))
+        if name not in setting.derive and not table.has(name):
+            near = did_you_mean(table.nearest(name))
             raise StudyError(f"the new rows have no column '{name}'{near}")
-    frame = pl.DataFrame([table.column(name) for name in names], height=table.height)
+    table.prefetch(names)
     states = {call: np.asarray(state) for call, state in learned.items()}
-    rows = Rows(frame, np.arange(table.height), levels=levels, learned=states)
+    rows = study_rows(table, setting, names).with_levels(levels).with_learned(states)
     missing = np.zeros(len(rows), bool)
     for item in inputs:
         values, label = rows.values(item.node), item.node.label

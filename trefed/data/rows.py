@@ -1,16 +1,19 @@
 """The rows that one analysis uses at a site, and the people they belong to."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
 from trefed.arrays import AnyArray, Flags, Floats, Integers
+from trefed.data.dates import DATE, to_days
 from trefed.data.expressions import Evaluator
 from trefed.errors import Reason, Refusal
 from trefed.formula.inputs import TEXT_IN_NUMBERS, Levels, values_of
+from trefed.formula.literals import level_number
 from trefed.formula.syntax import Node
 
 NOT_FINITE = Reason(
@@ -30,7 +33,10 @@ class Rows:
 
     `positions` are the rows' places in the dataset. `people` numbers each row's person within
     the dataset, or is None where each row is a person. `dropped` holds the `people`, or the
-    positions, of the rows lost to missing values.
+    positions, of the rows lost to missing values, and `excluded` of those lost to each of the
+    study's conditions in turn. `declared` holds the levels that the study itself lists.
+    `eligible` are the `positions` before incomplete rows were dropped, if any were. `site` names
+    the site, so that seeded draws differ between sites.
     """
 
     frame: pl.DataFrame
@@ -39,18 +45,36 @@ class Rows:
     dropped: Integers = field(default_factory=lambda: np.zeros(0, int))
     levels: Levels = field(default_factory=dict)
     learned: Mapping[str, AnyArray] = field(default_factory=dict)
+    excluded: list[Integers] = field(default_factory=list)
+    declared: Levels = field(default_factory=dict)
+    eligible: Integers | None = None
+    site: str = ""
     _cache: dict[tuple[str, Node], AnyArray] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.positions)
 
+    @property
+    def persons(self) -> Integers:
+        """Each row's person, or its position where each row is a person."""
+        return self.positions if self.people is None else self.people
+
+    @property
+    def _evaluator(self) -> Evaluator:
+        return Evaluator(self.frame, self.learned, self.declared)
+
     def values(self, node: Node) -> pl.Series:
-        """Return an input's numbers or text."""
-        return Evaluator(self.frame, self.learned).values(values_of(node))
+        """Return an input's numbers or text. A date is its days since 1970."""
+        values = self._evaluator.values(values_of(node))
+        return to_days(values) if values.dtype == DATE else values
+
+    def is_date(self, node: Node) -> bool:
+        """Tell whether an input's numbers stand for dates."""
+        return self._evaluator.values(values_of(node)).dtype == DATE
 
     def holds(self, condition: Node) -> Flags:
         """Return whether a condition is true of each row. A missing one is not."""
-        return Evaluator(self.frame, self.learned).holds(condition).to_numpy()
+        return self._evaluator.holds(condition).to_numpy()
 
     def number(self, node: Node) -> Floats:
         """Return a numeric input, with NaN where it is missing."""
@@ -119,11 +143,29 @@ def dense_codes(values: pl.Series) -> Integers:
 
 
 def level_codes(values: pl.Series, levels: list[str]) -> pl.Series:
-    """Match values to levels by name, or by value where the column is numeric. Others are null."""
-    if values.dtype == pl.String:
-        return values.cast(pl.Enum(levels), strict=False).to_physical().cast(pl.Int32)
-    numbers = pl.Series(levels, dtype=pl.String).cast(pl.Float64, strict=False)
-    codes = {number: code for code, number in enumerate(numbers) if number is not None}
+    """Match values to levels by name, or by value where both are numbers. Others are null.
+
+    A value that matches no name exactly may match one in another case.
+    """
+    numbers = {n: code for code, n in enumerate(map(level_number, levels)) if n is not None}
+    if values.dtype != pl.String:
+        by_value = {float(number): code for number, code in numbers.items()}
+        return _look_up(values.cast(pl.Float64), by_value)
+    codes = values.cast(pl.Enum(levels), strict=False).to_physical().cast(pl.Int32)
+    if codes.null_count() == values.null_count():
+        return codes
+    spellings = Counter(map(str.casefold, levels))
+    loose = {name.casefold(): k for k, name in enumerate(levels) if spellings[name.casefold()] == 1}
+    found = {name: code for code, name in enumerate(levels)}
+    for value in values.filter(codes.is_null()).drop_nulls().unique():
+        number = level_number(value)
+        code = loose.get(value.casefold(), None if number is None else numbers.get(number))
+        if code is not None:
+            found[value] = code
+    return _look_up(values, found)
+
+
+def _look_up(values: pl.Series, codes: Mapping[Any, int]) -> pl.Series:
     if not codes:
         return pl.repeat(None, len(values), dtype=pl.Int32, eager=True)
-    return values.cast(pl.Float64).replace_strict(codes, default=None, return_dtype=pl.Int32)
+    return values.replace_strict(codes, default=None, return_dtype=pl.Int32)

@@ -1,19 +1,20 @@
 """How site.toml describes a dataset."""
 
+import uuid
 from pathlib import Path
 from typing import Self
 
 from pydantic import model_validator
 
 from trefed.data.dataset import Dataset
-from trefed.data.tables import Table
-from trefed.options.settings import Settings
+from trefed.data.readers.base import file_stamp
+from trefed.data.reading import Reading
+from trefed.data.tables import Table, described
 
 
-class DatasetSettings(Settings):
+class DatasetSettings(Reading):
     """A `[datasets.NAME]` table. `path` is relative to site.toml."""
 
-    path: Path
     person: str | None = None
     one_row_per_person: bool = False
     units: dict[str, str] = {}
@@ -26,9 +27,12 @@ class DatasetSettings(Settings):
 
     def open(self, folder: Path) -> Dataset:
         """Return the dataset. Nothing is read until it is used."""
-        return Dataset(Table(folder / self.path), self.person, self.units)
+        return Dataset(Table(self.within(folder)), self.person, self.units)
 
     def stamp(self, folder: Path) -> object:
-        """Return something cheap that differs once an open dataset may be out of date."""
-        status = (folder / self.path).stat()
-        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        """Return something cheap that differs once an open dataset may be out of date.
+
+        A database gives no such sign, so its stamp differs every time.
+        """
+        reading = described(self.within(folder))
+        return file_stamp(reading) if reading.path else uuid.uuid4()

@@ -1,109 +1,127 @@
-"""Reading a site's table. Every column comes out as numbers or text, with null for missing."""
+"""A site's table. Every column comes out as numbers, dates or text, with null for missing."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from trefed.errors import Reason, Refusal, StudyError
+from trefed.data.columns import typed
+from trefed.data.names import position_of, positions_of
+from trefed.data.readers import reader_for
+from trefed.data.readers.base import Reader, check_size
+from trefed.data.readers.frames import FrameReader
+from trefed.data.reading import ColumnReading, Reading
+from trefed.errors import Reason, Refusal, nearest
 
-UNREADABLE = Reason("unreadable", "its data file cannot be read as {subject}")
-UNKNOWN_FORMAT = Reason("unknown_format", "its data file is not .csv or .parquet")
-REPEATED_COLUMN = Reason("repeated_column", "its data has two columns named '{subject}'")
-UNUSABLE_COLUMN = Reason("unusable_column", "column '{subject}' holds neither numbers nor text")
-
-_MISSING = ["", "NA"]
-_TRUTH = {"true": 1, "false": 0}
+MISSING_COLUMN = Reason("missing_column", "it has no column '{subject}'")
+UNUSED_SETTING = Reason(
+    "unused_setting", "its settings describe a column '{subject}' that its data does not have"
+)
 
 Source = Any
-"""A path, a polars or pandas frame, or a mapping from names to arrays."""
+"""A path, a `Reading`, a polars or pandas frame, or a mapping from names to arrays."""
+
+
+def described(reading: Reading) -> Reading:
+    """Follow a path to a TOML file, which holds the settings of the table that it names."""
+    if reading.path and reading.path.suffix.lower() == ".toml":
+        return Reading.load(reading.path).within(reading.path.parent)
+    return reading
 
 
 class Table:
-    """A file or a frame, read on first use and typed one column at a time."""
+    """A file, a database's table or a frame. Columns are read and typed on first use."""
 
     def __init__(self, source: Source) -> None:
-        self._source = Path(source) if isinstance(source, str) else source
-        self._typed: dict[str, pl.Series] = {}
+        if isinstance(source, str | PathLike):
+            source = Reading(path=Path(source))
+        self._reading = described(source) if isinstance(source, Reading) else None
+        self._source = source
+        self._raw: dict[int, pl.Series] = {}
+        self._typed: dict[int, pl.Series] = {}
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The names of the columns, as the site has renamed them. An unnamed one has ''."""
+        names = [name.strip() for name in self._reader.names]
+        check_size(columns=len(names))
+        for position, (name, _) in self._settings.items():
+            # A column that has been given a name hides any other that had it.
+            names = ["" if known == name else known for known in names]
+            names[position] = name
+        return names
 
     @property
-    def names(self) -> list[str]:
-        """The names of the columns."""
-        return self._frame.columns
+    def header_is_certain(self) -> bool:
+        """Whether the names may be shown. In a file with no header they are someone's values."""
+        return self._reader.header_is_certain
 
     @property
     def height(self) -> int:
         """The number of rows."""
-        return self._frame.height
+        if not self.names:
+            return 0
+        if not self._raw and not self._typed:
+            self._load([0])
+        return len(next(iter((self._raw | self._typed).values())))
+
+    def has(self, name: str) -> bool:
+        """Tell whether a name finds a column."""
+        return bool(positions_of(name, self.names))
+
+    def nearest(self, name: str) -> str:
+        """Return the column that a name is probably a slip for, or ''."""
+        return nearest(name, self.names) if self.header_is_certain else ""
+
+    def prefetch(self, names: Iterable[str]) -> None:
+        """Read in one pass those of some columns that exist."""
+        self._load(position for name in names for position in positions_of(name, self.names))
 
     def column(self, name: str) -> pl.Series:
-        """Return one column."""
-        if name not in self._typed:
-            if f"{name}_duplicated_0" in self.names:
-                raise Refusal(REPEATED_COLUMN, name)
-            self._typed[name] = _typed(self._frame[name])
-        return self._typed[name]
+        """Return one column, under the name that was asked for."""
+        position = position_of(name, self.names)
+        if position is None:
+            raise Refusal(MISSING_COLUMN, name, self.nearest(name))
+        if position not in self._typed:
+            self._load([position])
+            how = self._settings[position][1] if position in self._settings else ColumnReading()
+            marks = self._reader.marks
+            if self._reading:
+                how = how.model_copy(update={"missing": how.missing + self._reading.missing})
+                marks = self._reading.decimal or marks
+            raw = self._raw[position].alias(name)
+            self._typed[position] = typed(raw, how, marks, self._reader.labels(position))
+            del self._raw[position]
+        return self._typed[position].alias(name)
 
     @cached_property
     def fingerprint(self) -> bytes:
-        """A digest that changes when the data do."""
-        if not isinstance(self._source, Path):
-            return hashlib.sha256(self._frame.hash_rows().to_numpy().tobytes()).digest()
-        with self._source.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").digest()
+        """A digest of the data that this table reads, and of the settings it reads them with."""
+        how = set(Reading.model_fields) - {"path", "catalog", "postgres"}
+        settings = self._reading.model_dump_json(include=how) if self._reading else ""
+        return hashlib.sha256(self._reader.digest() + settings.encode()).digest()
 
     @cached_property
-    def _frame(self) -> pl.DataFrame:
-        return _read(self._source) if isinstance(self._source, Path) else _adopt(self._source)
+    def _reader(self) -> Reader:
+        return reader_for(self._reading) if self._reading else FrameReader(self._source)
 
+    @cached_property
+    def _settings(self) -> dict[int, tuple[str, ColumnReading]]:
+        settings = {}
+        for name, how in (self._reading.columns if self._reading else {}).items():
+            position = position_of(how.source or name, [n.strip() for n in self._reader.names])
+            if position is None or position in settings:
+                raise Refusal(UNUSED_SETTING, name)
+            settings[position] = name, how
+        return settings
 
-def _read(path: Path) -> pl.DataFrame:
-    suffix = path.suffix.lower()
-    try:
-        if suffix == ".csv":
-            return pl.read_csv(path, infer_schema=False, glob=False, raise_if_empty=False)
-        if suffix == ".parquet":
-            return pl.read_parquet(path, glob=False)
-    except (OSError, pl.exceptions.PolarsError) as error:
-        # The library's message quotes the file, so it stays in the site's log.
-        raise Refusal(UNREADABLE, suffix) from error
-    raise Refusal(UNKNOWN_FORMAT)
-
-
-def _adopt(source: Source) -> pl.DataFrame:
-    if isinstance(source, pl.DataFrame):
-        return source
-    if isinstance(source, Mapping):
-        return pl.DataFrame(source)
-    if hasattr(source, "iloc"):
-        return pl.from_pandas(source)
-    raise StudyError(f"data must be a path or a data frame, not {type(source).__name__}")
-
-
-def _typed(column: pl.Series) -> pl.Series:
-    if column.dtype in (pl.String, pl.Categorical, pl.Enum):
-        column = _from_text(column.cast(pl.String))
-    if column.dtype in (pl.Boolean, pl.Null):
-        return column.cast(pl.Int8)
-    if column.dtype == pl.String or column.dtype.is_integer():
-        return column
-    if not column.dtype.is_numeric():
-        raise Refusal(UNUSABLE_COLUMN, column.name)
-    column = column.cast(pl.Float64)
-    return column.fill_nan(None) if column.is_nan().any() else column
-
-
-def _from_text(text: pl.Series) -> pl.Series:
-    text = text.str.strip_chars()
-    text = text.set(text.is_in(_MISSING), None)
-    # Integers come first because a long id would lose digits as a float.
-    for dtype in (pl.Int64, pl.Float64):
-        numbers = text.cast(dtype, strict=False)
-        if numbers.null_count() == text.null_count():
-            return numbers
-    if text.drop_nulls().unique().str.to_lowercase().is_in(list(_TRUTH)).all():
-        return text.str.to_lowercase().replace_strict(_TRUTH, return_dtype=pl.Int8)
-    return text
+    def _load(self, positions: Iterable[int]) -> None:
+        wanted = sorted(set(positions) - self._raw.keys() - self._typed.keys())
+        if wanted:
+            columns = self._reader.read(wanted)
+            check_size(rows=len(columns[0]))
+            self._raw |= dict(zip(wanted, columns, strict=True))

@@ -4,6 +4,10 @@ import math
 
 from trefed.errors import StudyError, did_you_mean, nearest
 from trefed.formula.bases import BASES
+from trefed.formula.cuts import Cut
+from trefed.formula.literals import constant as constant
+from trefed.formula.literals import constants as constants
+from trefed.formula.literals import day_of
 from trefed.formula.syntax import Node, parse
 
 MAX_DEPTH = 100
@@ -15,12 +19,17 @@ MEMBERSHIPS = ("in", "%in%")
 CONJUNCTIONS = ("&", "&&", "and")
 DISJUNCTIONS = ("|", "||", "or")
 NEGATIONS = ("!", "not")
+MISSINGNESS = ("is_missing", "is.na")
 _CONDITIONS = ORDERINGS + EQUALITIES + MEMBERSHIPS + CONJUNCTIONS + DISJUNCTIONS
 
 # Each function, and how many arguments it takes.
-FUNCTIONS = dict.fromkeys(
-    ("I", "log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "floor", "ceiling", "scale"), 1
-) | {"is_missing": 1, "is.na": 1, "pmin": 2, "pmax": 2, "ifelse": 3}
+FUNCTIONS = {
+    **dict.fromkeys(("I", "log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "scale"), 1),
+    **dict.fromkeys(("floor", "ceiling", "round"), 1),
+    **dict.fromkeys(("date", "as.Date", "year", "month", *MISSINGNESS), 1),
+    **dict.fromkeys(("pmin", "pmax", "coalesce", "days_between", "years_between", "age_at"), 2),
+    "ifelse": 3,
+}
 FACTOR_FUNCTIONS = ("C", "factor", "as.factor")
 
 
@@ -29,10 +38,17 @@ def check_expression(node: Node, depth: int = 0) -> Node:
     if depth > MAX_DEPTH:
         raise StudyError(f"an expression chains more than {MAX_DEPTH} operations")
     operands = node.args
-    if node.kind == "call":
+    if node.calls("cut"):
+        Cut.of(node)
+        operands = node.args[:1]
+        if learned_calls(node):
+            raise StudyError("scale() cannot be used in cut()")
+    elif node.kind == "call":
         _check_call(node)
     elif node.kind == "number" and not math.isfinite(float(node.value)):
         raise StudyError(f"the number {node.text} is too large")
+    elif node.kind == "infix" and any(arg.kind == "na" for arg in operands):
+        raise StudyError(f"{node.text} is always missing; use is_missing()")
     elif node.kind == "list":
         raise StudyError(f"the list {node.text} can only follow 'in'")
     elif node.kind == "infix" and node.value in MEMBERSHIPS:
@@ -46,11 +62,18 @@ def check_expression(node: Node, depth: int = 0) -> Node:
 
 
 def parse_condition(source: str) -> Node:
-    """Parse a filter."""
+    """Parse a filter, or the definition of a derived variable."""
     node = check_expression(parse(source))
     if learned_calls(node):
-        raise StudyError("scale() cannot be used in a filter")
+        raise StudyError("scale() can be used only in a formula")
     return node
+
+
+def conjuncts(node: Node) -> list[Node]:
+    """Split `a & b & c` into the conditions that must all hold."""
+    if node.kind == "infix" and node.value in CONJUNCTIONS:
+        return conjuncts(node.args[0]) + conjuncts(node.args[1])
+    return [node]
 
 
 def learned_calls(node: Node) -> list[Node]:
@@ -58,32 +81,16 @@ def learned_calls(node: Node) -> list[Node]:
     return [part for part in node.walk() if part.calls("scale", *BASES)]
 
 
-def constant(node: Node) -> float | str:
-    """Return the value of a literal number or text."""
-    if node.kind == "text":
-        return node.value
-    if node.kind == "number":
-        return float(node.value)
-    if node.kind == "prefix" and node.value == "-" and node.args[0].kind == "number":
-        return -float(node.args[0].value)
-    raise StudyError(f"{node.text} must be a number or quoted text")
-
-
-def constants(node: Node) -> list[float | str]:
-    """Return the values of a literal list."""
-    if node.kind != "list" or node.keywords or not node.args:
-        raise StudyError(f"{node.text} must be a list such as c(1, 2) or ['a', 'b']")
-    return [constant(item) for item in node.args]
-
-
 def _check_call(call: Node) -> None:
     name = call.value
     if name in (*BASES, *FACTOR_FUNCTIONS, "offset"):
         raise StudyError(f"{name}() must be a term of its own, not part of an expression")
     if name not in FUNCTIONS:
-        near = nearest(name, [*FUNCTIONS, *BASES, *FACTOR_FUNCTIONS, "offset"])
+        near = nearest(name, [*FUNCTIONS, *BASES, *FACTOR_FUNCTIONS, "offset", "cut"])
         raise StudyError(f"{name}() is not one of the allowed functions{did_you_mean(near)}")
     if call.keywords or len(call.args) != FUNCTIONS[name]:
         raise StudyError(f"{name}() takes {FUNCTIONS[name]} unnamed argument(s)")
+    if name in ("date", "as.Date") and not call.columns() and day_of(call.args[0]) is None:
+        raise StudyError(f"{call.text} must hold a date such as '2020-01-31'")
     if name == "scale" and learned_calls(call.args[0]):
         raise StudyError("scale() cannot be nested")

@@ -7,6 +7,7 @@ from typing import Literal
 from trefed.errors import Reason
 from trefed.formula.bases import basis_of
 from trefed.formula.grammar import FACTOR_FUNCTIONS, learned_calls
+from trefed.formula.literals import level_name as level_name
 from trefed.formula.syntax import Node
 
 SITE = "site"
@@ -52,10 +53,3 @@ def calls_to_learn(nodes: Iterable[Node]) -> list[Node]:
     """Return each distinct call that needs pooled state, in a fixed order."""
     calls = dict.fromkeys(call for node in nodes for call in learned_calls(node))
     return [call for call in calls if (basis := basis_of(call)) is None or basis.learns]
-
-
-def level_name(value: float | str) -> str:
-    """Name a level, so that 2 at one site and 2.0 at another are the same."""
-    if isinstance(value, str):
-        return value
-    return str(int(value)) if value == int(value) else repr(value)

@@ -33,9 +33,15 @@ _BINDING = {
 } | {"^": 11, "**": 11}
 _PREFIX_BINDING = {"!": 4, "not": 4, "-": 10, "+": 10}
 _ATOM = 12
-_TRUTH = {"TRUE": "1", "True": "1", "true": "1", "FALSE": "0", "False": "0", "false": "0"}
+_CONSTANTS = {
+    **dict.fromkeys(("TRUE", "True", "true"), "1"),
+    **dict.fromkeys(("FALSE", "False", "false"), "0"),
+    "Inf": "inf",
+}
+_WORD_OPERATORS = ("and", "or", "not", "in")
+_RESERVED = {*_CONSTANTS, *_WORD_OPERATORS, "NA"}
 
-Kind = Literal["name", "number", "text", "call", "list", "prefix", "infix"]
+Kind = Literal["name", "number", "text", "na", "call", "list", "prefix", "infix"]
 
 
 @dataclass(frozen=True)
@@ -73,7 +79,13 @@ class Node:
 
 def column(name: str) -> Node:
     """Return the expression that reads one column, whatever its name holds."""
-    return Node(name if re.fullmatch(r"[^\W\d][\w.]*", name) else f"`{name}`", "name", name)
+    is_plain = re.fullmatch(r"[^\W\d][\w.]*", name) and name not in _RESERVED
+    return Node(name if is_plain else f"`{name}`", "name", name)
+
+
+def call(function: str, *args: Node) -> Node:
+    """Return the call of a function."""
+    return Node(f"{function}({', '.join(arg.text for arg in args)})", "call", function, args)
 
 
 def infix(operator: str, left: Node, right: Node) -> Node:
@@ -101,9 +113,11 @@ def _tokens(source: str) -> Iterator[tuple[str, str]]:
     while position < end:
         match = _TOKEN.match(source, position)
         if match is None or match.lastgroup is None:
-            raise StudyError(f"cannot read it from {source[position:].strip()[:20]!r}")
+            rest = source[position:].strip()
+            hint = "; name each term, since '.' is not allowed" if rest[0] == "." else ""
+            raise StudyError(f"cannot read it from {rest[:20]!r}{hint}")
         kind, value = match.lastgroup, match[match.lastgroup]
-        is_word_operator = kind == "name" and value in ("and", "or", "not", "in")
+        is_word_operator = kind == "name" and value in _WORD_OPERATORS
         yield ("symbol" if is_word_operator else kind), value
         position = match.end()
     yield "end", ""
@@ -146,8 +160,10 @@ class _Parser:
         if kind == "text":
             quote = '"' if "'" in value[1:-1] else "'"
             return Node(quote + value[1:-1] + quote, "text", value[1:-1])
-        if kind == "name" and value in _TRUTH:
-            return Node(value, "number", _TRUTH[value])
+        if kind == "name" and value in _CONSTANTS:
+            return Node(value, "number", _CONSTANTS[value])
+        if kind == "name" and value == "NA":
+            return Node(value, "na", value)
         if kind == "name" and self._take("("):
             return self._arguments(value, f"{value}(", ")")
         if kind != "symbol":

@@ -4,9 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, field_validator, model_validator
 
-from trefed.formula.grammar import check_expression, parse_condition
+from trefed.formula.grammar import check_expression, conjuncts, parse_condition
 from trefed.formula.inputs import Input, calls_to_learn
-from trefed.formula.syntax import Node, column, infix, parse
+from trefed.formula.syntax import Node, call, column, infix, parse
 from trefed.formula.terms import Formula, parse_formula
 from trefed.options.settings import Settings
 
@@ -31,7 +31,11 @@ class Options(Settings):
 
     def conditions(self) -> list[Node]:
         """Return what a row must satisfy to take part."""
-        return [parse_condition(self.where)] if self.where else []
+        return conjuncts(parse_condition(self.where)) if self.where else []
+
+    def follows(self) -> str | None:
+        """Name another analysis whose filters and complete cases this one also takes."""
+        return None
 
     def learned(self) -> list[Node]:
         """Return the calls, such as `scale(age)`, whose state comes from the pooled rows."""
@@ -96,8 +100,4 @@ class WeightedOptions(FormulaOptions):
 
 def unless_zero(node: Node) -> Node:
     """Return the condition that a value is not zero. A missing one is left to count as missing."""
-    missing = Node(f"is_missing({node.text})", "call", "is_missing", (node,))
-    return infix("|", missing, infix(">", Node(f"abs({node.text})", "call", "abs", (node,)), _ZERO))
-
-
-_ZERO = parse("0")
+    return infix("|", call("is_missing", node), infix(">", call("abs", node), parse("0")))

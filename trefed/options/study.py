@@ -1,24 +1,32 @@
 """A study: its variables, its cohort and its analyses."""
 
+from collections.abc import Iterable
+from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
-from trefed.formula.grammar import parse_condition
-from trefed.formula.inputs import Input, level_name
+from trefed.errors import StudyError, did_you_mean, nearest
+from trefed.formula.cuts import Cut
+from trefed.formula.grammar import EQUALITIES, MEMBERSHIPS, MISSINGNESS, conjuncts, parse_condition
+from trefed.formula.inputs import SITE, Input
+from trefed.formula.literals import level_name, level_number
 from trefed.formula.syntax import Node, column
 from trefed.options.base import Condition, Options
 from trefed.options.settings import Settings
 
 MAX_ANALYSES = 200
+MAX_DERIVED = 1_000
+MAX_LEVELS = 2_000
 
 Outside = Literal["error", "missing"]
 
 
 class Variable(Settings):
-    """What is publicly known about one column."""
+    """What is publicly known about one variable. `missing` names a level for missing values."""
 
-    levels: Annotated[list[str], Field(min_length=1)] | None = None
+    levels: Annotated[list[str], Field(min_length=1, max_length=MAX_LEVELS)] | None = None
+    missing: Annotated[str, Field(min_length=1)] | None = None
     bounds: tuple[float, float] | None = None
     unit: str | None = None
     outside: Outside | None = None
@@ -32,9 +40,10 @@ class Variable(Settings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.levels and self.bounds:
+        if (self.levels or self.missing) and self.bounds:
             raise ValueError("a variable has levels or bounds, not both")
-        if self.levels and len(set(self.levels)) < len(self.levels):
+        distinct = {name if (n := level_number(name)) is None else n for name in self.levels or []}
+        if self.levels and len(distinct) < len(self.levels):
             raise ValueError("a level is listed twice")
         if self.bounds and self.bounds[0] >= self.bounds[1]:
             raise ValueError("bounds must be [lowest, highest]")
@@ -58,9 +67,71 @@ class Setting(Settings):
     """All of a study but its analyses."""
 
     variables: dict[str, Variable] = {}
+    derive: Annotated[dict[str, Condition], Field(max_length=MAX_DERIVED)] = {}
     cohort: Cohort = Field(default_factory=Cohort)
     outside: Outside = "error"
     secure_aggregation: bool = True
+
+    @model_validator(mode="after")
+    def _derivable(self) -> Self:
+        if SITE in self.derive:
+            raise ValueError(f"a derived variable cannot be named '{SITE}'")
+        if self.cohort.person in self.derive:
+            raise ValueError("the cohort's person must be a real column")
+        self.needed(map(column, self.derive))
+        self._check_tests(map(parse_condition, self.derive.values()))
+        return self
+
+    def needed(self, nodes: Iterable[Node]) -> list[str]:
+        """Return the names behind some expressions, each after those that it is derived from."""
+        waiting = [name for node in nodes for name in node.columns()]
+        sources: dict[str, list[str]] = {}
+        for name in waiting:
+            if name not in sources:
+                derived = name in self.derive
+                sources[name] = parse_condition(self.derive[name]).columns() if derived else []
+                waiting += sources[name]
+        try:
+            return list(TopologicalSorter(sources).static_order())
+        except CycleError as error:
+            raise StudyError(
+                f"'{error.args[1][0]}' is derived from itself; give the new variable a new name"
+            ) from None
+
+    def declared_levels(self, node: Node) -> list[str] | None:
+        """Return the levels that the study gives a variable, or that `cut()` makes."""
+        if node.calls("cut"):
+            return list(dict.fromkeys(Cut.of(node).labels))
+        if node.kind != "name":
+            return None
+        variable = self.variables.get(node.value) or Variable()
+        levels = variable.levels
+        if not levels and node.value in self.derive:
+            definition = parse_condition(self.derive[node.value])
+            levels = self.declared_levels(definition) if definition.calls("cut") else None
+        if levels and variable.missing:
+            return list(dict.fromkeys([*levels, variable.missing]))
+        return levels
+
+    def missing_level(self, node: Node) -> str | None:
+        """Return the level that stands for a variable's missing values, if it has one."""
+        variable = self.variables.get(node.value) if node.kind == "name" else None
+        return variable.missing if variable else None
+
+    def _check_tests(self, nodes: Iterable[Node]) -> None:
+        """Refuse a test that the study's own declarations make false of every row."""
+        for test in (part for node in nodes for part in node.walk()):
+            if test.calls(*MISSINGNESS) and (level := self.missing_level(test.args[0])):
+                raise ValueError(f"{test.text} is never true; compare it with '{level}'")
+            if test.kind != "infix" or test.value not in EQUALITIES + MEMBERSHIPS:
+                continue
+            subject, other = test.args
+            levels = self.declared_levels(subject) or []
+            for item in other.args if other.kind == "list" else [other]:
+                is_word = item.kind == "text" and level_number(item.value) is None
+                if levels and is_word and item.value not in levels:
+                    near = did_you_mean(nearest(item.value, levels))
+                    raise ValueError(f"{item.text} is not a level of {subject.text}{near}")
 
 
 class Study(Setting):
@@ -77,21 +148,35 @@ class Study(Setting):
             **{name: getattr(self, name) for name in Setting.model_fields}
         )
 
+    @model_validator(mode="after")
+    def _refers_to_what_exists(self) -> Self:
+        for name, options in self.analyses.items():
+            other = options.follows()
+            if other is not None and (other not in self.analyses or self.analyses[other].follows()):
+                near = did_you_mean(nearest(other, self.analyses.keys() - {name, other}))
+                raise ValueError(f"analysis '{name}' cannot follow '{other}'{near}")
+            self._check_tests(self._nodes(options))
+        return self
+
     def inputs(self, options: Options) -> list[Input]:
         """Return what an analysis reads from a row, and what the cohort requires to be there."""
-        return options.inputs() + [Input(column(name), "group") for name in self.cohort.complete]
+        other = options.follows()
+        shared = [Input(column(name), "group") for name in self.cohort.complete]
+        return options.inputs() + (self.inputs(self.analyses[other]) if other else shared)
 
     def conditions(self, options: Options) -> list[Node]:
-        """Return everything that a row must satisfy to take part in an analysis."""
-        shared = [parse_condition(self.cohort.where)] if self.cohort.where else []
-        return shared + options.conditions()
+        """Return everything that a row must satisfy to take part in an analysis, in order."""
+        shared = conjuncts(parse_condition(self.cohort.where)) if self.cohort.where else []
+        other = options.follows()
+        return (self.conditions(self.analyses[other]) if other else shared) + options.conditions()
+
+    def names(self, options: Options) -> list[str]:
+        """Return the columns and derived variables that an analysis needs, filters included."""
+        return self.needed(self._nodes(options))
 
     def columns(self, options: Options) -> list[str]:
-        """Return the columns that an analysis reads, filters included."""
-        nodes = [item.node for item in self.inputs(options)] + self.conditions(options)
-        return list(dict.fromkeys(name for node in nodes for name in node.columns()))
+        """Return the real columns that an analysis reads, through filters and `derive` too."""
+        return [name for name in self.names(options) if name not in self.derive]
 
-    def declared_levels(self, node: Node) -> list[str] | None:
-        """Return the levels that the study gives a bare column."""
-        variable = self.variables.get(node.value) if node.kind == "name" else None
-        return variable.levels if variable else None
+    def _nodes(self, options: Options) -> list[Node]:
+        return [item.node for item in self.inputs(options)] + self.conditions(options)

@@ -1,10 +1,11 @@
 """Agreeing column types and levels from what the sites offer."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 from trefed.errors import AnalysisError, Refusal, did_you_mean, nearest
-from trefed.formula.grammar import constant
-from trefed.formula.inputs import TEXT_IN_NUMBERS, Input, Levels, level_name, values_of
+from trefed.formula.inputs import TEXT_IN_NUMBERS, Input, Levels, values_of
+from trefed.formula.literals import constant, level_name, level_number
 from trefed.options.base import Options
 from trefed.options.study import Study
 from trefed.protocol import Offer
@@ -42,25 +43,54 @@ def drop_empty_levels(levels: Levels, offers: Offers) -> Rounds[Levels]:
 
 def _levels(study: Study, item: Input, offers: Mapping[str, Offer]) -> list[str] | None:
     label = item.node.label
-    kinds = {offer.kind for offer in offers.values()} - {"empty"}
+    kinds = {str(offer.kind) for offer in offers.values()} - {"empty"}
     if "site" in kinds and len(kinds) > 1:
         raise AnalysisError("only some sites have a column named 'site'; have them rename it")
     if declared := study.declared_levels(values_of(item.node)):
         return declared
     if kinds == {"site"}:
         return sorted(offers)
-    named = {level for offer in offers.values() for level in offer.levels}
+    if "date" in kinds and len(kinds) > 1:
+        sites = ", ".join(site for site, offer in offers.items() if str(offer.kind) == "date")
+        raise AnalysisError(
+            f"'{label}' holds dates only at site {sites}; have the others state its date_format"
+        )
+    named = _spellings(label, offers)
     if "text" not in kinds:
         return sorted(named, key=float) if item.role == "factor" else None
     if "number" in kinds and item.role == "either" and not _look_like_levels(named):
-        sites = ", ".join(site for site, offer in offers.items() if offer.kind == "text")
-        raise AnalysisError(f"site {sites}: {Refusal(TEXT_IN_NUMBERS, label)}")
-    return sorted(named)
+        texts, numbers = (
+            ", ".join(site for site, offer in offers.items() if offer.kind == kind)
+            for kind in ("text", "number")
+        )
+        raise AnalysisError(
+            f"site {texts}: {Refusal(TEXT_IN_NUMBERS, label)} (it holds numbers at {numbers})"
+        )
+    missing = study.missing_level(values_of(item.node))
+    others = named - {missing}
+    are_numbers = all(level_number(name) is not None for name in others)
+    ordered = sorted(others, key=lambda name: (are_numbers and level_number(name), name))
+    return ordered + sorted(named - others)
+
+
+def _spellings(label: str, offers: Mapping[str, Offer]) -> set[str]:
+    """Return each level once, as most sites spell it."""
+    spellings: dict[str, Counter[str]] = {}
+    for site, offer in offers.items():
+        if len(set(map(str.casefold, offer.levels))) < len(offer.levels):
+            raise AnalysisError(
+                f"site {site}: '{label}' has levels that differ only in case; list its levels "
+                "under [variables], once each to merge them, or in both spellings if they differ"
+            )
+        for level in offer.levels:
+            spellings.setdefault(level.casefold(), Counter())[level] += 1
+    return {max(sorted(counts), key=counts.__getitem__) for counts in spellings.values()}
 
 
 def _look_like_levels(names: set[str]) -> bool:
-    """Tell whether some are numbers and some are not, as in 1, 2 and 3+."""
-    return len({name.lstrip("-").replace(".", "", 1).isdigit() for name in names}) == 2
+    """Tell whether they are numbers and bands of numbers, as in 1, 2 and 3+."""
+    words = [name for name in names if level_number(name) is None]
+    return bool(words) and all(any(map(str.isdigit, word)) for word in words)
 
 
 def _reference_first(item: Input, levels: list[str]) -> list[str]:

@@ -1,0 +1,41 @@
+"""One reader a format. Each loads its library only when a site holds that format."""
+
+from importlib import import_module
+
+from trefed.data.readers.base import Reader
+from trefed.data.reading import Reading
+from trefed.errors import Reason, Refusal
+
+_READERS = {
+    "delimited.DelimitedReader": (".csv", ".tsv", ".tab", ".txt"),
+    "frames.ParquetReader": (".parquet", ".pq"),
+    "excel.ExcelReader": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
+    "labelled.LabelledReader": (".dta", ".sav", ".zsav", ".sas7bdat", ".xpt"),
+}
+_EXTRAS = {"fastexcel": "formats", "pyreadstat": "formats", "psycopg": "postgres"}
+
+UNKNOWN_FORMAT = Reason(
+    "unknown_format",
+    "its data file's name must end in one of "
+    + " ".join(suffix for suffixes in _READERS.values() for suffix in suffixes),
+)
+MISSING_EXTRA = Reason(
+    "missing_extra", "to read its data it needs: pip install 'trefed[{subject}]'"
+)
+
+
+def reader_for(reading: Reading) -> Reader:
+    """Return the reader that a file's suffix, or a database, calls for."""
+    found = ["postgres.PostgresReader"]
+    if reading.path:
+        found = [name for name, ends in _READERS.items() if reading.path.suffix.lower() in ends]
+    if not found:
+        raise Refusal(UNKNOWN_FORMAT)
+    module, _, name = found[0].partition(".")
+    try:
+        reader: Reader = getattr(import_module(f"{__name__}.{module}"), name)(reading)
+    except ModuleNotFoundError as error:
+        if error.name not in _EXTRAS:
+            raise
+        raise Refusal(MISSING_EXTRA, _EXTRAS[error.name]) from None
+    return reader

@@ -1,0 +1,116 @@
+"""What every reader offers, and the limits on a table's size."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import ClassVar
+
+import polars as pl
+
+from trefed.data.reading import Reading
+from trefed.errors import Reason, Refusal
+
+MAX_ROWS = 200_000_000
+MAX_COLUMNS = 50_000
+MAX_BYTES = 2**37
+
+NO_FILE = Reason("no_file", "its data file is missing, or it may not read it")
+UNREADABLE = Reason("unreadable", "its data file cannot be read as {subject}")
+FILE_CHANGED = Reason("file_changed", "its data file changed after it was opened; start again")
+TOO_LARGE = Reason("too_large", "its data has more than the limit of {subject}")
+
+
+class Reader(ABC):
+    """A table's raw columns, by position.
+
+    `marks` holds the decimal marks that its text may use. `header_is_certain` is false where
+    the names might be the first person's values.
+    """
+
+    marks = "."
+    header_is_certain = True
+    names: list[str]
+
+    @abstractmethod
+    def read(self, positions: Sequence[int]) -> list[pl.Series]:
+        """Return some columns."""
+
+    @abstractmethod
+    def digest(self) -> bytes:
+        """Return a digest of the data that `read` returns."""
+
+    def labels(self, position: int) -> Mapping[float | str, str]:
+        """Return a column's value labels."""
+        return {}
+
+
+class FileReader(Reader):
+    """Reads columns as they are needed, and refuses once the file is not the one it opened."""
+
+    faults: ClassVar[tuple[type[Exception], ...]] = ()
+    """What the library raises for a malformed file."""
+
+    def __init__(self, reading: Reading) -> None:
+        assert reading.path is not None
+        self.reading, self.path = reading, reading.path
+        self._stamp = file_stamp(reading)
+        with self._guarded():
+            check_size(size=self.path.stat().st_size)
+            self.open()
+
+    @abstractmethod
+    def open(self) -> None:
+        """Read the names, and whatever else the file says about itself."""
+
+    @abstractmethod
+    def load(self, positions: Sequence[int]) -> list[pl.Series]:
+        """Read some columns from the file."""
+
+    def read(self, positions: Sequence[int]) -> list[pl.Series]:
+        with self._guarded():
+            return self.load(positions)
+
+    def digest(self) -> bytes:
+        digests = []
+        with self._guarded():
+            for path in _files(self.reading):
+                with path.open("rb") as file:
+                    digests.append(hashlib.file_digest(file, "sha256").digest())
+        return b"".join(digests)
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        # A library's message quotes the file, so it stays in the site's log as the cause.
+        faults: tuple[type[Exception], ...] = (OSError, pl.exceptions.PolarsError, *self.faults)
+        try:
+            yield
+        except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+            raise Refusal(NO_FILE) from error
+        except faults as error:
+            raise Refusal(UNREADABLE, self.path.suffix.lower()) from error
+        finally:
+            if file_stamp(self.reading) != self._stamp:
+                raise Refusal(FILE_CHANGED)
+
+
+def file_stamp(reading: Reading) -> list[tuple[int, ...]]:
+    """Return what changes when a table's files are written or replaced."""
+    found = [path.stat() for path in _files(reading) if path.exists()]
+    return [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in found]
+
+
+def check_size(*, rows: int = 0, columns: int = 0, size: int = 0) -> None:
+    """Refuse a table beyond the limits. Readers call it as soon as they know a figure."""
+    for found, limit, unit in (
+        (rows, MAX_ROWS, "rows"),
+        (columns, MAX_COLUMNS, "columns"),
+        (size, MAX_BYTES, "bytes"),
+    ):
+        if found > limit:
+            raise Refusal(TOO_LARGE, f"{limit:,} {unit}")
+
+
+def _files(reading: Reading) -> list[Path]:
+    return [path for path in (reading.path, reading.catalog) if path]

@@ -1,0 +1,54 @@
+"""Tables whose columns are typed already: frames in memory, and Parquet files."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import polars as pl
+
+from trefed.data.readers.base import FileReader, Reader, check_size
+from trefed.errors import StudyError
+
+
+class FrameReader(Reader):
+    """A polars or pandas frame, or a mapping from names to arrays."""
+
+    def __init__(self, source: Any) -> None:
+        if isinstance(source, pl.LazyFrame):
+            source = source.collect()
+        if isinstance(source, Mapping):
+            source = pl.DataFrame(source, strict=False)
+        if not isinstance(source, pl.DataFrame) and not hasattr(source, "iloc"):
+            raise StudyError(f"data must be a path or a data frame, not {type(source).__name__}")
+        self._frame = source
+        self.names = [str(name) for name in source.columns]
+
+    def read(self, positions: Sequence[int]) -> list[pl.Series]:
+        if isinstance(self._frame, pl.DataFrame):
+            return [self._frame.to_series(position) for position in positions]
+        return [_from_pandas(self._frame.iloc[:, position]) for position in positions]
+
+    def digest(self) -> bytes:
+        columns = self.read(range(len(self.names)))
+        frame = pl.DataFrame({str(position): column for position, column in enumerate(columns)})
+        rows = frame.hash_rows().to_numpy().tobytes() if columns else b""
+        return hashlib.sha256(repr(self.names).encode() + rows).digest()
+
+
+class ParquetReader(FileReader):
+    """A Parquet file."""
+
+    def open(self) -> None:
+        self._scan = pl.scan_parquet(self.path, glob=False, hive_partitioning=False)
+        self.names = self._scan.collect_schema().names()
+        check_size(rows=self._scan.select(pl.len()).collect().item())
+
+    def load(self, positions: Sequence[int]) -> list[pl.Series]:
+        return self._scan.select(pl.nth(positions)).collect().get_columns()
+
+
+def _from_pandas(column: Any) -> pl.Series:
+    if column.dtype == object:
+        # Its cells may be of any mix of types, and their text is typed like a file's.
+        column = column.astype("string")
+    return pl.Series(pl.from_pandas(column.rename("")))
