@@ -94,7 +94,7 @@ class Greeting(Packed):
 class Offer(Packed):
     """One input's type at a site, and those of its levels that are common enough to name."""
 
-    kind: Literal["number", "text", "site", "empty"]
+    kind: Literal["number", "text", "date", "site", "empty", "unusable"]
     levels: list[str] = []
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
-from trefed.arrays import Floats, Integers
+from trefed.arrays import Flags, Floats, Integers
 
 Method = TypeVar("Method", bound=Callable[..., None])
 
@@ -49,12 +49,14 @@ class Cells:
     depend on the site. A small cell ends the analysis, unless `hides` names sums whose leading
     axes are these cells: then just those entries are withheld. With `known_margin`, a second
     cell along the last axis is withheld too, so that subtraction does not give the first back.
+    Where `none_is_small`, an empty cell counts as small too.
     """
 
     subject: str
     people: Integers
     hides: tuple[str, ...] = ()
     known_margin: bool = False
+    none_is_small: Flags | bool = False
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ class CellCheck(Packed):
     min_count: int
     hides: list[str] = []
     known_margin: bool = False
+    none_is_small: WireArray
 
     @property
     def bits(self) -> int | None:
@@ -52,7 +53,7 @@ class CellCheck(Packed):
         return dict.fromkeys(self.hides, hidden)
 
     def _small(self, people: AnyArray) -> Flags:
-        return np.asarray((people > 0) & (people < self.min_count))
+        return np.asarray(((people > 0) | self.none_is_small) & (people < self.min_count))
 
 
 Check = CellCheck

@@ -67,6 +67,9 @@ class SiteAnalysis:
             self._client = self.client_type(
                 self.study, self.options, rows, self.kept, self._memory, min_count
             )
+            if folder := self.site.store.folder:
+                number = list(self.study.analyses).index(self.name) + 1
+                self._client.workspace = folder / "workspace" / self._run / f"analysis-{number}"
         return self._client
 
     def agree_levels(self, levels: Levels) -> None:
