@@ -7,7 +7,7 @@ import numpy as np
 from trefed.arrays import AnyArray, Floats, Integers
 from trefed.clients.declaration import Cells, Step, Summed
 from trefed.data.design import blocks
-from trefed.stats import exact
+from trefed.stats import exact, products
 
 
 class Accumulator:
@@ -41,7 +41,7 @@ class Accumulator:
 
     def gram(self, name: str, x: Floats, weights: Floats | float = 1.0) -> None:
         """Add Σ w·xx'."""
-        self.add(name, (x * weights) @ x.T)
+        self.add(name, products.gram(x, weights))
 
     def binned(self, name: str, bins: Integers, values: Floats | None = None) -> None:
         """Add each unit's value, or 1, to its bin of the flattened sum."""

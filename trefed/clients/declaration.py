@@ -49,7 +49,9 @@ class Cells:
     depend on the site. A small cell ends the analysis, unless `hides` names sums whose leading
     axes are these cells: then just those entries are withheld. With `known_margin`, a second
     cell along the last axis is withheld too, so that subtraction does not give the first back.
-    Where `none_is_small`, an empty cell counts as small too.
+    Where `none_is_small`, an empty cell counts as small too. With `merges`, the last axis is
+    consecutive intervals and the sums are running totals at their ends: ends are withheld until
+    every interval left holds enough people.
     """
 
     subject: str
@@ -57,6 +59,7 @@ class Cells:
     hides: tuple[str, ...] = ()
     known_margin: bool = False
     none_is_small: Flags | bool = False
+    merges: bool = False
 
 
 @dataclass(frozen=True)

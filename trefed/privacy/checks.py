@@ -31,6 +31,7 @@ class CellCheck(Packed):
     hides: list[str] = []
     known_margin: bool = False
     none_is_small: WireArray
+    merges: bool = False
 
     @property
     def bits(self) -> int | None:
@@ -43,6 +44,8 @@ class CellCheck(Packed):
 
     def judge(self, pooled: AnyArray) -> dict[str, Flags]:
         """Return the entries to withhold from each sum, or refuse."""
+        if self.merges:
+            return dict.fromkeys(self.hides, self._merged_away(pooled))
         hidden = self._small(pooled)
         if hidden.any() and not self.hides:
             raise Refusal(SMALL_CELL, self.subject)
@@ -53,7 +56,20 @@ class CellCheck(Packed):
         return dict.fromkeys(self.hides, hidden)
 
     def _small(self, people: AnyArray) -> Flags:
-        return np.asarray(((people > 0) | self.none_is_small) & (people < self.min_count))
+        return np.asarray(
+            ((people > 0) | self.none_is_small | self.merges) & (people < self.min_count)
+        )
+
+    def _merged_away(self, people: AnyArray) -> Flags:
+        """Close an interval once it and all that follows each hold enough people."""
+        hidden = np.ones(people.shape, bool)
+        held, left = np.zeros(people.shape[:-1]), people.sum(axis=-1)
+        for end in range(people.shape[-1]):
+            held, left = held + people[..., end], left - people[..., end]
+            is_last = end == people.shape[-1] - 1
+            closes = (held >= self.min_count) & ((left >= self.min_count) | is_last)
+            hidden[..., end], held = ~closes, np.where(closes, 0, held)
+        return hidden
 
 
 Check = CellCheck

@@ -47,5 +47,6 @@ def _cell_check(turn: Turn, cells: Cells, ask: int) -> CellCheck:
         min_count=turn.site.policy.min_count,
         hides=[sum_name(ask, name) for name in cells.hides],
         known_margin=cells.known_margin,
+        merges=cells.merges,
         none_is_small=np.asarray(cells.none_is_small),
     )
