@@ -1,0 +1,248 @@
+"""A site's sums for a Cox model. Risk sets never cross sites, so every sum is the site's own."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from trefed.arrays import Floats, Integers
+from trefed.clients.accumulator import Accumulator
+from trefed.clients.declaration import Cells, Disclosure, Value, step
+from trefed.clients.survival import SurvivalClient
+from trefed.data.follow_up import ZERO_TIME, FollowUp, follow_up, stratum_codes
+from trefed.data.sorted_design import SortedDesign
+from trefed.errors import Refusal
+from trefed.options.survival import CoxOptions
+from trefed.stats.concordance import pair_totals
+from trefed.stats.coordinates import Coordinates
+from trefed.stats.newton import NoOptimumError, Point, minimise_locally
+from trefed.stats.risk_sets import PartialLikelihood, RiskSets
+
+_SQUARE = ("terms", "terms")
+_RAW_SQUARE = ("covariates", "covariates")
+_BETA = {"beta": Value("coefficients", ("terms",))}
+_EVALUATION = {
+    "likelihood": Value("log partial likelihood"),
+    "score": Value("score: the design times the martingale residuals", ("terms",)),
+    "information": Value("covariances of the design within risk sets, summed", _SQUARE),
+}
+
+
+def _uses_sandwich(options: Any) -> bool:
+    return bool(options.uses_sandwich)
+
+
+class CoxClient(SurvivalClient[CoxOptions]):
+    """Evaluates the partial likelihood. No time, and nothing about one time, is released.
+
+    Dimension `covariates` is the design's columns without the intercept, aliased or not.
+    """
+
+    keeps: ClassVar[Mapping[str, Value]] = {
+        **SurvivalClient.keeps,
+        "trend_centre": Value("the pooled mean of the events' transformed times"),
+    }
+    disclosure = Disclosure(
+        rounds="4 to 7, and up to 100 if the fit is hard",
+        risks=(
+            "The score and information reflect the events in each level of a term, and the two-way "
+            "tables of separate terms, whose cells may be small.",
+            "Strata are not cells, because nothing is released about any one stratum.",
+        ),
+    )
+    _in_coordinates = False
+
+    @cached_property
+    def follow_up(self) -> FollowUp:
+        """The rows' times and events."""
+        return follow_up(self.rows, self.options.surv)
+
+    @cached_property
+    def strata(self) -> Integers | None:
+        """Each row's stratum within the site."""
+        return stratum_codes(self.rows, self.options.strata)
+
+    @cached_property
+    def sets(self) -> RiskSets:
+        """The risk sets."""
+        seen = self.follow_up
+        return RiskSets(seen.stop, seen.event, seen.start, self.strata)
+
+    def dimensions(self) -> dict[str, int]:
+        return super().dimensions() | {"covariates": len(self.layout) - 1}
+
+    def parameter_count(self) -> int:
+        return len(self.layout) - 1
+
+    @step(
+        releases={
+            "events": Value("events, counting frequency weights", bits=0),
+            "event_weight": Value("sum of the events' weights"),
+            "trend": Value("weighted sum of the events' transformed times"),
+            "likelihood": Value("log partial likelihood with no covariates"),
+            "score": Value("its score", ("covariates",)),
+            "information": Value("its information", _RAW_SQUARE),
+            "meat": Value("cross-products of the units' scores", _RAW_SQUARE, when=_uses_sandwich),
+        }
+    )
+    def null(self, sums: Accumulator) -> None:
+        """Evaluate the model with every coefficient at zero."""
+        event = self.follow_up.event
+        sums.add("events", event.sum() if self.copies is None else self.copies @ event)
+        x = self._design(in_coordinates=False)
+        fit = self._likelihood(self._offset + np.zeros(len(self.sets)))
+        at_times = np.add.reduceat(fit.events, self.sets.timeline.first[:-1])
+        sums.total("event_weight", at_times)
+        sums.total("trend", at_times * self._trend)
+        self._add_derivatives(sums, fit, x)
+        at_risk = np.zeros(len(self.rows), bool)
+        at_risk[self.sets.order] = True
+        people = [self.rows.count_people(chosen) for chosen in (event, at_risk)]
+        sums.rests_on(Cells("the events and those at risk", np.array(people)))
+
+    @step(
+        releases={
+            "information": Value("information at the site's own rough fit", _RAW_SQUARE),
+            "target": Value("that times the fit, plus the score there", ("covariates",)),
+        }
+    )
+    def start(self, sums: Accumulator) -> None:
+        """Pool a starting point: where the sites' quadratic approximations add up to a peak.
+
+        A weak ridge keeps a site's fit finite where its own likelihood is monotone or flat.
+        """
+        chosen, weights = self.case_cohort(self.follow_up.event)
+        seen, strata = self.follow_up.take(chosen), self.strata
+        sets = RiskSets(
+            seen.stop, seen.event, seen.start, None if strata is None else strata[chosen]
+        )
+        if not len(sets):
+            return
+        chosen, weights = chosen[sets.order], weights[sets.order]
+        x = np.ascontiguousarray(self.centred(chosen)[1:].T)
+        spread = np.sqrt(np.mean(x**2, axis=0))
+        spread[spread == 0] = 1.0
+        x /= spread
+        offset = 0.0 if self.design.offset is None else self.design.offset[chosen]
+        unit = float(weights[sets.event].mean())
+        ridge = 0.25 * unit * np.eye(len(spread))
+
+        def evaluate(beta: Floats) -> Point[tuple[Floats, Floats]]:
+            fit = PartialLikelihood(sets, x @ beta + offset, weights, self.options.ties)
+            score, information = fit.derivatives(x)
+            value = float(beta @ ridge @ beta) / 2 - fit.value
+            detail = information, information @ beta + score
+            return Point(value, ridge @ beta - score, information + ridge, detail, unit)
+
+        try:
+            local = minimise_locally(evaluate, np.zeros(len(spread)), tolerance=3.0)
+        except NoOptimumError:
+            return
+        information, target = local.point.detail
+        sums.add("information", information * np.outer(spread, spread))
+        sums.add("target", target * spread)
+
+    @step(takes=_BETA, releases=_EVALUATION, trial=True)
+    def newton(self, sums: Accumulator, beta: Floats) -> None:
+        """Evaluate the model at some coefficients."""
+        x = self._design(in_coordinates=True)
+        self._add_derivatives(sums, self._likelihood(x @ beta + self._offset), x)
+
+    @step(
+        takes=_BETA,
+        releases={
+            **_EVALUATION,
+            "trend_score": Value("the score, weighted by transformed time", ("terms",)),
+            "trend_cross": Value("the information, weighted by transformed time", _SQUARE),
+            "trend_information": Value("the information, weighted by its square", _SQUARE),
+            "pairs": Value("concordant less discordant pairs, and comparable pairs", (2,)),
+            "pair_products": Value("cross-products of the units' shares of those", (2, 2)),
+            "meat": Value("cross-products of the units' scores", _SQUARE, when=_uses_sandwich),
+            "clusters": Value("clusters", bits=0, when=lambda options: options.cluster is not None),
+        },
+        trial=True,
+    )
+    def final(self, sums: Accumulator, beta: Floats) -> None:
+        """Evaluate the model, its concordance and its test of proportional hazards."""
+        x = self._design(in_coordinates=True)
+        eta = x @ beta + self._offset
+        fit = self._likelihood(eta)
+        self._add_derivatives(sums, fit, x, self._trend - self.kept["trend_centre"])
+        pairs = pair_totals(self.sets, eta, fit.weights)
+        sums.total("pairs", pairs)
+        if self.clusters is not None:
+            pairs = np.stack([np.bincount(self._units, line) for line in pairs])
+            sums.add("clusters", self.clusters.max() + 1)
+        sums.gram("pair_products", pairs, self._unit_weights)
+
+    def _add_derivatives(
+        self,
+        sums: Accumulator,
+        fit: PartialLikelihood,
+        x: SortedDesign,
+        trend: Floats | None = None,
+    ) -> None:
+        scores, trends = {"score": fit.residuals()}, None
+        if trend is not None:
+            scores["trend_score"] = fit.residuals(trend)
+            trends = np.stack([np.ones_like(trend), trend, trend * trend])
+        sums.add("likelihood", fit.value)
+        for rows, block, d, c in fit.factors(x, trends):
+            for name, residuals in scores.items():
+                sums.weighted(name, block, residuals[rows])
+            for name, line in zip(
+                ("information", "trend_cross", "trend_information"), c, strict=False
+            ):
+                sums.gram(name, d, line)
+        if "meat" in sums:
+            sums.gram("meat", fit.unit_scores(x[:], self._units), self._unit_weights)
+        expected = np.zeros(len(self.rows))
+        expected[self.sets.order] = fit.expected
+        sums.weighs_rows(expected)
+
+    def _likelihood(self, eta: Floats) -> PartialLikelihood:
+        weights = None if self.weights is None else self.weights[self.sets.order]
+        copies = self.copies is not None
+        return PartialLikelihood(self.sets, eta, weights, self.options.ties, copies=copies)
+
+    def _design(self, *, in_coordinates: bool) -> SortedDesign:
+        """Return the design about the site's own centre, which cancels from every risk set."""
+        if self._in_coordinates and not in_coordinates:
+            del self._sorted
+        elif in_coordinates and not self._in_coordinates:
+            coordinates = Coordinates.from_arrays(self.kept)
+            chosen = np.eye(len(self.layout))[1:, coordinates.columns]
+            self._sorted.transform(chosen @ coordinates.matrix(centred=True).T)
+        self._in_coordinates = in_coordinates
+        return self._sorted
+
+    @cached_property
+    def _sorted(self) -> SortedDesign:
+        return SortedDesign(self.design, self.sets.order, self.local_centre[1:])
+
+    @cached_property
+    def _offset(self) -> Floats | float:
+        return 0.0 if self.design.offset is None else self.design.offset[self.sets.order]
+
+    @cached_property
+    def _trend(self) -> Floats:
+        """The event times, transformed."""
+        if self.options.time_transform == "identity":
+            return self.sets.times
+        if (self.sets.times == 0).any():
+            raise Refusal(ZERO_TIME, self.options.surv.time.label)
+        return np.log(self.sets.times)
+
+    @cached_property
+    def _units(self) -> Integers:
+        """Each sorted row's independent unit: its cluster, or itself."""
+        return (
+            np.arange(len(self.sets)) if self.clusters is None else self.clusters[self.sets.order]
+        )
+
+    @cached_property
+    def _unit_weights(self) -> Floats | float:
+        """A row of frequency f stands for f units, each with 1/f of its score."""
+        by_row = self.clusters is None and self.copies is not None
+        return 1 / self.copies[self.sets.order] if by_row and self.copies is not None else 1.0

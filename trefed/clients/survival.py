@@ -1,0 +1,47 @@
+"""What the clients of survival regressions share."""
+
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from trefed.arrays import Flags, Floats, Integers
+from trefed.clients.regression import RegressionClient
+from trefed.formula.syntax import column
+from trefed.formula.terms import Term
+from trefed.options.survival import SurvivalModelOptions
+
+SurvivalOptionsT = TypeVar("SurvivalOptionsT", bound=SurvivalModelOptions)
+
+_SAMPLE_ROWS = 8192
+
+
+class SurvivalClient(RegressionClient[SurvivalOptionsT]):
+    """A regression on times to an event."""
+
+    @cached_property
+    def copies(self) -> Floats | None:
+        """How many rows each row stands for, if there are frequency weights."""
+        return self.weights if self.options.weight_type == "frequency" else None
+
+    @cached_property
+    def clusters(self) -> Integers | None:
+        """Each row's cluster, if the study names any."""
+        return self.rows.groups(column(self.options.cluster)) if self.options.cluster else None
+
+    def summed_terms(self) -> list[Term]:
+        """Times are ranked or logged, so a very long one does not stand out in any sum."""
+        response = [(item.node,) for item in self.options.surv.inputs()]
+        return [term for term in super().summed_terms() if term not in response]
+
+    def case_cohort(self, event: Flags) -> tuple[Integers, Floats]:
+        """Sample rows with and without an event apart, since events may be rare.
+
+        The weights that come back make the sample stand for the whole site.
+        """
+        size, rng = max(_SAMPLE_ROWS, 25 * len(self.layout)), np.random.default_rng(0)
+        kinds = [rows for rows in map(np.flatnonzero, (event, ~event)) if len(rows)]
+        drawn = [np.sort(rng.choice(rows, min(size, len(rows)), replace=False)) for rows in kinds]
+        inflation = [len(rows) / len(some) for rows, some in zip(kinds, drawn, strict=True)]
+        chosen, weights = np.concatenate(drawn), np.repeat(inflation, list(map(len, drawn)))
+        return chosen, weights if self.weights is None else weights * self.weights[chosen]

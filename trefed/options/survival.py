@@ -1,0 +1,134 @@
+"""Options of survival analyses."""
+
+from itertools import pairwise
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, field_validator, model_validator
+
+from trefed.formula.grammar import learned_calls
+from trefed.formula.inputs import Input
+from trefed.formula.surv import Censoring, Surv, parse_surv, strata_of
+from trefed.formula.syntax import Node, column
+from trefed.formula.terms import Formula
+from trefed.options.base import FormulaOptions, WeightedOptions, refuse_specials
+
+MAX_TIMES = 200
+
+
+class SurvOptions(FormulaOptions):
+    """An analysis whose response is `Surv()`, in one of the forms in `censorings`."""
+
+    censorings: ClassVar[tuple[Censoring, ...]] = ("right", "counting")
+
+    @classmethod
+    def check_formula(cls, formula: Formula) -> None:
+        parse_surv(formula.response, *cls.censorings)
+        refuse_specials(formula)
+
+    @property
+    def surv(self) -> Surv:
+        """The response."""
+        return parse_surv(self.model.response, *self.censorings)
+
+
+class SurvivalModelOptions(SurvOptions, WeightedOptions):
+    """A regression on times. `robust` gives sandwich errors, and `cluster` clustered ones."""
+
+    robust: bool = False
+    cluster: str | None = None
+
+    @property
+    def uses_sandwich(self) -> bool:
+        """Whether the errors are robust."""
+        return self.robust or self.cluster is not None or self.weight_type == "sampling"
+
+    def inputs(self) -> list[Input]:
+        clusters = [Input(column(self.cluster), "group")] if self.cluster else []
+        return self.surv.inputs() + super().inputs() + clusters
+
+
+class CoxOptions(SurvivalModelOptions):
+    """A Cox model with a baseline hazard for each site and stratum.
+
+    The test of proportional hazards looks for coefficients that are linear in `time_transform`.
+    """
+
+    method: Literal["cox"] = "cox"
+    ties: Literal["efron", "breslow"] = "efron"
+    time_transform: Literal["identity", "log"] = "identity"
+
+    @classmethod
+    def check_formula(cls, formula: Formula) -> None:
+        parse_surv(formula.response, *cls.censorings)
+        strata_of(formula.predictors)
+        if not formula.predictors.intercept:
+            raise ValueError("a Cox model has no intercept to remove; leave out '- 1' or '0 +'")
+        if not formula.predictors.terms:
+            raise ValueError("a Cox model needs a term; for curves alone use 'survival_curves'")
+
+    @property
+    def strata(self) -> list[Node]:
+        """What defines strata within a site."""
+        return strata_of(self.model.predictors)
+
+    def inputs(self) -> list[Input]:
+        return super().inputs() + [Input(node, "group") for node in self.strata]
+
+
+class AftOptions(SurvivalModelOptions):
+    """An accelerated failure time model."""
+
+    censorings: ClassVar[tuple[Censoring, ...]] = ("right", "left", "interval2")
+
+    method: Literal["aft"] = "aft"
+    distribution: Literal["weibull", "exponential", "lognormal", "loglogistic"] = "weibull"
+
+    @property
+    def estimates_scale(self) -> bool:
+        """Whether σ is a parameter."""
+        return self.distribution != "exponential"
+
+
+class SurvivalCurvesOptions(SurvOptions):
+    """A life table on the grid `times`, for each combination of the formula's variables.
+
+    Rates are events in `per` units of person-time.
+    """
+
+    method: Literal["survival_curves"] = "survival_curves"
+    times: Annotated[list[NonNegativeFloat], Field(min_length=1, max_length=MAX_TIMES)]
+    per: Annotated[float, Field(gt=0)] = 1.0
+
+    @classmethod
+    def check_formula(cls, formula: Formula) -> None:
+        super().check_formula(formula)
+        if formula.predictors.offsets or any(map(learned_calls, formula.predictors.parts)):
+            raise ValueError(
+                "curves are drawn by groups, so offset(), scale() and bases do not apply"
+            )
+
+    @field_validator("times")
+    @classmethod
+    def _increasing(cls, times: list[float]) -> list[float]:
+        if any(earlier >= later for earlier, later in pairwise(times)):
+            raise ValueError("each time must be later than the one before")
+        return times
+
+    @model_validator(mode="after")
+    def _has_an_interval(self) -> Self:
+        if len(self.grid) < 2:
+            raise ValueError("times must mark at least one interval, as in [0, 365]")
+        return self
+
+    @property
+    def grid(self) -> list[float]:
+        """The intervals' edges. Without start times, follow-up begins at zero."""
+        return [0.0] * (self.surv.start is None and self.times[0] > 0) + self.times
+
+    @property
+    def groups(self) -> list[Node]:
+        """The variables whose combinations each get a curve."""
+        return self.model.predictors.parts
+
+    def inputs(self) -> list[Input]:
+        return self.surv.inputs() + [Input(node, "factor") for node in self.groups]

@@ -1,0 +1,44 @@
+"""The result of a Cox model."""
+
+from trefed.options.survival import CoxOptions
+from trefed.results.base import Cell, Table
+from trefed.results.survival import ChiSquare, SurvivalModelResult, tests_table
+
+
+class CoxResult(SurvivalModelResult):
+    """`proportional_hazards` has a score test for each term, and `GLOBAL` for them all.
+
+    Concordance is over pairs within a site and stratum. It is None if there are no such pairs.
+    """
+
+    options: CoxOptions
+    concordance: float | None
+    concordance_std_error: float | None
+    proportional_hazards: dict[str, ChiSquare]
+
+    def title(self) -> str:
+        return f"{self.options.formula}  (Cox, {self.options.ties.capitalize()} ties)"
+
+    def ratio_name(self) -> str:
+        return "hazard ratio"
+
+    def tables(self) -> list[Table]:
+        trends = tests_table("proportional_hazards", "term", self.proportional_hazards)
+        return [*super().tables(), trends]
+
+    def statistics(self) -> dict[str, Cell]:
+        return super().statistics() | {
+            "concordance": self.concordance,
+            "std error of concordance": self.concordance_std_error,
+        }
+
+    def notes(self) -> list[str]:
+        trend = "time" if self.options.time_transform == "identity" else "log time"
+        notes = [
+            "Each site has its own baseline hazard, so a term that is constant within every site "
+            "or stratum cannot be estimated.",
+            f"The test of proportional hazards is for coefficients that are linear in {trend}.",
+        ]
+        if self.standard_errors != "model":
+            notes.append("Only the Wald and robust score tests use the robust variance.")
+        return super().notes() + notes

@@ -1,0 +1,251 @@
+"""Compiled sweeps over risk sets. `risk_sets` gives the layout and the maths.
+
+Every kernel visits the event times from the latest to the earliest. At time g, the rows
+`leavers[leaving[g]:leaving[g + 1]]` leave, rows `first[g]:tied[g]` join, and rows
+`tied[g]:first[g + 1]` have their event and join. The risk set starts empty where `fresh[g]`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from trefed.arrays import Flags, Floats, Integers
+
+compiled = njit(nogil=True, cache=True, error_model="numpy", fastmath={"contract"})
+
+
+class Timeline(NamedTuple):
+    """Who joins and leaves the risk set at each event time."""
+
+    first: Integers
+    tied: Integers
+    fresh: Flags
+    leaving: Integers
+    leavers: Integers
+
+
+class Hazards(NamedTuple):
+    """For each event time: the hazard, as others and as its own events bear it, and more.
+
+    `between` weighs the gap between the mean of the events and that of the others.
+    """
+
+    others: Floats
+    own: Floats
+    between: Floats
+
+
+@compiled
+def hazards(
+    line: Timeline, risk: Floats, weights: Floats, efron: bool, copies: bool
+) -> tuple[Hazards, float]:
+    """Return the hazards, and the weighted sum of the logs of their denominators."""
+    first, tied, fresh, leaving, leavers = line
+    others, own, between = np.zeros(len(tied)), np.zeros(len(tied)), np.zeros(len(tied))
+    logs, size, members = 0.0, 0.0, 0
+    for g in range(len(tied)):
+        if fresh[g]:
+            size, members = 0.0, 0
+        for k in range(leaving[g], leaving[g + 1]):
+            members -= risk[leavers[k]] > 0
+            size = size - risk[leavers[k]] if members else 0.0
+        for i in range(first[g], tied[g]):
+            size += risk[i]
+            members += risk[i] > 0
+        ending, weight, events = 0.0, 0.0, 0
+        for i in range(tied[g], first[g + 1]):
+            ending += risk[i]
+            members += risk[i] > 0
+            weight += weights[i]
+            events += weights[i] > 0
+        parts = (round(weight) if copies else events) if efron else min(events, 1)
+        for j in range(parts):
+            each, share = weight / parts, 1 - j / parts
+            denominator = size + share * ending
+            inverse = 1 / denominator
+            logs += each * np.log(denominator)
+            others[g] += each * inverse
+            own[g] += each * share * inverse
+            between[g] += each * (size * inverse) * (share * ending * inverse)
+        size += ending
+    return Hazards(others, own, between), logs
+
+
+@compiled
+def earlier_totals(fresh: Flags, values: Floats) -> Floats:
+    """Add up, for each event time, the values at its stratum's earlier times."""
+    totals = np.empty(len(values))
+    total = 0.0
+    for g in range(len(values) - 1, -1, -1):
+        totals[g] = total
+        total = 0.0 if fresh[g] else total + values[g]
+    return totals
+
+
+@compiled
+def exposures(line: Timeline, others: Floats, own: Floats, earlier: Floats) -> Floats:
+    """Return the cumulative hazard that each row bears."""
+    first, tied, _, leaving, leavers = line
+    borne = np.empty(first[-1])
+    for g in range(len(tied)):
+        for k in range(leaving[g], leaving[g + 1]):
+            borne[leavers[k]] -= others[g] + earlier[g]
+        for i in range(first[g], first[g + 1]):
+            borne[i] = (others[g] if i < tied[g] else own[g]) + earlier[g]
+    return borne
+
+
+@compiled
+def deviations(
+    line: Timeline,
+    begin: int,
+    end: int,
+    joining: Floats,
+    departing: Floats,
+    risk: Floats,
+    hazard: Hazards,
+    earlier: Floats,
+    trend: Floats,
+    mean: Floats,
+    state: Floats,
+) -> tuple[Floats, Floats]:
+    """Return vectors d and weights c such that times begin:end add Σ c·dd' to the information.
+
+    `joining` and `departing` are the design's rows that join and leave then. There is a line of
+    weights for each line of `trend` and `earlier`. `mean` and `state` carry the risk set over.
+    """
+    first, tied, fresh, leaving, leavers = line
+    others, own, between = hazard
+    columns, lines = len(mean), len(trend)
+    d = np.empty((len(joining) + len(departing), columns))
+    c = np.empty((lines, len(d)))
+    event_mean = np.zeros(columns)
+    size, members, out = state[0], state[1], 0
+    for g in range(begin, end):
+        if fresh[g]:
+            size, members = 0.0, 0.0
+        for k in range(leaving[g], leaving[g + 1]):
+            r = risk[leavers[k]]
+            members -= r > 0
+            scatter = _absorb(
+                departing, k - leaving[begin], -r if members else 0.0, size, mean, d, out
+            )
+            size = size - r if members else 0.0
+            for m in range(lines):
+                c[m, out] = scatter * (others[g] * trend[m, g] + earlier[m, g])
+            out += 1
+        for i in range(first[g], tied[g]):
+            scatter = _absorb(joining, i - first[begin], risk[i], size, mean, d, out)
+            size, members = size + risk[i], members + (risk[i] > 0)
+            for m in range(lines):
+                c[m, out] = scatter * (others[g] * trend[m, g] + earlier[m, g])
+            out += 1
+        ending = risk[tied[g]]
+        members += ending > 0
+        for j in range(columns):
+            event_mean[j] = joining[tied[g] - first[begin], j]
+        for i in range(tied[g] + 1, first[g + 1]):
+            scatter = _absorb(joining, i - first[begin], risk[i], ending, event_mean, d, out)
+            ending, members = ending + risk[i], members + (risk[i] > 0)
+            for m in range(lines):
+                c[m, out] = scatter * (own[g] * trend[m, g] + earlier[m, g])
+            out += 1
+        scatter = _absorb(event_mean.reshape(1, columns), 0, ending, size, mean, d, out)
+        size += ending
+        for m in range(lines):
+            c[m, out] = between[g] * trend[m, g] + scatter * earlier[m, g]
+        out += 1
+    state[0], state[1] = size, members
+    return d, c
+
+
+@njit(inline="always")
+def _absorb(
+    x: Floats, row: int, risk: float, size: float, mean: Floats, d: Floats, out: int
+) -> float:
+    """Do Welford's update: set d = x - mean, move the mean, and return the weight of dd'."""
+    if size == 0:
+        for j in range(len(mean)):
+            d[out, j], mean[j] = 0.0, x[row, j]
+        return 0.0
+    share = risk / (size + risk)
+    for j in range(len(mean)):
+        gap = x[row, j] - mean[j]
+        d[out, j] = gap
+        mean[j] += share * gap
+    return share * size
+
+
+@compiled
+def score_residuals(
+    line: Timeline,
+    x: Floats,
+    risk: Floats,
+    weights: Floats,
+    efron: bool,
+    copies: bool,
+    units: Integers,
+    totals: Floats,
+) -> None:
+    """Add each row's weighted score residual, ∫ (x - mean) dM, to its unit's line of `totals`."""
+    first, tied, fresh, leaving, leavers = line
+    columns = x.shape[1]
+    moment, event_moment, drift = np.zeros(columns), np.zeros(columns), np.zeros(columns)
+    present = np.zeros(len(x), np.bool_)
+    size, members, hazard, opened = 0.0, 0, 0.0, 0
+    # A row is credited with the running integral as it joins, and debited as it leaves.
+    for g in range(len(tied) + 1):
+        if g == len(tied) or fresh[g]:
+            for i in range(opened, first[g]):
+                for j in range(columns * present[i]):
+                    totals[units[i], j] -= risk[i] * (x[i, j] * hazard - drift[j])
+            size, members, hazard, opened = 0.0, 0, 0.0, first[g]
+            moment[:], drift[:] = 0.0, 0.0
+        if g == len(tied):
+            break
+        for k in range(leaving[g], leaving[g + 1]):
+            i = leavers[k]
+            present[i], members = False, members - (risk[i] > 0)
+            size = size - risk[i] if members else 0.0
+            for j in range(columns):
+                totals[units[i], j] -= risk[i] * (x[i, j] * hazard - drift[j])
+                moment[j] = moment[j] - risk[i] * x[i, j] if members else 0.0
+        ending, weight, events = 0.0, 0.0, 0
+        event_moment[:] = 0.0
+        for i in range(first[g], first[g + 1]):
+            present[i], members = True, members + (risk[i] > 0)
+            if i < tied[g]:
+                size += risk[i]
+                for j in range(columns):
+                    totals[units[i], j] += risk[i] * (x[i, j] * hazard - drift[j])
+                    moment[j] += risk[i] * x[i, j]
+            else:
+                ending, weight, events = (
+                    ending + risk[i],
+                    weight + weights[i],
+                    events + (weights[i] > 0),
+                )
+                for j in range(columns):
+                    event_moment[j] += risk[i] * x[i, j]
+        # a[k] and b[k] are the sums of share^k over the denominator, and over its square.
+        a0 = a1 = b0 = b1 = b2 = 0.0
+        parts = (round(weight) if copies else events) if efron else min(events, 1)
+        for part in range(parts):
+            share = 1 - part / parts
+            inverse = 1 / (size + share * ending)
+            a0, a1 = a0 + inverse / parts, a1 + share * inverse / parts
+            square = inverse * inverse / parts
+            b0, b1, b2 = b0 + square, b1 + share * square, b2 + share * share * square
+        hazard += weight * a0
+        for j in range(columns):
+            drift[j] += weight * (b0 * moment[j] + b1 * event_moment[j])
+        for i in range(tied[g], first[g + 1]):
+            for j in range(columns):
+                centre = a0 * moment[j] + a1 * event_moment[j]
+                borne = weight * (x[i, j] * a1 - b1 * moment[j] - b2 * event_moment[j])
+                credit = x[i, j] * hazard - drift[j] - borne
+                totals[units[i], j] += weights[i] * (x[i, j] - centre) + risk[i] * credit
+        size += ending
+        for j in range(columns):
+            moment[j] += event_moment[j]

@@ -1,0 +1,120 @@
+"""The site-stratified Cox model by Newton's method on pooled sums."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from trefed.arrays import Floats
+from trefed.errors import AnalysisError
+from trefed.options.survival import CoxOptions
+from trefed.privacy.masking import Totals
+from trefed.results.cox import CoxResult
+from trefed.results.survival import ChiSquare
+from trefed.stats.coordinates import Coordinates
+from trefed.stats.newton import NoOptimumError, Optimum, Point, minimise
+from trefed.strategies.regression import invert
+from trefed.strategies.rounds import Rounds, ask, together
+from trefed.strategies.survival import SurvivalStrategy, chi_square
+
+# Newton's method squares its error, so after a step this short the next point is likely the last.
+_LIKELY_LAST = 1e-3
+# Below this, the fixed-point resolution of 2^-120 would cost a sum of squares its digits.
+_SMALLEST_SD = 1e-12
+
+
+class CoxStrategy(SurvivalStrategy[CoxOptions, CoxResult]):
+    """Maximises the sum of the sites' log partial likelihoods.
+
+    Coordinates come from the information at β = 0, which is the design's covariance within risk
+    sets. So a column that is constant within every stratum is aliased, as in R.
+    """
+
+    _previous: Floats | None = None
+
+    def solve(self) -> Rounds[CoxResult]:
+        null, start = yield from together(ask("null"), ask("start"))
+        self.count_events(null)
+        to_z = self._choose_coordinates(null)
+        self.keep(trend_centre=null["trend"] / null["event_weight"])
+        curvature = to_z @ start["information"] @ to_z.T
+        beta: Floats = np.linalg.lstsq(curvature, to_z @ start["target"], rcond=1e-10)[0]
+        try:
+            fit = yield from minimise(
+                self._evaluate, beta, np.zeros(len(beta)), tolerance=self.tolerance
+            )
+        except NoOptimumError as failure:
+            raise self.no_fit(failure) from None
+        totals = fit.point.detail
+        if "pairs" not in totals:
+            totals = yield from ask("final", beta=fit.parameters)
+        return self._result(fit, totals, null, to_z)
+
+    def _choose_coordinates(self, null: Totals) -> Floats:
+        """Hand over coordinates, and return the matrix that takes the covariates to them."""
+        size = len(null["score"])
+        found = Coordinates.from_gram(
+            null["information"], np.zeros(size), float(null["event_weight"])
+        )
+        if not len(found):
+            raise AnalysisError(
+                "no term varies among the people at risk together; each site and stratum has its "
+                "own baseline hazard, which absorbs whatever is constant within it"
+            )
+        self.coordinates = replace(found, columns=found.columns + 1)
+        for column in self.coordinates.columns[found.scale < _SMALLEST_SD]:
+            raise AnalysisError(f"'{self.layout.names[column]}' varies too little; rescale it")
+        self.keep(**self.coordinates.arrays())
+        return found.matrix(centred=True) @ np.eye(size)[found.columns]
+
+    def _evaluate(self, beta: Floats) -> Rounds[Point[Totals]]:
+        last = self._previous is not None and np.linalg.norm(beta - self._previous) < _LIKELY_LAST
+        self._previous = beta
+        totals = yield from ask("final" if last else "newton", beta=beta)
+        value = -float(totals["likelihood"])
+        return Point(value, -totals["score"], totals["information"], totals, self.unit_weight)
+
+    def _result(
+        self, fit: Optimum[Totals], totals: Totals, null: Totals, to_z: Floats
+    ) -> CoxResult:
+        bread = invert(totals["information"])
+        covariance = bread @ totals["meat"] @ bread if "meat" in totals else bread
+        score = to_z @ null["score"]
+        tests = {"wald": chi_square(fit.parameters, covariance)}
+        if self.options.weight_type != "sampling":
+            tests["score"] = chi_square(score, to_z @ null["information"] @ to_z.T)
+        if "meat" in null:
+            tests["robust_score"] = chi_square(score, to_z @ null["meat"] @ to_z.T)
+        return CoxResult(
+            **self.estimates(fit.parameters, covariance, exponentiate=True, without_intercept=True),
+            **self.fit_fields(fit, totals, float(null["likelihood"]), tests),
+            **_concordance(totals),
+            proportional_hazards=self._trend_tests(totals, bread),
+        )
+
+    def _trend_tests(self, totals: Totals, bread: Floats) -> dict[str, ChiSquare]:
+        """Do Grambsch and Therneau's score test of adding x·g(t), allowing for β being fitted."""
+        cross, information = totals["trend_cross"], totals["trend_information"]
+        score = totals["trend_score"] - cross @ bread @ totals["score"]
+        variance = information - cross @ bread @ cross
+        to_columns = np.linalg.inv(self.to_terms.T)
+        tests = {}
+        for term, span in self.layout.spans.items():
+            rows = to_columns[np.isin(self.coordinates.columns, span)]
+            if len(rows):
+                rows = np.linalg.qr(rows.T)[0].T
+                tests[term] = chi_square(
+                    rows @ score, rows @ variance @ rows.T, rows @ information @ rows.T
+                )
+        return tests | {"GLOBAL": chi_square(score, variance, information)}
+
+
+def _concordance(totals: Totals) -> dict[str, Any]:
+    """Return C = (1 + D)/2 for Somers' D, with its infinitesimal jackknife error."""
+    balance, comparable = totals["pairs"]
+    if comparable <= 0:
+        return {"concordance": None, "concordance_std_error": None}
+    # Each pair was counted twice, which cancels the 1/2 in C.
+    influence = np.array([1.0, -balance / comparable]) / comparable
+    variance = max(float(influence @ totals["pair_products"] @ influence), 0.0)
+    return {"concordance": (1 + balance / comparable) / 2, "concordance_std_error": variance**0.5}

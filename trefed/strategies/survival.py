@@ -1,0 +1,85 @@
+"""What the Strategies of survival regressions share."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+
+from trefed.arrays import Floats
+from trefed.errors import AnalysisError
+from trefed.options.survival import SurvivalModelOptions
+from trefed.privacy.masking import Totals
+from trefed.results.survival import ChiSquare
+from trefed.stats.newton import NoOptimumError, Optimum
+from trefed.strategies.base import ResultT
+from trefed.strategies.regression import RegressionStrategy
+
+SurvivalOptionsT = TypeVar("SurvivalOptionsT", bound=SurvivalModelOptions)
+
+# A last step of this size, in SDs of the design, changes the information by about as small a
+# share, and leaves the estimates wrong by its square.
+_LAST_STEP = 1e-7
+
+
+class SurvivalStrategy(RegressionStrategy[SurvivalOptionsT, ResultT]):
+    """A regression on times to an event. `unit_weight` is the mean weight of an event."""
+
+    events: int
+    unit_weight: float
+
+    def count_events(self, totals: Totals) -> None:
+        """Note the pooled events, without which there is nothing to fit."""
+        self.events = int(totals["events"])
+        if not self.events:
+            raise AnalysisError(f"{self.options.model.response.label} has no events at any site")
+        self.unit_weight = float(totals["event_weight"]) / self.events
+
+    @property
+    def tolerance(self) -> float:
+        """The last Newton step, in standard errors."""
+        return _LAST_STEP * float(np.sqrt(self.events))
+
+    def no_fit(self, failure: NoOptimumError) -> AnalysisError:
+        """Explain why Newton's method found no optimum."""
+        if not failure.direction.any():
+            return AnalysisError("the likelihood overflows at every start; check any offset")
+        if failure.runaway:
+            return AnalysisError(
+                f"monotone likelihood: the coefficient of {self.culprits(failure)} is infinite, as "
+                "when a group has no events or has all the earliest; merge levels or leave the "
+                "term out"
+            )
+        return AnalysisError(f"the fit did not converge, chiefly in {self.culprits(failure)}")
+
+    def fit_fields(
+        self, fit: Optimum[Any], totals: Totals, null: float | None, tests: dict[str, ChiSquare]
+    ) -> dict[str, Any]:
+        """Return the fields that `SurvivalModelResult` adds."""
+        clusters = int(totals["clusters"]) if self.options.cluster else None
+        if clusters == 1:
+            raise AnalysisError(f"'{self.options.cluster}' must mark at least two clusters")
+        sampled = self.options.weight_type == "sampling"
+        likelihood = -fit.point.value
+        if "wald" in tests and null is not None and not sampled:
+            ratio = ChiSquare.of(2 * (likelihood - null), tests["wald"].df)
+            tests = {"likelihood_ratio": ratio} | tests
+        return {
+            "events": self.events,
+            "standard_errors": "cluster" if clusters else "robust" if "meat" in totals else "model",
+            "clusters": clusters,
+            "log_likelihood": likelihood,
+            "null_log_likelihood": null,
+            "aic": None if sampled else 2 * (len(fit.parameters) - likelihood),
+            "tests": tests,
+            "trace": fit.trace,
+        }
+
+
+def chi_square(vector: Floats, variance: Floats, reference: Floats | None = None) -> ChiSquare:
+    """Test that a vector is zero. A `reference` matrix says what size of variance is only noise."""
+    scale = np.sqrt(np.abs(np.diag(variance if reference is None else reference)))
+    if not scale.all():
+        return ChiSquare.of(None, len(vector))
+    values, vectors = np.linalg.eigh(variance / np.outer(scale, scale))
+    if values[0] < 1e-12:
+        return ChiSquare.of(None, len(vector))
+    return ChiSquare.of(((vector / scale) @ vectors) ** 2 @ (1 / values), len(vector))
