@@ -9,8 +9,9 @@ import numpy as np
 
 from trefed.arrays import Floats, Integers
 from trefed.clients.accumulator import Accumulator
-from trefed.clients.declaration import Value, step
+from trefed.clients.declaration import Disclosure, Value, step
 from trefed.clients.family import at
+from trefed.clients.glm import GlmClient
 from trefed.clients.regression import RegressionClient
 from trefed.data.design import Design, blocks
 from trefed.errors import Reason, Refusal
@@ -20,6 +21,7 @@ from trefed.options.lmm import LmmOptions
 from trefed.stats.coordinates import Coordinates
 from trefed.stats.covariances import Covariances
 from trefed.stats.nested import NestedGroups
+from trefed.stats.products import gram
 from trefed.stats.series import monomials
 
 CROSSED = Reason(
@@ -37,6 +39,15 @@ class LmmClient(RegressionClient[LmmOptions]):
     like the others, before masking.
     """
 
+    disclosure = Disclosure(
+        rounds="4 to 10, and up to 100 if the fit is hard",
+        risks=(
+            *GlmClient.disclosure.risks,
+            "Groups are not cells. The sums change with the variances by group size, so a "
+            "coordinator that tries many values could solve for the means of a group whose size "
+            "is unique, or of each site if site is a group.",
+        ),
+    )
     keeps: ClassVar[Mapping[str, Value]] = {
         **RegressionClient.keeps,
         "outcome": Value("the outcome's pooled mean and SD", (2,)),
@@ -179,7 +190,7 @@ class LmmClient(RegressionClient[LmmOptions]):
             columns[-1] = (raw[0] - centre - beta @ x) / scale
             if self.weights is not None:
                 columns *= np.sqrt(self.weights[rows])
-            total += columns[effects:] @ columns[effects:].T
+            total += gram(columns[effects:])
             for totals, z in zip(by_group, columns, strict=False):
                 for target, line in zip(totals, columns, strict=True):
                     np.add.at(target, codes[0][rows], z * line)

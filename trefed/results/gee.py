@@ -1,0 +1,81 @@
+"""The result of generalised estimating equations."""
+
+from trefed.arrays import Floats
+from trefed.data.tables import Source
+from trefed.options.gee import GeeOptions
+from trefed.results.base import Cell, Table
+from trefed.results.glm import ratio_name
+from trefed.results.regression import RegressionResult
+from trefed.stats.links import LINKS
+
+_FEW_CLUSTERS = 40
+
+
+class GeeResult(RegressionResult):
+    """`correlation` is α. For AR(1) it is that of rows one `time_step` apart.
+
+    If unstructured, it is a matrix over `times`, with None for a pair that no cluster has. `cic`
+    is the trace in Pan's QIC, and `qicu` counts the coefficients instead.
+    """
+
+    options: GeeOptions
+    correlation: float | list[list[float | None]] | None = None
+    time_step: float | None = None
+    times: list[str] | None = None
+    clusters: int
+    dispersion: float
+    theta: float | None
+    quasi_likelihood: float
+    qic: float
+    qicu: float
+    cic: float
+
+    def predict(self, rows: Source) -> Floats:
+        """Return the population's mean outcome for raw rows, or NaN where a variable is missing."""
+        return LINKS[self.options.link_name].mean(self.linear_predictor(rows))
+
+    def title(self) -> str:
+        options = self.options
+        model = f"{options.family}, {options.link_name} link, {options.correlation}"
+        return f"{options.formula}  (GEE, {model})"
+
+    def ratio_name(self) -> str:
+        return ratio_name(self.options)
+
+    def tables(self) -> list[Table]:
+        if not isinstance(self.correlation, list) or self.times is None:
+            return super().tables()
+        rows: list[list[Cell]] = [
+            [time, *line] for time, line in zip(self.times, self.correlation, strict=True)
+        ]
+        return [
+            *super().tables(),
+            Table("correlation", [str(self.options.time), *self.times], rows),
+        ]
+
+    def statistics(self) -> dict[str, Cell]:
+        figures: dict[str, Cell] = {
+            "clusters": self.clusters,
+            "correlation": None if isinstance(self.correlation, list) else self.correlation,
+            "dispersion": self.dispersion,
+            "theta": self.theta,
+            "QIC": self.qic,
+            "QICu": self.qicu,
+        }
+        return super().statistics() | {k: v for k, v in figures.items() if v is not None}
+
+    def notes(self) -> list[str]:
+        options = self.options
+        notes = [
+            f"Standard errors are robust to correlation within {options.cluster}. Ids are local "
+            "to a site: each cluster is assumed to sit in one TRE."
+        ]
+        if self.time_step:
+            notes.append(
+                f"The correlation is that of rows {self.time_step:g} apart in {options.time}."
+            )
+        if options.estimates_theta:
+            notes.append("Theta comes from the fit that ignores correlation.")
+        if self.clusters < _FEW_CLUSTERS:
+            notes.append(f"With only {self.clusters} clusters, robust errors tend to be too small.")
+        return super().notes() + notes
