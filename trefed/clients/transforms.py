@@ -7,12 +7,14 @@ import numpy as np
 
 from trefed.arrays import Floats
 from trefed.clients.accumulator import Accumulator
-from trefed.clients.base import BAD_REQUEST, OptionsT, SumClient
-from trefed.clients.declaration import Value, step
+from trefed.clients.base import BAD_REQUEST, OptionsT
+from trefed.clients.declaration import Cells, Value, step
+from trefed.clients.moments import add_moments, present
+from trefed.clients.search import SearchClient
 from trefed.errors import Refusal
-from trefed.formula.bases import MAX_DEGREE, Polynomial
+from trefed.formula.bases import MAX_DEGREE, Polynomial, Spline, basis_of
 from trefed.formula.syntax import Node
-from trefed.options.base import Options
+from trefed.options.base import FormulaOptions, Options
 
 _CALL = Value("which of the formula's terms")
 
@@ -25,24 +27,30 @@ def _has_polynomial(options: Options) -> bool:
     return any(call.calls("poly") for call in options.learned())
 
 
-class FormulaClient(SumClient[OptionsT]):
+class FormulaClient(SearchClient[OptionsT]):
     """The base of every client whose analysis has a formula."""
 
     keeps: ClassVar[Mapping[str, Value]] = {
         "learned": Value("pooled scaling, polynomials or knots of a term", ("any",), when=_learns)
     }
 
+    def standing_cells(self) -> list[Cells]:
+        """Add the people for whom each B-spline is not zero, since knots could single out a few."""
+        parts = self.options.learned()
+        if isinstance(self.options, FormulaOptions):
+            parts = list(dict.fromkeys(parts + self.options.model.predictors.parts))
+        splines = [basis for basis in map(basis_of, parts) if isinstance(basis, Spline)]
+        ready = [spline for spline in splines if self.is_ready(spline.call)]
+        return super().standing_cells() + [self._knot_cells(spline) for spline in ready]
+
     @step(
         takes={"call": _CALL},
-        releases={"moments": Value("count, sum and sum of squares of its variable", (2, 2))},
+        releases={"moments": Value("count, sum and sum of squares of its variable", (1, 2, 2))},
         when=_learns,
     )
     def term_moments(self, sums: Accumulator, call: Floats) -> None:
         """Pool the mean and SD of a variable that a term standardises."""
-        x = self._variable(self._call(call))
-        centre = x.sum(keepdims=True) / max(len(x), 1)
-        sums.gram("moments", np.stack([np.ones_like(x), x - centre]))
-        sums.uncentre("moments", centre)
+        add_moments(sums, "moments", [self._variable(self._call(call))])
 
     @step(
         takes={"call": _CALL, "scaling": Value("the variable's pooled mean and SD", (2,))},
@@ -62,6 +70,14 @@ class FormulaClient(SumClient[OptionsT]):
             powers[2 * Polynomial(node).size + 1 :] = 0
             sums.total("powers", powers)
 
+    def _knot_cells(self, spline: Spline) -> Cells:
+        inner = spline.all_knots(self.rows.learned)[1:-1]
+        ends = np.pad(inner, spline.degree + 1, constant_values=(-np.inf, np.inf))
+        x = self.rows.number(spline.call.args[0])
+        spans = zip(ends, ends[spline.degree + 1 :], strict=False)
+        people = [self.rows.count_people((low < x) & (x < high)) for low, high in spans]
+        return Cells(f"the knots of {spline.call.text}", np.array(people))
+
     def _call(self, position: Floats) -> Node:
         calls = self.options.learned()
         if float(position) not in range(len(calls)):
@@ -69,5 +85,4 @@ class FormulaClient(SumClient[OptionsT]):
         return calls[int(position)]
 
     def _variable(self, call: Node) -> Floats:
-        x = self.rows.number(call.args[0])
-        return x[~np.isnan(x)]
+        return present(self.rows.number(call.args[0]))

@@ -1,0 +1,130 @@
+"""What a site refuses of a search, and the cuts that bins use."""
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import failure, split
+
+from trefed.errors import AnalysisError
+from trefed.stats import brackets
+from trefed.strategies.quantile_search import cut_points
+from trefed.strategies.quantiles import QuantilesStrategy
+from trefed.strategies.rounds import ask
+
+NOTHING_CLEARED = [[1.0, -1.0]]
+
+
+@pytest.fixture
+def play(monkeypatch):
+    """Run a script in place of the Strategy, and return how the analysis ended."""
+
+    def run(script, frame=None, probabilities=(0.5,)):
+        def solve(strategy):
+            yield from script(strategy)
+            raise AnalysisError("all answered")
+
+        monkeypatch.setattr(QuantilesStrategy, "solve", solve)
+        frame = pl.DataFrame({"x": np.arange(300.0)}) if frame is None else frame
+        options = {"columns": frame.columns, "probabilities": probabilities}
+        return failure(split(frame), method="quantiles", **options)
+
+    return run
+
+
+def begin():
+    return ask("search_sizes", search=0, series=[0])
+
+
+def count(low, high, copies=1, cleared=NOTHING_CLEARED, size=brackets.CANDIDATES):
+    candidates = np.tile(np.linspace(low, high, size), (copies, 1))
+    parents = [0] * copies
+    return ask("search_counts", search=0, parents=parents, candidates=candidates, cleared=cleared)
+
+
+def tails(*values):
+    return ask("search_tails", search=0, owners=[0] * len(values), values=values)
+
+
+def nested(rounds):
+    return [count(200.0 - k, 200.0 - k) for k in range(rounds)]
+
+
+@pytest.mark.parametrize(
+    ("asks", "message"),
+    [
+        (lambda: [begin(), count(0, 390), count(101, 109), tails(150.0)], "all answered"),
+        (lambda: [begin(), count(0, 390), count(101, 119)], "do not nest"),
+        (lambda: [begin(), count(0, 390), count(101, 109), count(111, 119)], "do not nest"),
+        (lambda: [begin(), count(0, 390, copies=3)], "too many brackets"),
+        (lambda: [begin(), count(0, 390, size=41)], "(candidates)"),
+        (lambda: [begin(), *nested(brackets.MAX_ROUNDS)], "all answered"),
+        (lambda: [begin(), *nested(brackets.MAX_ROUNDS + 1)], "too many rounds"),
+        (lambda: [begin(), count(0, 390), begin()], "a second beginning"),
+        (lambda: [begin(), tails(1.0), tails(2.0)], "too many counts of the tails"),
+        (lambda: [begin(), tails(1.0, 2.0, 3.0)], "too many counts of the tails"),
+        (lambda: [begin(), count(0, 390, cleared=[[3.0, 200.0]])], "min_count"),
+        (lambda: [begin(), count(0, 390, cleared=[[100.0, 1e6]])], "min_count"),
+        (lambda: [count(0, 390)], "(search)"),
+        (lambda: [ask("search_sizes", search=1, series=[0])], "(search)"),
+        (lambda: [ask("search_sizes", search=0, series=[-1])], "(series)"),
+        (lambda: [ask("search_sizes", search=0, series=[0, 0])], "(series)"),
+    ],
+)
+def test_a_site_answers_only_a_search(play, asks, message):
+    def script(strategy):
+        for one in asks():
+            yield from one
+
+    assert message in play(script)
+
+
+def test_none_beyond_a_candidate_looks_like_a_few(play):
+    seen = {}
+
+    def script(strategy):
+        yield from begin()
+        seen.update((yield from count(-44, 346)))
+
+    play(script)
+    rows = np.arange(-44, 347, 10) + 1.0
+    expected = np.where((rows < 10) | (rows > 290), np.nan, rows)
+    np.testing.assert_array_equal(seen["rows"][0], expected)
+    np.testing.assert_array_equal(np.isnan(seen["low"][0]), rows < 10)
+
+
+def test_cut_points_give_even_bins_and_part_every_common_value(play):
+    rng = np.random.default_rng(0)
+    frame = pl.DataFrame(
+        {
+            "smooth": 1.7e9 + rng.normal(size=4000),
+            "few": rng.integers(1, 5, 4000),
+            "constant": np.ones(4000),
+            "empty": pl.Series([None] * 4000, dtype=float),
+        }
+    )
+    cuts = []
+
+    def script(strategy):
+        (search,) = strategy.options.searches()
+        cuts.extend((yield from cut_points(strategy.study, strategy.options, search, 16)))
+
+    assert play(script, frame, np.linspace(0.1, 0.9, 8).tolist()) == "all answered"
+    up_to = np.sort(frame["smooth"]).searchsorted(cuts[0], "right")
+    assert np.abs(up_to - 250 * np.arange(1, 16)).max() <= 250 / 8
+    assert np.floor(cuts[1]).tolist() == [1, 2, 3]
+    assert len(cuts[2]) == len(cuts[3]) == 0
+
+
+@settings(max_examples=300)
+@given(st.floats(allow_nan=False, allow_infinity=False))
+def test_every_double_is_reached_in_the_rounds_that_a_site_allows(value):
+    ends, choose = np.array([[-np.inf], [np.inf]]), brackets.first_candidates
+    for _ in range(brackets.MAX_ROUNDS):
+        if not brackets.is_closed(*ends)[0]:
+            edges = np.concatenate([ends[0], choose(*ends)[0], ends[1]])
+            gap = edges.searchsorted(value)
+            ends, choose = edges[gap - 1 : gap + 1, None], brackets.next_candidates
+    assert brackets.is_closed(*ends)[0]
+    assert ends[1, 0] == value

@@ -1,0 +1,9 @@
+"""Z-scores from the pooled mean and SD."""
+
+from trefed.analyses import Analysis
+from trefed.clients.standardise import StandardiseClient
+from trefed.options.summaries import StandardiseOptions
+from trefed.results.standardise import StandardiseResult
+from trefed.strategies.standardise import StandardiseStrategy
+
+ANALYSIS = Analysis(StandardiseOptions, StandardiseClient, StandardiseStrategy, StandardiseResult)

@@ -1,0 +1,42 @@
+"""The sums behind a mean and an SD."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from trefed.arrays import Floats
+from trefed.clients.accumulator import Accumulator
+from trefed.errors import Reason, Refusal
+
+TOO_SMALL = Reason("too_small", "the values of '{subject}' are too near 0 to sum; rescale it")
+
+# Squares below this would lose their digits to the fixed-point resolution of 2^-120.
+_SMALLEST = 1e-12
+
+
+def present(values: Floats) -> Floats:
+    """Return the values that are not missing."""
+    missing = np.isnan(values)
+    return values[~missing] if missing.any() else values
+
+
+def check_scale(values: Floats, subject: str) -> None:
+    """Refuse a column whose values are all tiny, and not all 0."""
+    if not (np.abs(values[:64]) >= _SMALLEST).any():
+        largest = np.abs(present(values)).max(initial=0.0)
+        if 0 < largest < _SMALLEST:
+            raise Refusal(TOO_SMALL, subject)
+
+
+def add_moments(sums: Accumulator, name: str, samples: Iterable[Floats]) -> None:
+    """Add Σ uu' for u = (1, x), losing no digits. The sum has a matrix for each sample."""
+    grams, centres = [], []
+    for x in samples:
+        # A centre that is one of the values makes a constant's deviations exactly 0.
+        few = np.sort(x[:: len(x) // 255 + 1])
+        centres.append(few[len(few) // 2] if len(x) else 0.0)
+        deviations = x - centres[-1]
+        total = deviations.sum()
+        grams.append([[len(x), total], [total, deviations @ deviations]])
+    sums.add(name, np.array(grams))
+    sums.uncentre(name, np.array(centres)[:, None])

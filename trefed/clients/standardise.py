@@ -1,0 +1,87 @@
+"""The client of `standardise`: moments, then z-scores that stay in the TRE."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+import numpy as np
+import polars as pl
+
+from trefed.arrays import Floats
+from trefed.clients.accumulator import Accumulator
+from trefed.clients.base import BAD_REQUEST, SumClient
+from trefed.clients.declaration import Cells, Disclosure, Value, step
+from trefed.clients.moments import add_moments, check_scale, present
+from trefed.errors import Refusal
+from trefed.options.summaries import OUTLYING, StandardiseOptions
+
+FILE_NAME = "z-scores.parquet"
+FORMAT = 1
+
+
+class StandardiseClient(SumClient[StandardiseOptions]):
+    """The means and SDs are kept, so that a request cannot move the outliers' threshold."""
+
+    disclosure = Disclosure(
+        rounds="2",
+        risks=("Each column's count of values shows how many are missing, however few.",),
+    )
+    keeps: ClassVar[Mapping[str, Value]] = {
+        "mean": Value("the columns' pooled means", ("columns",)),
+        "sd": Value("their pooled SDs", ("columns",)),
+    }
+
+    def dimensions(self) -> dict[str, int]:
+        return super().dimensions() | {"columns": len(self.options.columns)}
+
+    @step(
+        releases={
+            "moments": Value("each column's count, sum and sum of squares", ("columns", 2, 2))
+        }
+    )
+    def moments(self, sums: Accumulator) -> None:
+        """Pool each column's mean and SD."""
+        for variable in self.options.variables:
+            check_scale(self.rows.number(variable), variable.label)
+        columns = map(self.rows.number, self.options.variables)
+        add_moments(sums, "moments", map(present, columns))
+
+    @step(
+        releases={
+            "sums": Value("each column's sum of z-scores, and of their squares", ("columns", 2)),
+            "outlying": Value(f"its rows more than {OUTLYING} SDs out", ("columns",), bits=0),
+            "saved": Value("1 if the site saved them", bits=0, when=lambda options: options.save),
+        }
+    )
+    def z_scores(self, sums: Accumulator) -> None:
+        """Compute each row's z-scores, which stay at the site, and summarise them."""
+        if not self.keeps.keys() <= self.kept.keys() or self.kept["sd"].min() <= 0:
+            raise Refusal(BAD_REQUEST, "(kept values)")
+        totals, outlying, people = [], [], []
+        for z in map(self._scores, range(len(self.options.columns))):
+            values, size = present(z), np.abs(z)
+            totals.append([values.sum(), values @ values])
+            sides = size > OUTLYING, size <= OUTLYING
+            outlying.append(np.count_nonzero(sides[0]))
+            people.append([self.rows.count_people(side) for side in sides])
+        sums.add("sums", np.array(totals))
+        sums.add("outlying", np.array(outlying))
+        for side in np.array(people).T:
+            sums.rests_on(Cells("the outlying rows", side, hides=("outlying",)))
+        if self.options.save and self.workspace:
+            self._save()
+            sums.add("saved", 1)
+
+    def _scores(self, position: int) -> Floats:
+        z = self.rows.number(self.options.variables[position]) - self.kept["mean"][position]
+        z /= self.kept["sd"][position]
+        return np.asarray(z)
+
+    def _save(self) -> None:
+        """Write each row's place in the dataset, from 0, and its z-scores."""
+        assert self.workspace is not None
+        scores = {f"z_{name}": self._scores(k) for k, name in enumerate(self.options.columns)}
+        frame = pl.DataFrame({"row": self.rows.positions, **scores}, nan_to_null=True)
+        self.workspace.mkdir(mode=0o700, parents=True, exist_ok=True)
+        partial = self.workspace / f"{FILE_NAME}.partial"
+        frame.write_parquet(partial, metadata={"trefed_format": str(FORMAT)})
+        partial.replace(self.workspace / FILE_NAME)

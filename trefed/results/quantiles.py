@@ -1,0 +1,36 @@
+"""The result of `quantiles`."""
+
+from trefed.options.summaries import QuantilesOptions
+from trefed.results.base import Cell, Record, Result, Table
+
+
+class ColumnQuantiles(Record):
+    """Each column's quantiles by probability, and its count of values that are not missing."""
+
+    quantiles: dict[str, dict[str, float]] = {}
+    counts: dict[str, int] = {}
+
+    def lines(self) -> list[list[Cell]]:
+        """Return a table's row for each column."""
+        return [[name, self.counts[name], *q.values()] for name, q in self.quantiles.items()]
+
+
+class QuantilesResult(Result, ColumnQuantiles):
+    """With `by`, the figures are in `groups` alone."""
+
+    options: QuantilesOptions
+    groups: dict[str, ColumnQuantiles] = {}
+
+    def title(self) -> str:
+        by = f" by {self.options.by}" if self.options.by else ""
+        return f"Quantiles{by}"
+
+    def tables(self) -> list[Table]:
+        headings = ["column", "n", *(f"{100 * p:.10g}%" for p in self.options.probabilities)]
+        if self.options.by is None:
+            return [Table("quantiles", headings, self.lines())]
+        rows = [[level, *line] for level, part in self.groups.items() for line in part.lines()]
+        return [Table("quantiles", ["group", *headings], rows)]
+
+    def notes(self) -> list[str]:
+        return ["R's type 7 quantiles. Each column drops its own missing values."]
