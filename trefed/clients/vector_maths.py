@@ -1,0 +1,135 @@
+"""Pieces of compiled kernels, written so that loops over rows use vector instructions.
+
+A kernel works on one tile of rows at a time, which stays in the processor's nearest cache.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir  # type: ignore[import-untyped]
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from trefed.arrays import Floats
+from trefed.data.design import BLOCK_ROWS, blocks
+
+TILE = 256
+
+_LOG2_E = 1 / math.log(2)
+# log 2 in two parts. The first ends in zeros, so its product with a whole number is exact.
+_LOG_2_HIGH = float(np.float32(math.log(2)))
+_LOG_2_LOW = -1.904654299957768e-09
+# Adding this rounds to a whole number, and leaves that number in the lowest bits.
+_ROUNDER = 1.5 * 2.0**52
+_TAYLOR = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
+_EXPONENT_LIMIT = 700.0
+
+
+def for_kernel(parameter: Floats) -> Floats:
+    """Copy a request's array into the one type that the kernels are compiled for."""
+    return np.array(parameter, np.float64, order="C")
+
+
+@njit(nogil=True, cache=True)
+def scratch(lines: int) -> Floats:
+    """Return zeros shaped (lines, TILE) that start on a cache line, so no vector straddles two."""
+    space = np.zeros(lines * TILE + 8)
+    start = (-np.int64(space.ctypes.data) % 64) // 8
+    return space[start : start + lines * TILE].reshape(lines, TILE)
+
+
+@intrinsic
+def _prefetch(typing_context: Any, address: Any) -> Any:
+    """Ask the processor to start loading an address. It is only a hint, and never faults."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, word = builder.inttoptr(arguments[0], cgutils.voidptr_t), cgutils.int32_t
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
+        function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+        to_read, second_level, of_data = word(0), word(2), word(1)
+        builder.call(function, [pointer, to_read, second_level, of_data])
+
+    return types.void(types.intp), generate
+
+
+@njit(nogil=True, cache=True)
+def fetch_ahead(tile: Floats, part: int, parts: int) -> None:
+    """Start loading one of some equal parts of the tile after this one.
+
+    A kernel that calls this between its loops computes while memory is read, not after.
+    """
+    lines = -(-tile.nbytes // (64 * parts))
+    start = np.intp(tile.ctypes.data) + tile.nbytes + 64 * lines * part
+    for line in range(lines):
+        _prefetch(start + 64 * line)  # type: ignore[call-arg]
+
+
+def tiled(rows: int, columns: int, fill: Callable[[slice, Floats], None]) -> Floats:
+    """Return a matrix shaped (tiles, columns, TILE), which a kernel reads from end to end.
+
+    `fill` writes some rows into a block shaped (columns, rows). Zeros pad the last tile.
+    """
+    count = -(-rows // TILE)
+    # NumPy asks for huge pages, which a kernel's own allocation would not get.
+    space = np.empty(count * columns * TILE + 8)
+    start = -space.ctypes.data % 64 // 8
+    tiles = space[start : start + len(space) - 8].reshape(count, columns, TILE)
+    block = np.empty((columns, BLOCK_ROWS))
+    for run in blocks(rows):
+        size = run.stop - run.start
+        fill(run, block[:, :size])
+        block[:, size:] = 0.0
+        target = tiles[run.start // TILE : -(-run.stop // TILE)]
+        target[:] = block.reshape(columns, -1, TILE).swapaxes(0, 1)[: len(target)]
+    return tiles
+
+
+@njit(nogil=True, cache=True, fastmath={"contract"})
+def exp(x: float) -> float:
+    """Return eˣ to the last digit or so, holding x within ±700.
+
+    The C library's exp takes one number at a time. This is 2ⁿ·eʳ for x = n·log 2 + r.
+    """
+    x = min(max(x, -_EXPONENT_LIMIT), _EXPONENT_LIMIT)
+    shifted = x * _LOG2_E + _ROUNDER
+    whole = shifted - _ROUNDER
+    rest = x - whole * _LOG_2_HIGH - whole * _LOG_2_LOW
+    series = 0.0
+    for coefficient in _TAYLOR:
+        series = series * rest + coefficient
+    power = np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
+    return series * power
+
+
+@njit(nogil=True, cache=True, fastmath={"reassoc"})
+def total(values: Floats) -> float:
+    """Add values up in whatever order is fastest."""
+    result = 0.0
+    for i in range(len(values)):
+        result += values[i]
+    return result
+
+
+@njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
+def inner(a: Floats, b: Floats) -> float:
+    """Return Σ a·b."""
+    result = 0.0
+    for i in range(len(a)):
+        result += a[i] * b[i]
+    return result
+
+
+@njit(nogil=True, cache=True, fastmath={"reassoc"})
+def total_log(values: Floats) -> float:
+    """Return Σ log v, with one logarithm for each 128 values. They must lie from 1 to 250."""
+    result = 0.0
+    for start in range(0, len(values), 128):
+        run = values[start : start + 128]
+        product = 1.0
+        for i in range(len(run)):
+            product *= run[i]
+        result += math.log(product)
+    return result

@@ -1,0 +1,113 @@
+"""The result of a Gaussian mixture."""
+
+import numpy as np
+from scipy.special import softmax
+
+from trefed.arrays import Floats
+from trefed.data.tables import Source
+from trefed.options.clustering import MixtureOptions
+from trefed.results.base import Cell, Record, Table
+from trefed.results.clustering import ClusteringResult
+from trefed.stats.mixture import Mixture
+
+
+class MixtureFit(Record):
+    """The best run for one `k`, with components in starting order.
+
+    `covariances` are whole matrices whatever their form. `trace` is the log-likelihood at each
+    step. A lower `bic` is better, as in scikit-learn; mclust reports its negative.
+    """
+
+    k: int
+    weights: list[float]
+    means: list[list[float]]
+    covariances: list[list[list[float]]]
+    log_likelihood: float
+    parameters: int
+    aic: float
+    bic: float
+    iterations: int
+    converged: bool
+    trace: list[float]
+
+
+class Collapse(Record):
+    """How many `runs`, `of` those with `k` components, collapsed, and why the first did."""
+
+    k: int
+    runs: int
+    of: int
+    cause: str
+
+
+class MixtureResult(ClusteringResult, MixtureFit):
+    """The mixture of lowest BIC, and in `fits` the best one for each k that has any."""
+
+    options: MixtureOptions
+    fits: list[MixtureFit]
+    collapses: list[Collapse]
+
+    def probabilities(self, rows: Source, k: int | None = None) -> Floats:
+        """Return each row's probability of each component, or NaN if a value is missing."""
+        fit = self.fit_for(k, self.fits, self)
+        mixture = Mixture(np.array(fit.weights), np.array(fit.means), np.array(fit.covariances))
+        x = self.points(rows)
+        log_densities = [
+            constant - (((x - mean) @ whitening.T) ** 2).sum(axis=1) / 2
+            for mean, constant, whitening in zip(mixture.means, *mixture.factors(), strict=True)
+        ]
+        return np.asarray(softmax(np.column_stack(log_densities), axis=1))
+
+    def predict(self, rows: Source, k: int | None = None) -> Floats:
+        """Return the position of each row's likeliest component, or NaN if a value is missing."""
+        shares = self.probabilities(rows, k)
+        return np.where(np.isnan(shares[:, 0]), np.nan, shares.argmax(axis=1))
+
+    def title(self) -> str:
+        columns, form = ", ".join(self.options.columns), self.options.covariance
+        return f"{columns}  (Gaussian mixture, {form} covariance, k = {self.k})"
+
+    def tables(self) -> list[Table]:
+        columns = self.options.columns
+        components: list[list[Cell]] = [
+            [number, weight, *mean]
+            for number, (weight, mean) in enumerate(zip(self.weights, self.means, strict=True), 1)
+        ]
+        covariances: list[list[Cell]] = [
+            [number, name, *line]
+            for number, matrix in enumerate(self.covariances, 1)
+            for name, line in zip(columns, matrix, strict=True)
+        ]
+        tables = [
+            Table("components", ["component", "weight", *columns], components),
+            Table("covariances", ["component", "column", *columns], covariances),
+        ]
+        compared = Table(
+            "fits",
+            ["k", "log-likelihood", "parameters", "AIC", "BIC", "steps"],
+            [[f.k, f.log_likelihood, f.parameters, f.aic, f.bic, f.iterations] for f in self.fits],
+        )
+        return [*tables, compared] if len(self.options.counts) > 1 else tables
+
+    def statistics(self) -> dict[str, Cell]:
+        return super().statistics() | {
+            "log-likelihood": self.log_likelihood,
+            "AIC": self.aic,
+            "BIC": self.bic,
+            "steps": self.iterations,
+        }
+
+    def notes(self) -> list[str]:
+        notes = super().notes()
+        if len(self.fits) > 1:
+            notes.append(f"k = {self.k} has the lowest BIC.")
+        notes += [
+            f"With k = {c.k}, {c.runs} of {c.of} starts collapsed: {c.cause}."
+            for c in self.collapses
+        ]
+        if unfinished := [str(fit.k) for fit in self.fits if not fit.converged]:
+            notes.append(
+                f"With k = {', '.join(unfinished)}, EM had not converged at the last step; raise "
+                "max_iterations."
+            )
+        return notes

@@ -1,0 +1,106 @@
+"""The result of k-means."""
+
+from typing import Literal
+
+import numpy as np
+
+from trefed.arrays import Floats
+from trefed.data.tables import Source
+from trefed.options.clustering import KmeansOptions
+from trefed.results.base import Cell, Record, Table
+from trefed.results.clustering import ClusteringResult
+
+
+class Removal(Record):
+    """A cluster, numbered from 1 in starting order, that was given up at some step."""
+
+    cluster: int
+    step: int
+    reason: Literal["empty", "small"]
+
+
+class Partition(Record):
+    """The best run for one `k`. The lists hold the clusters that remain, in starting order.
+
+    `centres` are in the columns' own units. `within` and `inertia` are sums of squared distances,
+    in standard units if the columns were standardised. `withheld_steps` counts the steps in which
+    a small cluster kept some sums from the coordinator.
+    """
+
+    k: int
+    centres: list[list[float]]
+    sizes: list[int]
+    within: list[float]
+    inertia: float
+    calinski_harabasz: float | None
+    iterations: int
+    converged: bool
+    removed: list[Removal]
+    withheld_steps: int
+
+
+class KmeansResult(ClusteringResult, Partition):
+    """The chosen partition, and in `fits` the best one for each k.
+
+    Each column was divided by its `scale` before distances were taken.
+    """
+
+    options: KmeansOptions
+    total_inertia: float
+    scale: list[float]
+    fits: list[Partition]
+
+    def predict(self, rows: Source, k: int | None = None) -> Floats:
+        """Return the position in `centres` of each row's cluster, or NaN if a value is missing."""
+        centres = np.array(self.fit_for(k, self.fits, self).centres)
+        x = self.points(rows)
+        distances = np.array([(((x - centre) / self.scale) ** 2).sum(axis=1) for centre in centres])
+        return np.where(np.isnan(distances[0]), np.nan, distances.argmin(axis=0))
+
+    def title(self) -> str:
+        return f"{', '.join(self.options.columns)}  (k-means, k = {self.k})"
+
+    def tables(self) -> list[Table]:
+        gone = {removal.cluster for removal in self.removed}
+        numbers = [number for number in range(1, self.k + 1) if number not in gone]
+        clusters = zip(numbers, self.sizes, self.within, self.centres, strict=True)
+        main = Table(
+            "clusters",
+            ["cluster", "rows", "inertia", *self.options.columns],
+            [[number, size, within, *centre] for number, size, within, centre in clusters],
+        )
+        compared = Table(
+            "fits",
+            ["k", "clusters found", "inertia", "Calinski-Harabasz", "steps"],
+            [[f.k, len(f.sizes), f.inertia, f.calinski_harabasz, f.iterations] for f in self.fits],
+        )
+        return [main, compared] if len(self.fits) > 1 else [main]
+
+    def statistics(self) -> dict[str, Cell]:
+        explained = 1 - self.inertia / self.total_inertia if self.total_inertia > 0 else None
+        return super().statistics() | {
+            "inertia": self.inertia,
+            "share of variance explained": explained,
+            "steps": self.iterations,
+        }
+
+    def notes(self) -> list[str]:
+        notes = super().notes()
+        if len(self.fits) > 1:
+            notes.append(f"k = {self.k} has the highest Calinski-Harabasz index.")
+        if self.options.standardise:
+            notes.append("Inertia is in standard units; centres are in the columns' own.")
+        causes = {"empty": "it was empty", "small": "it held too few people to show"}
+        notes += [
+            f"Cluster {gone.cluster} was removed at step {gone.step}: {causes[gone.reason]}."
+            for gone in self.removed
+        ]
+        if self.withheld_steps:
+            notes.append(
+                f"A small cluster's sums were withheld in {self.withheld_steps} step(s), so a "
+                "pooled run from the same start may end elsewhere. With fewer than three masked "
+                "sites, a cluster is small if it is small at any one site."
+            )
+        if not self.converged:
+            notes.append("The centres were still moving at the last step; raise max_iterations.")
+        return notes
