@@ -10,8 +10,11 @@ from trefed.errors import TrefedError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for _module in iter_modules(__path__):
-    # A module that has a function of its own name is a command.
-    if _command := getattr(import_module(f"{__name__}.{_module.name}"), _module.name, None):
+    # A module that has a function of its own name is a command, and a Typer a group of them.
+    _command = getattr(import_module(f"{__name__}.{_module.name}"), _module.name, None)
+    if isinstance(_command, typer.Typer):
+        app.add_typer(_command, name=_module.name)
+    elif _command:
         app.command()(_command)
 
 

@@ -1,6 +1,9 @@
-"""How a command that runs a study ends."""
+"""What a command that runs a study shows."""
 
 import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -8,6 +11,33 @@ import typer
 
 if TYPE_CHECKING:
     from trefed.results.study import StudyResults
+    from trefed.strategies.loop import Progress
+
+_PLAIN_PROGRESS_EVERY = 5.0
+
+
+@contextmanager
+def show_progress() -> Iterator[Callable[["Progress"], None]]:
+    """Yield a function that keeps a status line, or in a log file adds a line now and then."""
+    from rich.console import Console
+
+    from trefed.report.terminal import describe, live_progress, plain
+
+    console = Console(stderr=True)
+    shown, when = "", time.monotonic()
+
+    def add_line(progress: "Progress") -> None:
+        nonlocal shown, when
+        line = describe(progress)
+        if line != shown and time.monotonic() - when > _PLAIN_PROGRESS_EVERY:
+            console.print(plain(line), soft_wrap=True)
+            shown, when = line, time.monotonic()
+
+    if console.is_terminal:
+        with live_progress(console) as update:
+            yield update
+    else:
+        yield add_line
 
 
 def finish(results: "StudyResults", out: Path) -> NoReturn:
@@ -27,4 +57,5 @@ def finish(results: "StudyResults", out: Path) -> NoReturn:
 
 def show_site_logs() -> None:
     """Print what simulated sites log, which a real site would keep to itself."""
-    logging.getLogger("trefed.site").addHandler(logging.StreamHandler())
+    for name in ("trefed.site", "trefed.coordinator"):
+        logging.getLogger(name).addHandler(logging.StreamHandler())

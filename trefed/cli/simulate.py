@@ -2,47 +2,75 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trefed.cli.output import finish, show_site_logs
+from trefed.cli.arguments import RESULTS, Out, StudyFile
+from trefed.cli.output import finish, show_progress, show_site_logs
 from trefed.errors import StudyError
+
+if TYPE_CHECKING:
+    from trefed.options.study import Study
+    from trefed.privacy.policy import Policy
+    from trefed.results.study import StudyResults
+    from trefed.runtime.submit import Report
 
 
 class Engine(StrEnum):
     """What runs the ServerApp and the ClientApps."""
 
     EMBEDDED = "embedded"
+    FLWR = "flwr"
+    NODES = "nodes"
+    SUPERNODES = "supernodes"
 
 
 def simulate(
-    study: Annotated[Path, typer.Argument(help="The study file.")],
+    study: StudyFile,
     files: Annotated[list[Path], typer.Argument(help="A data file a site, named by its stem.")],
     engine: Annotated[Engine, typer.Option(help="What runs the federation.")] = Engine.EMBEDDED,
     policy: Annotated[Path | None, typer.Option(help="A policy for every site.")] = None,
-    out: Annotated[Path, typer.Option(help="The folder for results.")] = Path("results"),
+    out: Out = RESULTS,
     site_logs: Annotated[
         bool, typer.Option("--site-logs", help="Show the sites' own logs, which may quote data.")
     ] = False,
 ) -> None:
     """Rehearse a study on this machine."""
-    from rich.console import Console
-
     from trefed.analyses import load_study
-    from trefed.api.federation import simulate as embed
     from trefed.privacy.policy import Policy
-    from trefed.report.terminal import live_progress
 
     parsed = load_study(study)
     rules = Policy.load(policy) if policy else Policy()
     sites = _by_stem(files)
     out.mkdir(parents=True, exist_ok=True)
-    if site_logs:
-        show_site_logs()
-    with live_progress(Console(stderr=True)) as progress, embed(sites, rules) as federation:
-        results = federation.grid.run_study(parsed, progress)
+    with show_progress() as progress:
+        results = _run(engine, parsed, sites, rules, progress, site_logs)
     finish(results, out)
+
+
+def _run(
+    engine: Engine,
+    study: "Study",
+    sites: dict[str, Path],
+    policy: "Policy",
+    progress: "Report",
+    site_logs: bool,
+) -> "StudyResults":
+    if engine == Engine.EMBEDDED:
+        from trefed.api.federation import simulate as embed
+
+        if site_logs:
+            show_site_logs()
+        with embed(sites, policy) as federation:
+            return federation.grid.run_study(study, progress)
+
+    from trefed.runtime.engines import run_on_flwr, run_on_nodes
+
+    if engine == Engine.FLWR:
+        return run_on_flwr(study, sites, policy, progress, site_logs=site_logs)
+    stock = engine == Engine.SUPERNODES
+    return run_on_nodes(study, sites, policy, progress, stock=stock, site_logs=site_logs)
 
 
 def _by_stem(files: list[Path]) -> dict[str, Path]:

@@ -1,4 +1,4 @@
-"""A private certificate authority for one SuperLink."""
+"""A private certificate authority for one SuperLink, and the certificates of researchers."""
 
 import ipaddress
 from datetime import UTC, datetime, timedelta
@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from trefed.runtime.keys import write_private
+from trefed.runtime.keys import Key, write_private
 
 CA, CERTIFICATE, KEY = "ca.crt", "superlink.crt", "superlink.key"
 _LIFE = timedelta(days=5 * 365)
@@ -28,7 +28,8 @@ def write_certificates(folder: Path, host: str) -> str:
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .add_extension(signs_certificates, critical=True)
     )
-    names = [_general_name(name) for name in dict.fromkeys([host.strip("[]"), "127.0.0.1"])]
+    hosts = [host.strip("[]"), "localhost", "127.0.0.1"]
+    names = [_general_name(name) for name in dict.fromkeys(hosts)]
     leaf = (
         _certificate(x509.Name.from_rfc4514_string("CN=SuperLink"), issuer, server)
         .add_extension(x509.SubjectAlternativeName(names), critical=False)
@@ -43,6 +44,18 @@ def write_certificates(folder: Path, host: str) -> str:
     for name, builder in ((CA, ca), (CERTIFICATE, leaf)):
         (folder / name).write_bytes(builder.sign(authority, hashes.SHA256()).public_bytes(pem))
     return (folder / CA).read_text()
+
+
+def client_certificate(key: Key) -> str:
+    """Return a self-signed certificate, which a proxy can list but which certifies no one else."""
+    name = x509.Name.from_rfc4514_string(f"CN=researcher {key.identity.card.signing_key[:16]}")
+    certificate = (
+        _certificate(name, name, key.private)
+        .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH]), critical=False)
+        .sign(key.private, hashes.SHA256())
+    )
+    return certificate.public_bytes(serialization.Encoding.PEM).decode()
 
 
 def _certificate(

@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import tomli_w
+from flwr.supercore.utils import get_flwr_home
 
 from trefed.privacy.policy import Policy
 from trefed.runtime.certificates import write_certificates
-from trefed.runtime.keys import Key
-from trefed.runtime.project import Project, SiteCard, SuperLinkCard
+from trefed.runtime.keys import RESEARCHER_KEY, SITE_KEY, Key
+from trefed.runtime.project import Project, ResearcherCard, SiteCard, SuperLinkCard
 
 RESEARCHER = "researcher"
 
@@ -21,6 +23,21 @@ class Folders:
     project: Path
     coordinator: Path
     sites: dict[str, Path]
+
+
+def site_path(root: Path, position: int) -> Path:
+    """Return where a site's site.toml goes. A site's name need not be fit for a folder."""
+    return root / f"site{position}" / "site.toml"
+
+
+def simulation_root(run_id: int) -> Path:
+    """Return where a run of Flower's Simulation Runtime keeps its sites."""
+    return get_flwr_home() / "trefed" / "simulations" / str(run_id)
+
+
+def policy_table(policy: Policy) -> dict[str, Any]:
+    """Return a policy as TOML can hold it."""
+    return policy.model_dump(mode="json", exclude_none=True, by_alias=True)
 
 
 def write_federation(
@@ -36,23 +53,25 @@ def write_federation(
     folders = Folders(
         project=root / "project.toml",
         coordinator=root / "coordinator",
-        sites={name: root / f"site{k}" / "site.toml" for k, name in enumerate(files)},
+        sites={name: site_path(root, k) for k, name in enumerate(files)},
     )
     cards = {}
     for name, path in folders.sites.items():
         path.parent.mkdir(parents=True)
-        cards[name] = SiteCard.of(Key.create(path.parent / "site.key"))
+        cards[name] = SiteCard.of(Key.create(path.parent / SITE_KEY))
         settings = {
             "name": name,
             "project": "../project.toml",
             "simulated": True,
-            "policy": policy.model_dump(mode="json", exclude_none=True, by_alias=True),
+            "policy": policy_table(policy),
             "datasets": {"data": {"path": str(files[name].absolute()), "one_row_per_person": True}},
         }
         path.write_text(tomli_w.dumps(settings), encoding="utf-8")
     folders.coordinator.mkdir()
     ca = write_certificates(folders.coordinator, address.rpartition(":")[0])
-    researchers = {RESEARCHER: Key.create(root / "researcher.key").identity.card} if signed else {}
+    researchers = (
+        {RESEARCHER: ResearcherCard.of(Key.create(root / RESEARCHER_KEY))} if signed else {}
+    )
     superlink = SuperLinkCard(address=address, ca=ca)
     Project(superlink=superlink, sites=cards, researchers=researchers).save(folders.project)
     return folders

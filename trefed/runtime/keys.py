@@ -13,6 +13,8 @@ from trefed.errors import StudyError
 from trefed.privacy.hashing import digest
 from trefed.privacy.identity import Identity
 
+SITE_KEY, RESEARCHER_KEY = "site.key", "researcher.key"
+
 
 def write_private(path: Path, data: bytes) -> None:
     """Write a new file that only its owner can ever have read."""
@@ -22,14 +24,14 @@ def write_private(path: Path, data: bytes) -> None:
 
 @dataclass(frozen=True)
 class Key:
-    """An OpenSSH P-384 key, as `flower-supernode` reads it. The identity is derived from it."""
+    """An OpenSSH P-256 key, as `flower-supernode` reads it. The identity is derived from it."""
 
     private: ec.EllipticCurvePrivateKey
 
     @classmethod
     def create(cls, path: Path) -> Self:
         """Make a key and write it to a file that does not exist yet."""
-        private = ec.generate_private_key(ec.SECP384R1())
+        private = ec.generate_private_key(ec.SECP256R1())
         form = serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH
         write_private(path, private.private_bytes(*form, serialization.NoEncryption()))
         return cls(private)

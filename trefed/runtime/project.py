@@ -1,26 +1,43 @@
 """project.toml: the public facts that every member of a federation pins."""
 
+import json
+import re
 import ssl
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import tomli_w
-from cryptography.hazmat.primitives.serialization import load_ssh_public_key
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_ssh_public_key
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from trefed.options.settings import Settings
+from trefed.privacy.hashing import digest
 from trefed.privacy.identity import Card
 from trefed.runtime.keys import Key
 
 
-def _host_and_port(address: str) -> str:
-    host, _, port = address.rpartition(":")
-    if not host or "/" in host or not port.isdigit() or not 0 < int(port) < 2**16:
+def host_and_port(address: str) -> tuple[str, int]:
+    """Split an address, raising `ValueError` if it is not one."""
+    found = re.fullmatch(r"([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\]):([0-9]{1,5})", address)
+    if not found or not 0 < int(found[2]) < 2**16:
         raise ValueError("it must be HOST:PORT, such as flower.example.org:443")
+    return found[1], int(found[2])
+
+
+def _address(address: str) -> str:
+    host_and_port(address)
     return address
 
 
-Address = Annotated[str, AfterValidator(_host_and_port)]
+def _certificate(pem: str) -> str:
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
+    except (ssl.SSLError, TypeError):
+        raise ValueError("it must be a certificate in PEM") from None
+    return pem
+
+
+Certificate = Annotated[str, AfterValidator(_certificate)]
 
 
 class SiteCard(Card):
@@ -33,6 +50,12 @@ class SiteCard(Card):
         """Return the public half of a key."""
         return cls(**key.identity.card.model_dump(), node_key=key.node_key)
 
+    @property
+    def node_pem(self) -> bytes:
+        """`node_key` as the SuperLink holds it."""
+        key = load_ssh_public_key(self.node_key.encode())
+        return key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+
     @field_validator("node_key")
     @classmethod
     def _is_a_key(cls, node_key: str) -> str:
@@ -40,20 +63,24 @@ class SiteCard(Card):
         return node_key
 
 
+class ResearcherCard(Card):
+    """`certificate` is what the coordinator's proxy admits the researcher by."""
+
+    certificate: Certificate
+
+    @classmethod
+    def of(cls, key: Key) -> Self:
+        """Return the public half of a key."""
+        from trefed.runtime.certificates import client_certificate
+
+        return cls(**key.identity.card.model_dump(), certificate=client_certificate(key))
+
+
 class SuperLinkCard(Settings):
     """`ca` is the only certificate authority that is trusted for `address`, in PEM."""
 
-    address: Address
-    ca: str
-
-    @field_validator("ca")
-    @classmethod
-    def _is_a_certificate(cls, ca: str) -> str:
-        try:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=ca)
-        except (ssl.SSLError, TypeError):
-            raise ValueError("it must be a certificate in PEM") from None
-        return ca
+    address: Annotated[str, AfterValidator(_address)]
+    ca: Certificate
 
 
 class Cards(Settings):
@@ -62,7 +89,7 @@ class Cards(Settings):
     format: Literal[1] = 1
     superlink: SuperLinkCard | None = None
     sites: dict[str, SiteCard] = {}
-    researchers: dict[str, Card] = {}
+    researchers: dict[str, ResearcherCard] = {}
 
     def save(self, path: Path) -> None:
         """Write the file."""
@@ -75,6 +102,22 @@ class Project(Cards):
 
     superlink: SuperLinkCard
     sites: Annotated[dict[str, SiteCard], Field(min_length=1)]
+
+    @property
+    def fingerprint(self) -> str:
+        """What members compare, by some other channel, to know that they pin the same keys."""
+        text = json.dumps(self.model_dump(), sort_keys=True)
+        return digest("project", text)[:16].hex("-", 2)
+
+    def at(self, address: str) -> Self:
+        """Return the project with another address for the same SuperLink."""
+        moved = SuperLinkCard.checked({"address": address, "ca": self.superlink.ca}, "SuperLink")
+        return self.model_copy(update={"superlink": moved})
+
+    def researcher(self, key: Key) -> str | None:
+        """Return the name of the researcher who holds a key."""
+        held = key.identity.card.signing_key
+        return next((k for k, card in self.researchers.items() if card.signing_key == held), None)
 
     @model_validator(mode="after")
     def _one_key_each(self) -> Self:

@@ -1,5 +1,6 @@
 """site.toml: what a TRE's operator decides."""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +10,7 @@ from trefed.data.source import DatasetSettings
 from trefed.errors import StudyError
 from trefed.options.settings import Settings
 from trefed.privacy.policy import Policy
-from trefed.runtime.keys import Key
+from trefed.runtime.keys import SITE_KEY, Key
 from trefed.runtime.project import Project, SiteCard
 from trefed.site.site import Site
 from trefed.site.store import Store
@@ -19,7 +20,7 @@ class SiteSettings(Settings):
     """Paths are relative to site.toml."""
 
     name: str
-    key: Path = Path("site.key")
+    key: Path = Path(SITE_KEY)
     project: Path = Path("project.toml")
     state: Path = Path("state")
     simulated: bool = False
@@ -33,6 +34,7 @@ class SiteFile:
     def __init__(self, path: Path) -> None:
         self.settings = settings = SiteSettings.load(path)
         self.folder = path.absolute().parent
+        self.state = self.folder / settings.state
         self.key = Key.load(self.folder / settings.key)
         project = self.folder / settings.project
         self.project = Project.load(project)
@@ -43,6 +45,13 @@ class SiteFile:
                 f"{project} lists another key for site '{settings.name}' than {settings.key}"
             )
 
+    def stamp(self, dataset: str) -> object:
+        """Return something cheap that differs once a dataset may have changed."""
+        try:
+            return self.settings.datasets[dataset].stamp(self.folder)
+        except OSError:
+            return None
+
     def open(self) -> Site:
         """Return the site. No data is read until it is used."""
         settings = self.settings
@@ -52,7 +61,7 @@ class SiteFile:
             roster=self.project.sites,
             datasets={name: given.open(self.folder) for name, given in settings.datasets.items()},
             policy=settings.policy,
-            store=Store(self.folder / settings.state),
+            store=Store(self.state),
             simulated=settings.simulated,
             researchers=self.project.researchers,
         )
@@ -61,3 +70,12 @@ class SiteFile:
 def load_site(path: Path) -> Site:
     """Open the site that a site.toml describes."""
     return SiteFile(path).open()
+
+
+def log_to_stderr() -> None:
+    """Show the site's log, which may quote data, to whoever started this process."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    log = logging.getLogger("trefed.site")
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)

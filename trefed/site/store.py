@@ -2,6 +2,7 @@
 
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ from trefed.errors import StudyError
 from trefed.protocol import pack_array, unpack_array
 
 FORMAT = 1
+KEEP_RUNS_FOR = 14 * 24 * 3600
 
 
 class Store:
@@ -35,10 +37,12 @@ class Store:
         self.connection.executescript(f"""
             PRAGMA journal_mode = WAL;
             PRAGMA synchronous = FULL;
+            PRAGMA secure_delete = {"ON" if folder else "OFF"};
             PRAGMA user_version = {FORMAT};
             CREATE TABLE IF NOT EXISTS runs (
-                run TEXT, key TEXT, value BLOB NOT NULL, PRIMARY KEY (run, key)
+                run TEXT, key TEXT, written REAL, value BLOB NOT NULL, PRIMARY KEY (run, key)
             );
+            CREATE TABLE IF NOT EXISTS ended (run TEXT PRIMARY KEY);
         """)
 
     @contextmanager
@@ -56,11 +60,28 @@ class Store:
 
     def put(self, run: str, key: str, value: bytes) -> None:
         """Store a value."""
-        self.connection.execute("REPLACE INTO runs VALUES (?, ?, ?)", (run, key, value))
+        row = run, key, time.time(), value
+        self.connection.execute("REPLACE INTO runs VALUES (?, ?, ?, ?)", row)
 
     def delete(self, run: str, key: str) -> None:
         """Forget a value."""
         self.connection.execute("DELETE FROM runs WHERE run = ? AND key = ?", (run, key))
+
+    def forget(self, run: str) -> None:
+        """Forget all of a run's values, but remember that there was such a run."""
+        self.connection.execute("DELETE FROM runs WHERE run = ?", (run,))
+        self.connection.execute("INSERT OR IGNORE INTO ended VALUES (?)", (run,))
+
+    def forget_idle_runs(self) -> None:
+        """Forget the secrets and replies of runs that have long had no request."""
+        query = "SELECT run FROM runs GROUP BY run HAVING max(written) < ?"
+        for (run,) in self.connection.execute(query, (time.time() - KEEP_RUNS_FOR,)).fetchall():
+            self.forget(run)
+
+    def has_ended(self, run: str) -> bool:
+        """Tell whether a run has been forgotten."""
+        query = "SELECT 1 FROM ended WHERE run = ?"
+        return self.connection.execute(query, (run,)).fetchone() is not None
 
     def under(self, run: str, prefix: str) -> dict[str, bytes]:
         """Return the values whose keys start with `prefix`, without it, oldest first."""

@@ -1,9 +1,11 @@
 """The round loop: all of a study's analyses, in one message a site a round."""
 
+import logging
 import secrets
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord
 from flwr.serverapp import Grid
@@ -12,15 +14,20 @@ from flwr.serverapp.strategy import Result as FlowerResult
 from trefed import __version__
 from trefed.errors import FederationError
 from trefed.options.study import Study
-from trefed.protocol import Greeting, Open, Reply, Request, from_content, to_content
+from trefed.privacy.hashing import digest
+from trefed.protocol import Greeting, Open, Packed, Reply, Request, from_content, to_content
 from trefed.results.base import Failure
 from trefed.results.study import StudyResults
 from trefed.strategies.flower import TrainingStrategy
 from trefed.strategies.member import Algorithm, Member, describe_refusals
-from trefed.strategies.transport import exchange, polls
+from trefed.strategies.transport import Courier, Patience
 
-TIMEOUT = 3600.0
 _REVIEW_PAUSE = 2.0
+_LONGEST_REVIEW_PAUSE = 60.0
+
+log = logging.getLogger("trefed.coordinator")
+log.addHandler(logging.NullHandler())
+log.propagate = False
 
 
 @dataclass(frozen=True)
@@ -33,8 +40,47 @@ class Progress:
     in_review: list[str]
 
 
+class Entry(Packed):
+    """One finished round: a digest of its request, and the sites' masked replies."""
+
+    request: bytes
+    replies: dict[str, Reply]
+
+
+class Journal(Protocol):
+    """Where finished rounds are kept. Strategies are deterministic, so replaying them resumes."""
+
+    def entries(self) -> Iterable[Entry]:
+        """Yield the rounds so far, in order."""
+
+    def append(self, entry: Entry) -> None:
+        """Keep a round durably."""
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """What a run on a real federation adds to a study.
+
+    `opening` is the signed study, and `node_keys` gives the site for each node's public key.
+    """
+
+    run: str = field(default_factory=lambda: secrets.token_hex(16))
+    opening: Open | None = None
+    node_keys: Mapping[bytes, str] = field(default_factory=dict)
+    patience: Patience = field(default_factory=Patience)
+    journal: Journal | None = None
+
+
+def study_text(study: Study) -> str:
+    """Return a study as it travels, and as a researcher signs it."""
+    return study.model_dump_json(exclude_none=True, by_alias=True)
+
+
 class StudyStrategy(TrainingStrategy):
-    """Every site answers every round, or the analyses that are left fail and name the site."""
+    """Every site answers every round, or the analyses that are left fail and name the site.
+
+    Such a run is `interrupted`, and can be resumed if it has a journal.
+    """
 
     def __init__(
         self,
@@ -42,17 +88,21 @@ class StudyStrategy(TrainingStrategy):
         algorithms: Mapping[str, Algorithm],
         sites: Sequence[str],
         progress: Callable[[Progress], None] = lambda progress: None,
+        deployment: Deployment | None = None,
     ) -> None:
         self._study, self._sites, self._progress = study, sorted(sites), progress
         self._members = {
             name: Member(study.analyses[name].method, algorithm)
             for name, algorithm in algorithms.items()
         }
-        self._run = secrets.token_hex(16)
-        self._site_of_node: dict[int, str] = {}
+        self._deployment = deployment or Deployment()
+        self._patience = self._deployment.patience
+        self._courier = Courier(self._sites, self._deployment.node_keys, self._report)
         self._greetings: list[Greeting] = []
         self._exchanges = 0
+        self._payload = b""
         self._first_request = self._last_reply = 0.0
+        self.interrupted = False
 
     @property
     def running(self) -> dict[str, Member]:
@@ -64,27 +114,36 @@ class StudyStrategy(TrainingStrategy):
         grid: Grid,
         initial_arrays: ArrayRecord | None = None,
         num_rounds: int | None = None,
-        timeout: float = TIMEOUT,
+        timeout: float | None = None,
         *ignored: object,
         **also_ignored: object,
     ) -> FlowerResult:
-        """Run until every analysis ends, then see `results`. `timeout` applies to each round."""
+        """Run until every analysis ends, then see `results`.
+
+        `timeout` applies to each round. A site that awaits a review still answers each round, so
+        nothing limits how long a person takes.
+        """
+        self._patience = replace(self._patience, round=timeout or self._patience.round)
         try:
-            for _ in polls(timeout):
-                if len(list(grid.get_node_ids())) >= len(self._sites):
-                    break
+            self._replay()
+            last_work = time.monotonic()
             while self.running:
                 if self._exchanges == num_rounds:
                     raise FederationError(f"it did not finish in {num_rounds} rounds")
                 server_round = self._exchanges + 1
                 messages = self.configure_train(server_round, ArrayRecord(), ConfigRecord(), grid)
-                self.aggregate_train(server_round, exchange(grid, messages, timeout, self._report))
-                self._report(set())
-                if all(member.in_review for member in self.running.values()) and self.running:
-                    time.sleep(_REVIEW_PAUSE)
+                replies = self._courier.exchange(grid, messages, self._patience)
+                self.aggregate_train(server_round, replies)
+                self._report([])
+                if self.running and all(member.in_review for member in self.running.values()):
+                    idle = time.monotonic() - last_work
+                    time.sleep(min(max(idle / 20, _REVIEW_PAUSE), _LONGEST_REVIEW_PAUSE))
+                else:
+                    last_work = time.monotonic()
         except FederationError as error:
-            for name, member in self.running.items():
-                member.outcome = Failure(method=self._study.analyses[name].method, error=str(error))
+            self.interrupted = True
+            for name in self.running:
+                self._fail(name, str(error))
         return FlowerResult()
 
     def results(self) -> StudyResults:
@@ -100,18 +159,12 @@ class StudyStrategy(TrainingStrategy):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
         """Return the next request, addressed to every site."""
-        request = Request(version=__version__, run=self._run, round=self._exchanges)
-        if self._exchanges == 0:
-            self._first_request = time.perf_counter()
-            study = self._study.model_dump_json(exclude_none=True, by_alias=True)
-            request.open = Open(study=study, sites=self._sites)
-        else:
-            request.tasks = {name: member.task for name, member in self.running.items()}
-            request.greetings = self._greetings if self._exchanges == 1 else []
-        payload = request.pack()
+        nodes = self._courier.nodes(grid, self._patience)
+        self._first_request = self._first_request or time.perf_counter()
+        self._payload = self._request()
         return [
-            Message(to_content(payload), node, MessageType.TRAIN, group_id=str(server_round))
-            for node in self._site_of_node or grid.get_node_ids()
+            Message(to_content(self._payload), node, MessageType.TRAIN, group_id=str(server_round))
+            for node in nodes
         ]
 
     def aggregate_train(
@@ -120,30 +173,66 @@ class StudyStrategy(TrainingStrategy):
         """Hand each analysis every site's part, and so advance it by a round."""
         self._last_reply = time.perf_counter()
         by_site = self._read(replies)
+        if journal := self._deployment.journal:
+            journal.append(Entry(request=digest("request", self._payload), replies=by_site))
+        self._advance(by_site)
+        return None, None
+
+    def _request(self) -> bytes:
+        request = Request(version=__version__, run=self._deployment.run, round=self._exchanges)
+        if self._exchanges == 0:
+            unsigned = Open(study=study_text(self._study), sites=self._sites)
+            request.open = self._deployment.opening or unsigned
+        else:
+            request.tasks = {name: member.task for name, member in self.running.items()}
+            request.greetings = self._greetings if self._exchanges == 1 else []
+        return request.pack()
+
+    def _replay(self) -> None:
+        for entry in self._deployment.journal.entries() if self._deployment.journal else ():
+            if entry.request != digest("request", self._request()):
+                raise FederationError(
+                    "the run cannot be resumed, because the coordinator's software has changed "
+                    "since it began; start the study again"
+                )
+            self._advance(entry.replies)
+
+    def _advance(self, by_site: Mapping[str, Reply]) -> None:
         if self._exchanges == 0:
             self._greetings = [reply.greeting for reply in by_site.values() if reply.greeting]
         self._exchanges += 1
         for name, member in self.running.items():
-            member.receive({site: reply.parts[name] for site, reply in by_site.items()})
-        return None, None
+            try:
+                member.receive({site: reply.parts[name] for site, reply in by_site.items()})
+            except Exception as error:
+                log.exception("analysis %r failed", name)
+                self._fail(name, f"the coordinator met an unexpected {error!r}")
+
+    def _fail(self, name: str, error: str) -> None:
+        self._members[name].outcome = Failure(method=self._study.analyses[name].method, error=error)
 
     def _read(self, messages: Iterable[Message]) -> dict[str, Reply]:
         replies = {}
         for message in messages:
+            if message.has_error():
+                continue
             node = message.metadata.src_node_id
             try:
                 reply = Reply.unpack(from_content(message.content))
+                if not reply.refused and reply.parts.keys() != self.running.keys():
+                    raise ValueError("it answers other analyses")
             except ValueError:
-                continue
-            if reply.refused or reply.parts.keys() >= self.running.keys():
-                replies[self._site_of_node.setdefault(node, reply.site)] = reply
+                (site,) = self._courier.names([node])
+                raise FederationError(
+                    f"site {site} sent a malformed reply; check that it runs trefed {__version__}"
+                ) from None
+            replies[self._courier.site_of.setdefault(node, reply.site)] = reply
         if refusals := {site: reply.refused for site, reply in replies.items() if reply.refused}:
             raise FederationError(describe_refusals(refusals))
         if silent := [site for site in self._sites if site not in replies]:
             raise FederationError(f"site {', '.join(silent)} did not answer")
         return {site: replies[site] for site in self._sites}
 
-    def _report(self, nodes: set[int]) -> None:
-        waiting = sorted(self._site_of_node[node] for node in nodes if node in self._site_of_node)
+    def _report(self, waiting: list[str]) -> None:
         in_review = {site for member in self.running.values() for site in member.in_review}
         self._progress(Progress(self._exchanges, list(self.running), waiting, sorted(in_review)))

@@ -1,0 +1,75 @@
+"""`trefed init`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from trefed.errors import StudyError
+
+init = typer.Typer(no_args_is_help=True, help="Set up a site, researcher, coordinator or project.")
+
+Folder = Annotated[Path, typer.Option(help="Where to write the files.")]
+Name = Annotated[str, typer.Argument(help="The name that the project will use.")]
+HERE = Path()
+
+
+@init.command()
+def site(
+    name: Name,
+    data: Annotated[Path, typer.Argument(help="The site's data file.")],
+    methods: Annotated[str, typer.Option(help="The methods to allow, with commas between.")],
+    person: Annotated[str | None, typer.Option(help="The column that identifies people.")] = None,
+    one_row_per_person: Annotated[
+        bool, typer.Option("--one-row-per-person", help="State that no one has two rows.")
+    ] = False,
+    folder: Folder = HERE,
+) -> None:
+    """Inside a TRE: make its key, site.toml, systemd unit and public card."""
+    from trefed.runtime.roles import init_site
+
+    if bool(person) == one_row_per_person:
+        raise StudyError("give either --person COLUMN or --one-row-per-person")
+    card = init_site(folder, name, data, person, methods.replace(",", " ").split())
+    _send(card, f"trefed node {folder / 'site.toml'}")
+
+
+@init.command()
+def researcher(name: Name, folder: Folder = HERE) -> None:
+    """On a researcher's machine: make a key and a public card."""
+    from trefed.runtime.roles import init_researcher
+
+    _send(init_researcher(folder, name), "trefed run STUDY")
+
+
+@init.command()
+def coordinator(
+    address: Annotated[str, typer.Argument(help="The HOST:PORT that everyone will connect to.")],
+    port: Annotated[
+        int, typer.Option(min=1, max=65535, help="The SuperLink's own port, on loopback.")
+    ] = 8000,
+    folder: Folder = HERE,
+) -> None:
+    """On the SuperLink's machine: make certificates, nginx.conf, a systemd unit and a card."""
+    from trefed.runtime.roles import init_coordinator
+
+    card = init_coordinator(folder, address, port)
+    typer.echo(f"Collect everyone's cards, and run `trefed init project {card} CARD...`.")
+
+
+@init.command()
+def project(
+    cards: Annotated[list[Path], typer.Argument(help="Cards, or a project.toml to add them to.")],
+    folder: Folder = HERE,
+) -> None:
+    """Join the public cards into project.toml."""
+    from trefed.runtime.roles import init_project
+
+    made = init_project(folder, cards)
+    typer.echo(f"Sites: {', '.join(made.sites)}. Researchers: {', '.join(made.researchers)}.")
+    typer.echo(f"Send {folder / 'project.toml'} to everyone. Its fingerprint is {made.fingerprint}")
+
+
+def _send(card: Path, then: str) -> None:
+    typer.echo(f"Send {card} to the coordinator. It is public; the key stays here.")
+    typer.echo(f"Put the project.toml that comes back beside it, and run `{then}`.")

@@ -1,0 +1,158 @@
+"""A researcher's connection to the SuperLink's Control API."""
+
+import hashlib
+import json
+import secrets
+import ssl
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import httpx
+from cryptography.hazmat.primitives.serialization import (
+    BestAvailableEncryption,
+    Encoding,
+    PrivateFormat,
+)
+from flwr.common.serde import user_config_to_proto
+from flwr.proto.control_pb2 import (
+    ListNodesRequest,
+    ListRunsRequest,
+    RegisterNodeRequest,
+    StartRunRequest,
+    StopRunRequest,
+    StreamRunEventsRequest,
+)
+from flwr.proto.fab_pb2 import Fab
+from flwr.proto.run_pb2 import RunStatus
+from flwr.supercore.control.control_http_client import ControlHttpClient
+from flwr.supercore.protobuf.client import ProtobufCall, ProtobufRequestContext
+
+from trefed.errors import FederationError
+from trefed.runtime.faults import describe_fault, has_status
+from trefed.runtime.keys import Key
+from trefed.runtime.project import Project
+from trefed.strategies.transport import polls
+
+_QUIET = 10.0
+
+
+class _NeverWaitForEver:
+    """Flower's streams have no time limit, so a link that dropped silently would hang them."""
+
+    def intercept(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
+        response = call_next(context)
+        context.request.extensions["timeout"]["read"] = _QUIET
+        return response
+
+
+class Control:
+    """Every call may raise `httpx.HTTPError`."""
+
+    def __init__(self, project: Project, key: Key | None) -> None:
+        self._project = project
+        self._client = ControlHttpClient(
+            f"https://{project.superlink.address}",
+            interceptors=[_NeverWaitForEver()],
+            verify=_tls(project, key),
+        )
+
+    def close(self) -> None:
+        """End the connection."""
+        self._client.close()
+
+    def statuses(self) -> dict[str, str]:
+        """Return the status of each site's node that the SuperLink knows."""
+        nodes = self._client.ListNodes(ListNodesRequest()).nodes_info
+        known = {node.public_key: node.status for node in nodes}
+        sites = self._project.sites
+        return {name: known[c.node_pem] for name, c in sites.items() if c.node_pem in known}
+
+    def register(self) -> None:
+        """Have the SuperLink admit the project's sites. With no database, it forgets them."""
+        for name in self._project.sites.keys() - self.statuses().keys():
+            key = self._project.sites[name].node_pem
+            try:
+                self._client.RegisterNode(RegisterNodeRequest(public_key=key, name=name))
+            except httpx.HTTPStatusError as error:
+                if not has_status(error, 412):  # Someone else has just registered it.
+                    raise
+
+    def register_when_up(self, wait: float, check: Callable[[], None] = lambda: None) -> None:
+        """Register the sites with a SuperLink that may still be starting."""
+        for _ in polls(wait):
+            check()
+            with suppress(httpx.TransportError):
+                return self.register()
+        self.register()
+
+    def start(self, bundle: bytes, config: dict[str, Any]) -> int:
+        """Start a run of an app, and return Flower's id for it."""
+        fab = Fab(hash_str=hashlib.sha256(bundle).hexdigest(), content=bundle)
+        request = StartRunRequest(fab=fab, override_config=user_config_to_proto(config))
+        return self._client.StartRun(request).run_id
+
+    def status(self, run_id: int) -> RunStatus | None:
+        """Return a run's status, or None if the SuperLink has never heard of it."""
+        try:
+            listed = self._client.ListRuns(ListRunsRequest(run_id=run_id))
+        except httpx.HTTPStatusError as error:
+            if has_status(error, 404):
+                return None
+            raise
+        status: RunStatus = listed.run_dict[run_id].status
+        return status
+
+    def events(self, run_id: int, after: int) -> Iterator[tuple[int, str, dict[str, Any]]]:
+        """Yield each event's id, kind and data, until the run ends or is quiet for a while."""
+        request = StreamRunEventsRequest(run_id=run_id, after_task_event_id=after)
+        try:
+            for response in self._client.StreamRunEvents(request):
+                event = response.task_event
+                yield event.id, event.event, json.loads(event.data)
+        except httpx.ReadTimeout:
+            return
+        except ValueError as error:
+            raise httpx.ReadError("the stream was cut short") from error
+
+    def stop(self, run_id: int) -> bool:
+        """Stop a run, and tell whether it was still going."""
+        try:
+            return self._client.StopRun(StopRunRequest(run_id=run_id)).success
+        except httpx.HTTPStatusError as error:
+            if has_status(error, 404, 412):
+                return False
+            raise
+
+
+@contextmanager
+def connect(project: Project, key: Key | None = None) -> Iterator[Control]:
+    """Yield a connection, and turn any fault in it into one clear message.
+
+    Only a listed researcher's `key` gets through the coordinator's proxy.
+    """
+    try:
+        with closing(Control(project, key)) as control:
+            yield control
+    except httpx.HTTPError as error:
+        fault = describe_fault(error, project.superlink.address)
+        if has_status(error, 400, 403):
+            fault += "; its proxy admits only the researchers in its own project.toml"
+        raise FederationError(fault) from None
+
+
+def _tls(project: Project, key: Key | None) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_verify_locations(cadata=project.superlink.ca)
+    if key and (name := project.researcher(key)):
+        # `ssl` reads keys only from files, so this copy is encrypted with a throwaway password.
+        password = secrets.token_hex(32).encode()
+        locked = BestAvailableEncryption(password)
+        private = key.private.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, locked)
+        with tempfile.TemporaryDirectory() as folder:
+            chain = Path(folder, "chain.pem")
+            chain.write_bytes(private + project.researchers[name].certificate.encode())
+            context.load_cert_chain(chain, password=password)
+    return context

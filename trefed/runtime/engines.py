@@ -1,0 +1,140 @@
+"""The engines that rehearse a study in other processes."""
+
+import json
+import site
+import sys
+from collections.abc import Iterable, Mapping
+from importlib.util import find_spec
+from pathlib import Path
+
+import httpx
+import tomli_w
+
+from trefed.analyses import parse_results
+from trefed.errors import StudyError
+from trefed.options.study import Study
+from trefed.privacy.policy import Policy
+from trefed.results.study import StudyResults
+from trefed.runtime.bundle import app_config
+from trefed.runtime.flower_simulation import DEFAULTS, PROGRESS_LINE
+from trefed.runtime.folders import policy_table
+from trefed.runtime.local import LocalFederation, scratch_folder
+from trefed.runtime.processes import Processes, free_port
+from trefed.runtime.submit import Report, Researcher
+from trefed.runtime.superlink import LOOPBACK, SUPERLINK_ENVIRONMENT
+from trefed.strategies.loop import Progress, study_text
+from trefed.strategies.transport import polls
+
+_STARTUP = 300.0
+
+
+def run_on_nodes(
+    study: Study,
+    files: Mapping[str, Path],
+    policy: Policy,
+    progress: Report,
+    *,
+    stock: bool = False,
+    site_logs: bool = False,
+) -> StudyResults:
+    """Run a study as `trefed run` does, on a federation that lasts only as long."""
+    with scratch_folder() as root, LocalFederation(root, files, policy, stock=stock) as federation:
+
+        def watch(latest: Progress) -> None:
+            federation.check()
+            progress(latest)
+
+        federation.start_all()
+        researcher = Researcher(federation.folders.project)
+        ticket = researcher.sign(study)
+        researcher.submit(ticket)
+        results = researcher.follow(ticket, watch)
+        if site_logs:
+            _print_logs(federation.log(federation.process_of(name)) for name in files)
+        return results
+
+
+def run_on_flwr(
+    study: Study,
+    files: Mapping[str, Path],
+    policy: Policy,
+    progress: Report,
+    *,
+    site_logs: bool = False,
+) -> StudyResults:
+    """Run a study in Flower's Simulation Runtime, through `flwr run` and a SuperLink of its own."""
+    if find_spec("ray") is None:
+        raise StudyError("the flwr engine needs `pip install 'trefed[simulation]'`")
+    with scratch_folder() as root, Processes(root, quiet_ray(root)) as processes:
+        port = free_port()
+        _write_app(root, study, files, policy, port)
+        link = ["flower-superlink", "--insecure", "--simulation", f"--host={LOOPBACK}"]
+        processes.start("superlink", *link, f"--port={port}", environment=SUPERLINK_ENVIRONMENT)
+        for _ in polls(_STARTUP):
+            processes.check()
+            if _is_up(port):
+                break
+        nodes = f"num-supernodes={len(files)} client-resources-num-cpus=1"
+        run = processes.start(
+            "flwr", "flwr", "run", root / "app", "--stream", "--federation-config", nodes
+        )
+        with processes.log("flwr").open(errors="replace") as output:
+            for _ in polls():
+                ended = run.poll() is not None
+                for line in output.readlines():
+                    if line.startswith(PROGRESS_LINE) and line.endswith("}\n"):
+                        progress(Progress(**json.loads(line.removeprefix(PROGRESS_LINE))))
+                if ended:
+                    break
+        if site_logs:
+            _print_logs([processes.log("flwr")])
+        if not (root / "results.json").exists():
+            raise processes.failure("flwr")
+        return parse_results((root / "results.json").read_bytes())
+
+
+def quiet_ray(home: Path) -> dict[str, str]:
+    """Return an environment in which Ray listens on loopback, and contacts nothing.
+
+    Even with usage statistics off, Ray asks the clouds' metadata addresses where it is running,
+    unless the home folder has a cluster configuration.
+    """
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    return {
+        "HOME": str(home),
+        "USERPROFILE": str(home),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "FLWR_HOME": str(home / "flwr"),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_ADDRESS": "local",
+    }
+
+
+def _write_app(
+    root: Path, study: Study, files: Mapping[str, Path], policy: Policy, port: int
+) -> None:
+    paths = {name: str(root / f"{name}.toml") for name in ("sites", "policy")}
+    config = {**DEFAULTS, **paths, "study": str(root / "study.json"), "out": str(root)}
+    connection = {"address": f"{LOOPBACK}:{port}", "insecure": True}
+    texts = {
+        "study.json": study_text(study),
+        "sites.toml": tomli_w.dumps({name: str(file.absolute()) for name, file in files.items()}),
+        "policy.toml": tomli_w.dumps(policy_table(policy)),
+        "app/pyproject.toml": app_config(config),
+        "flwr/config.toml": tomli_w.dumps({"superlink": {"default": "own", "own": connection}}),
+    }
+    for name, text in texts.items():
+        (root / name).parent.mkdir(exist_ok=True)
+        (root / name).write_text(text, encoding="utf-8")
+
+
+def _is_up(port: int) -> bool:
+    try:
+        return httpx.get(f"http://{LOOPBACK}:{port}/health", trust_env=False).is_success
+    except httpx.TransportError:
+        return False
+
+
+def _print_logs(paths: Iterable[Path]) -> None:
+    for path in paths:
+        sys.stderr.write(path.read_text(errors="replace"))

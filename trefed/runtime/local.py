@@ -1,0 +1,87 @@
+"""A real federation on loopback: a stock SuperLink with TLS, and a process for each site."""
+
+import json
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from trefed.privacy.policy import Policy
+from trefed.runtime.certificates import CA
+from trefed.runtime.control import connect
+from trefed.runtime.folders import write_federation
+from trefed.runtime.keys import SITE_KEY
+from trefed.runtime.processes import Processes, exit_on_termination, free_port
+from trefed.runtime.project import Project
+from trefed.runtime.superlink import LOOPBACK, SUPERLINK_ENVIRONMENT, superlink_command
+from trefed.strategies.transport import polls
+
+_STARTUP = 300.0
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Yield a private folder that is deleted however the block ends."""
+    with (
+        exit_on_termination(),
+        tempfile.TemporaryDirectory(prefix="trefed-", ignore_cleanup_errors=True) as folder,
+    ):
+        yield Path(folder)
+
+
+class LocalFederation(Processes):
+    """With `stock`, the sites run `flower-supernode` in place of `trefed node`."""
+
+    def __init__(
+        self, root: Path, files: Mapping[str, Path], policy: Policy, *, stock: bool = False
+    ) -> None:
+        super().__init__(root, {"FLWR_HOME": str(root / "flwr")})
+        self.port, self._stock = free_port(), stock
+        self.folders = write_federation(root, files, policy, f"{LOOPBACK}:{self.port}")
+        self.project = Project.load(self.folders.project)
+
+    def start_all(self) -> None:
+        """Start every process, and wait until every node is online."""
+        self.start_superlink()
+        # A stock SuperNode ends if its key is not registered yet.
+        if self._stock:
+            self.await_status("registered")
+        for site in self.folders.sites:
+            self.start_site(site)
+        self.await_status("online")
+
+    def start_superlink(self) -> None:
+        """Start the SuperLink."""
+        command = superlink_command(self.folders.coordinator, self.port)
+        self.start("superlink", *command, environment=SUPERLINK_ENVIRONMENT)
+
+    def start_site(self, site: str) -> None:
+        """Start a site's node."""
+        path = self.folders.sites[site]
+        command = [sys.executable, "-m", "trefed", "node", str(path)]
+        if self._stock:
+            command = [
+                "flower-supernode",
+                f"--superlink={self.project.superlink.address}",
+                f"--root-certificates={self.folders.coordinator / CA}",
+                f"--auth-supernode-private-key={path.with_name(SITE_KEY)}",
+                f"--host={LOOPBACK}",
+                f"--port={free_port()}",
+                f"--node-config=site={json.dumps(str(path), ensure_ascii=False)}",
+            ]
+        self.start(self.process_of(site), *command)
+
+    def process_of(self, site: str) -> str:
+        """Return the name of a site's process."""
+        return self.folders.sites[site].parent.name
+
+    def await_status(self, status: str) -> None:
+        """Register the sites once the SuperLink answers, and wait until all have a status."""
+        with connect(self.project) as control:
+            control.register_when_up(_STARTUP, self.check)
+            for _ in polls(_STARTUP):
+                self.check()
+                if set(control.statuses().values()) == {status}:
+                    return
+        raise TimeoutError(f"the nodes were not {status} within {_STARTUP:g} s")

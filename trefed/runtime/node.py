@@ -1,0 +1,124 @@
+"""`trefed node`: a SuperNode that stays warm, and runs only the code that the TRE installed."""
+
+import logging
+import time
+from contextlib import closing
+from typing import NoReturn
+
+import httpx
+from flwr.app import Context, Message, MessageType, RecordDict
+from flwr.app.message.message import make_message
+
+from trefed.analyses import find_analysis
+from trefed.privacy.mods.turn import TurnMod
+from trefed.runtime.client_app import make_client_app
+from trefed.runtime.faults import describe_fault, has_status
+from trefed.runtime.fleet import Fleet
+from trefed.runtime.locks import exclusive
+from trefed.runtime.site_file import SiteFile
+from trefed.site.site import Site
+from trefed.strategies.transport import next_pause
+
+_LONGEST_RETRY = 5.0
+_IDLE = 600.0
+
+log = logging.getLogger("trefed.site.node")
+
+
+class Node:
+    """Answers requests one at a time. Nothing that the SuperLink does or sends ends it."""
+
+    def __init__(self, file: SiteFile) -> None:
+        self._file = file
+        self._stamps = {name: file.stamp(name) for name in file.settings.datasets}
+        self._site = file.open()
+        self._turn_mod = TurnMod(self._current_site)
+        self._app = make_client_app(self._turn_mod)
+        # The SuperLink's id for this node outlasts the process, so that a restart need not wait.
+        self._id_file = file.state / "node-id"
+
+    def serve(self) -> NoReturn:
+        """Run until interrupted."""
+        file = self._file
+        taken = f"another node is already running with the state folder {file.state}"
+        with exclusive(file.state / "node.lock", 2, taken):
+            log.info("the project's fingerprint is %s", file.project.fingerprint)
+            find_analysis("glm")  # Most of what any method imports, so that no study waits for it.
+            known = self._id_file.read_text() if self._id_file.exists() else ""
+            node_id = int(known) if known.isdigit() else 0
+            with closing(Fleet(file.project.superlink, file.key, node_id)) as fleet:
+                self._stay_connected(fleet)
+
+    def _stay_connected(self, fleet: Fleet) -> NoReturn:
+        address = self._file.project.superlink.address
+        reported, retry = "", 0.0
+        while True:
+            try:
+                fleet.join()
+                self._id_file.write_text(str(fleet.node_id))
+                log.info("site %s is connected to %s", self._file.settings.name, address)
+                reported, retry = "", 0.0
+                self._answer_requests(fleet)
+            except Exception as error:
+                if (fault := _describe(error, address)) != reported:
+                    unexpected = not isinstance(error, httpx.HTTPError)
+                    log.warning("%s; trying again", fault, exc_info=unexpected)
+                reported, retry = fault, min(max(1.3 * retry, 0.2), _LONGEST_RETRY)
+                time.sleep(retry)
+
+    def _answer_requests(self, fleet: Fleet) -> NoReturn:
+        last_reply = last_tidied = time.monotonic()
+        usual = 0.0
+        while True:
+            time.sleep(next_pause(time.monotonic() - last_reply, usual))
+            try:
+                if received := fleet.receive():
+                    usual = min(time.monotonic() - last_reply, 2 * usual + 0.01, 0.5)
+                    message, inline = received
+                    fleet.send(self._answer(message), inline=inline)
+                    last_reply = time.monotonic()
+            except httpx.HTTPStatusError as error:
+                if not has_status(error, 403) or error.request.url.path.endswith("pull-messages"):
+                    raise
+                log.info("a run ended before this site had answered it")
+                fleet.forget_downloads()
+            if time.monotonic() - max(last_reply, last_tidied) > _IDLE:
+                self._tidy()
+                last_tidied = time.monotonic()
+
+    def _answer(self, message: Message) -> Message:
+        given = message.metadata
+        if given.message_type != MessageType.TRAIN or message.has_error():
+            given.message_type = MessageType.TRAIN
+            message = make_message(metadata=given, content=RecordDict())
+        return self._app(message, Context(given.run_id, given.dst_node_id, {}, RecordDict(), {}))
+
+    def _current_site(self, context: Context) -> Site:
+        """Reopen any dataset that may have changed. A run then checks it against its own."""
+        for name, given in self._file.settings.datasets.items():
+            if (stamp := self._file.stamp(name)) != self._stamps[name]:
+                self._site.datasets = {**self._site.datasets, name: given.open(self._file.folder)}
+                self._stamps[name] = stamp
+                self._turn_mod.forget()
+        return self._site
+
+    def _tidy(self) -> None:
+        self._turn_mod.forget()
+        with self._site.store.transaction():
+            self._site.store.forget_idle_runs()
+
+
+def _describe(error: Exception, address: str) -> str:
+    if has_status(error, 412):
+        return (
+            f"the SuperLink at {address} refuses this site's key: the coordinator has yet to run "
+            "`trefed register`, or another node is using the key"
+        )
+    if has_status(error, 401):
+        return (
+            f"the SuperLink at {address} does not accept this node: it has restarted, or this "
+            "machine's clock is wrong"
+        )
+    if isinstance(error, httpx.HTTPError):
+        return describe_fault(error, address)
+    return f"the node met an unexpected {type(error).__name__}"

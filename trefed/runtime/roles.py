@@ -1,0 +1,125 @@
+"""What `trefed init` writes for each role. A private key is made where it stays."""
+
+import getpass
+import json
+import re
+import sysconfig
+import tomllib
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from trefed.analyses import find_analysis
+from trefed.errors import StudyError
+from trefed.runtime import certificates
+from trefed.runtime.keys import RESEARCHER_KEY, SITE_KEY, Key
+from trefed.runtime.project import (
+    Cards,
+    Project,
+    ResearcherCard,
+    SiteCard,
+    SuperLinkCard,
+    host_and_port,
+)
+from trefed.runtime.site_file import SiteSettings
+from trefed.runtime.superlink import LOOPBACK, SUPERLINK_ENVIRONMENT, superlink_command
+
+
+def init_site(
+    folder: Path, name: str, data: Path, person: str | None, methods: Sequence[str]
+) -> Path:
+    """Write a site's key, site.toml and systemd unit, and return the path of its card."""
+    if not data.exists():
+        raise StudyError(f"there is no data file {data}")
+    for method in methods:
+        find_analysis(method)
+    given = {"name": name, "data": str(data.absolute()), "person": person, "methods": methods}
+    settings = _render("site.toml", folder, **given)
+    SiteSettings.checked(tomllib.loads(settings), "site.toml")
+    card = _claim(folder, name, [SITE_KEY, "site.toml"])
+    Cards(sites={name: SiteCard.of(Key.create(folder / SITE_KEY))}).save(card)
+    (folder / "site.toml").write_text(settings, encoding="utf-8")
+    (folder / "state").mkdir(mode=0o700, exist_ok=True)
+    _write("trefed-node.service", folder)
+    return card
+
+
+def init_researcher(folder: Path, name: str) -> Path:
+    """Write a researcher's key, and return the path of the card."""
+    card = _claim(folder, name, [RESEARCHER_KEY])
+    Cards(researchers={name: ResearcherCard.of(Key.create(folder / RESEARCHER_KEY))}).save(card)
+    return card
+
+
+def init_coordinator(folder: Path, address: str, port: int) -> Path:
+    """Write certificates and the proxy's and SuperLink's settings, and return the card's path.
+
+    The proxy listens at `address`, and the SuperLink on the loopback `port`.
+    """
+    try:
+        host, public_port = host_and_port(address)
+    except ValueError as error:
+        raise StudyError(f"address: {error}") from None
+    if port == public_port:
+        raise StudyError(f"the proxy will use port {port}; give the SuperLink another with --port")
+    card = _claim(folder, "superlink", [certificates.KEY])
+    ca = certificates.write_certificates(folder, host)
+    Cards(superlink=SuperLinkCard(address=address, ca=ca)).save(card)
+    listen = f"{LOOPBACK}:{public_port}" if host in (LOOPBACK, "localhost") else public_port
+    _write("nginx.conf", folder, port=port, listen=listen)
+    command = superlink_command(folder.absolute(), port)
+    unit = {"port": port, "command": command, "environment": SUPERLINK_ENVIRONMENT}
+    _write("trefed-superlink.service", folder, **unit)
+    return card
+
+
+def init_project(folder: Path, cards: Sequence[Path]) -> Project:
+    """Join cards, or an earlier project and new cards, into project.toml and researchers.pem."""
+    tables: dict[str, Any] = {"sites": {}, "researchers": {}}
+    for path in cards:
+        given = Cards.load(path)
+        if given.superlink and tables.setdefault("superlink", given.superlink) != given.superlink:
+            raise StudyError(f"{path} describes a second SuperLink")
+        for kind in ("sites", "researchers"):
+            for name, card in getattr(given, kind).items():
+                if tables[kind].setdefault(name, card) != card:
+                    raise StudyError(f"{path} gives '{name}' another key than an earlier card does")
+    for kind in ("superlink", "sites", "researchers"):
+        if not tables.get(kind):
+            raise StudyError(f"a project needs a card for its {kind}")
+    project = Project.checked(tables, "the cards")
+    folder.mkdir(parents=True, exist_ok=True)
+    project.save(folder / "project.toml")
+    admitted = "".join(card.certificate for card in project.researchers.values())
+    (folder / "researchers.pem").write_text(admitted)
+    return project
+
+
+def _claim(folder: Path, name: str, files: Sequence[str]) -> Path:
+    """Return the path for a new card, once it is clear that nothing would be overwritten."""
+    if not re.fullmatch(r"\w[\w.-]{0,63}", name):
+        raise StudyError(f"'{name}' is not a usable name; use letters, digits, '.', '-' and '_'")
+    for file in files:
+        if (folder / file).exists():
+            raise StudyError(f"{folder / file} already exists; choose another --folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder / f"{name}.card"
+
+
+def _render(template: str, folder: Path, **values: object) -> str:
+    templates = Environment(
+        loader=PackageLoader("trefed.runtime"),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters["toml"] = partial(json.dumps, ensure_ascii=False)
+    machine = {"user": getpass.getuser(), "scripts": sysconfig.get_path("scripts")}
+    return templates.get_template(template).render(folder=folder.absolute(), **machine, **values)
+
+
+def _write(template: str, folder: Path, **values: object) -> None:
+    (folder / template).write_text(_render(template, folder, **values), encoding="utf-8")

@@ -1,0 +1,92 @@
+"""The ServerApp: it runs a researcher's submission, or a simulation from `flwr run`."""
+
+import base64
+import json
+import logging
+import time
+from dataclasses import asdict
+
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+from flwr.superlink.grid import HttpGrid
+
+from trefed import __version__
+from trefed.analyses import parse_study, strategies_for
+from trefed.errors import FederationError, TrefedError
+from trefed.runtime.journal import RunJournal, open_journal
+from trefed.runtime.link_grid import LinkGrid
+from trefed.runtime.submission import FAILED, PROGRESS, RESULTS, Submission
+from trefed.strategies.loop import Deployment, Progress, StudyStrategy, log
+
+_CHUNK = 2**21
+_PROGRESS_EVERY = 0.5
+
+app = ServerApp()
+
+
+@app.main()
+def main(grid: Grid, context: Context) -> None:
+    """Run one study."""
+    if not isinstance(grid, HttpGrid):
+        from trefed.runtime.flower_simulation import run_simulated_study
+
+        run_simulated_study(grid, context)
+        return
+    link = LinkGrid(grid)
+    try:
+        submission = _read(str(context.run_config["submission"]))
+        with open_journal(submission.run) as journal:
+            sealed = journal.results or _run(link, submission, journal)
+            for start in range(0, len(sealed), _CHUNK):
+                chunk = base64.b64encode(sealed[start : start + _CHUNK]).decode()
+                link.publish(RESULTS, {"chunk": chunk, "last": start + _CHUNK >= len(sealed)})
+    except TrefedError as error:
+        link.publish(FAILED, {"error": str(error)})
+        raise
+
+
+def _read(text: str) -> Submission:
+    try:
+        submission = Submission.from_text(text)
+    except ValueError:
+        raise FederationError(
+            f"a SuperLink runs only a study sent by `trefed run` of trefed {__version__}"
+        ) from None
+    if submission.version != __version__:
+        raise FederationError(
+            f"the coordinator runs trefed {__version__}, and the study came from trefed "
+            f"{submission.version}"
+        )
+    return submission
+
+
+def _run(link: LinkGrid, submission: Submission, journal: RunJournal) -> bytes:
+    # The run's own log is open to every researcher, and a traceback may quote a total.
+    log.addHandler(logging.FileHandler(journal.folder / "coordinator.log", delay=True))
+    study = parse_study(json.loads(submission.opening.study))
+    deployment = Deployment(
+        submission.run, submission.opening, submission.sites_by_key(), submission.patience, journal
+    )
+    sites = submission.opening.sites
+    strategy = StudyStrategy(study, strategies_for(study), sites, _Reporter(link), deployment)
+    strategy.start(link)
+    sealed = submission.seal(strategy.results().model_dump_json(by_alias=True).encode())
+    if not strategy.interrupted:
+        journal.finish(sealed)
+    return sealed
+
+
+class _Reporter:
+    """Publishes progress when it changes, but not so often that it slows the rounds."""
+
+    def __init__(self, link: LinkGrid) -> None:
+        self._link = link
+        self._last: Progress | None = None
+        self._when = time.monotonic()
+
+    def __call__(self, progress: Progress) -> None:
+        reviewing = progress.in_review != (self._last.in_review if self._last else [])
+        due = time.monotonic() - self._when > _PROGRESS_EVERY
+        if progress != self._last and (due or reviewing):
+            self._link.publish(PROGRESS, asdict(progress))
+            self._last, self._when = progress, time.monotonic()

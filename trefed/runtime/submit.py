@@ -1,0 +1,179 @@
+"""Running a study on a real federation, from the researcher's machine."""
+
+import base64
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+import httpx
+from flwr.common.constant import Status, SubStatus
+
+from trefed.analyses import parse_results
+from trefed.errors import FederationError, StudyError
+from trefed.options.study import Study
+from trefed.protocol import Packed
+from trefed.results.study import StudyResults
+from trefed.runtime.bundle import app_config, bundle
+from trefed.runtime.control import Control, connect
+from trefed.runtime.faults import is_passing
+from trefed.runtime.keys import RESEARCHER_KEY, Key
+from trefed.runtime.project import Project
+from trefed.runtime.submission import FAILED, PROGRESS, RESULTS, Submission
+from trefed.strategies.loop import Progress, study_text
+from trefed.strategies.transport import Patience
+
+_MOST_CRASHES = 3
+
+Report = Callable[[Progress], None]
+
+
+class Ticket(Packed):
+    """All that is needed to find a run again. `flower_run` changes each time that it resumes."""
+
+    format: Literal[1] = 1
+    submission: Submission
+    flower_run: int = 0
+
+    @property
+    def name(self) -> str:
+        """The short name of the run."""
+        return self.submission.run[:8]
+
+
+class Researcher:
+    """A listed researcher. Tickets are kept in a folder named runs, beside the key."""
+
+    def __init__(self, project: Path, key: Path | None = None) -> None:
+        self.project = Project.load(project)
+        key = key or project.with_name(RESEARCHER_KEY)
+        self._key, self._tickets = Key.load(key), key.with_name("runs")
+        if (name := self.project.researcher(self._key)) is None:
+            raise StudyError(f"{project} lists no researcher with the key {key}")
+        self._name, self._identity = name, self._key.identity
+
+    def sign(self, study: Study, patience: Patience | None = None) -> Ticket:
+        """Sign a new run of a study."""
+        text, patience = study_text(study), patience or Patience()
+        signed = Submission.sign(text, self.project, self._name, self._identity, patience)
+        return Ticket(submission=signed)
+
+    def submit(self, ticket: Ticket) -> None:
+        """Start a run, or resume one from the coordinator's journal."""
+        with connect(self.project, self._key) as control:
+            self._submit(control, ticket)
+
+    def ticket(self, name: str = "") -> Ticket:
+        """Return the latest run whose name starts so."""
+        paths = [path for path in self._tickets.glob("*.run") if path.stem.startswith(name)]
+        if not paths:
+            raise StudyError(f"there is no run {name + ' ' if name else ''}in {self._tickets}")
+        latest = max(paths, key=lambda path: path.stat().st_mtime_ns)
+        try:
+            return Ticket.unpack(latest.read_bytes())
+        except ValueError:
+            raise StudyError(f"{latest} is damaged, or from another version of trefed") from None
+
+    def stop(self, ticket: Ticket) -> bool:
+        """Stop a run, and tell whether it was still going."""
+        with connect(self.project, self._key) as control:
+            return control.stop(ticket.flower_run)
+
+    def attach(self, ticket: Ticket, progress: Report = lambda progress: None) -> StudyResults:
+        """Follow a run again. One that a fault ended, or that was stopped, resumes."""
+        with connect(self.project, self._key) as control:
+            status = control.status(ticket.flower_run)
+            if status is None or status.status == Status.FINISHED:
+                self._submit(control, ticket)
+        return self.follow(ticket, progress)
+
+    def follow(self, ticket: Ticket, progress: Report = lambda progress: None) -> StudyResults:
+        """Wait for a run's results, through a dropped link and a restart of the SuperLink."""
+        limit = ticket.submission.patience.offline
+        reader, crashes, last_alive = _Reader(progress), 0, time.monotonic()
+        with connect(self.project, self._key) as control:
+            while True:
+                try:
+                    status = control.status(ticket.flower_run)
+                    if status is not None:
+                        for event in control.events(ticket.flower_run, reader.last_event):
+                            last_alive = time.monotonic()
+                            if sealed := reader.take(*event):
+                                text = ticket.submission.unseal(sealed, self._identity)
+                                return parse_results(text)
+                    if status is None or status.status == Status.FINISHED:
+                        if status is not None:
+                            crashes += 1
+                            _check_resumable(ticket, status.sub_status, status.details, crashes)
+                        self._submit(control, ticket)
+                        reader, last_alive = _Reader(progress), time.monotonic()
+                    elif status.status == Status.RUNNING:
+                        last_alive = time.monotonic()
+                        progress(reader.latest)
+                    elif time.monotonic() - last_alive > max(limit, 60):
+                        raise FederationError("the SuperLink took the run, but has not started it")
+                except httpx.HTTPError as error:
+                    if not is_passing(error) or time.monotonic() - last_alive > limit:
+                        raise
+                    progress(replace(reader.latest, waiting_for=["the SuperLink"], in_review=[]))
+                    time.sleep(0.5)
+
+    def _submit(self, control: Control, ticket: Ticket) -> None:
+        control.register()
+        app = bundle(app_config({"submission": ""}))
+        ticket.flower_run = control.start(app, {"submission": ticket.submission.text()})
+        self._save(ticket)
+
+    def _save(self, ticket: Ticket) -> None:
+        self._tickets.mkdir(exist_ok=True)
+        (self._tickets / f"{ticket.name}.run").write_bytes(ticket.pack())
+
+
+class _Reader:
+    """Takes the events of one Flower run, in order."""
+
+    def __init__(self, progress: Report) -> None:
+        self._progress = progress
+        self._chunks: list[bytes] = []
+        self.last_event = 0
+        self.latest = Progress(0, [], [], [])
+
+    def take(self, event: int, kind: str, data: dict[str, Any]) -> bytes | None:
+        """Return the sealed results, once they are whole."""
+        self.last_event = event
+        if kind == FAILED:
+            raise FederationError(data["error"])
+        if kind == PROGRESS:
+            self.latest = Progress(**data)
+            self._progress(self.latest)
+        if kind == RESULTS:
+            self._chunks.append(base64.b64decode(data["chunk"]))
+            return b"".join(self._chunks) if data["last"] else None
+        return None
+
+
+def _check_resumable(ticket: Ticket, outcome: str, details: str, crashes: int) -> None:
+    if outcome == SubStatus.STOPPED:
+        raise FederationError(f"run {ticket.name} was stopped")
+    if crashes >= _MOST_CRASHES:
+        raise FederationError(f"the coordinator failed {crashes} times: {details}")
+
+
+def run_remote(
+    study: Study,
+    project: Path,
+    progress: Report = lambda progress: None,
+    *,
+    key: Path | None = None,
+    patience: Patience | None = None,
+) -> StudyResults:
+    """Run a study to its end. An interrupt stops the run. `key` defaults to researcher.key."""
+    researcher = Researcher(project, key)
+    ticket = researcher.sign(study, patience)
+    researcher.submit(ticket)
+    try:
+        return researcher.follow(ticket, progress)
+    except KeyboardInterrupt:
+        researcher.stop(ticket)
+        raise
