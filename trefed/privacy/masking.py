@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from types import EllipsisType
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
@@ -107,12 +108,12 @@ class Totals(Mapping[str, Floats]):
         """Return the sums whose names start with `prefix`, without it."""
         return Totals(self._numbers, self._hidden, prefix)
 
-    def exact(self, name: str) -> AnyArray:
-        """Return a 256-bit sum unrounded, for `trefed.stats.exact`."""
+    def exact(self, name: str, part: Flags | EllipsisType = ...) -> AnyArray:
+        """Return a 256-bit sum, or a `part` of it, unrounded, for `trefed.stats.exact`."""
         slot = self._slots[name]
-        if np.any(self._hidden.get(slot.name, False)):
+        if slot.name in self._hidden and self._hidden[slot.name][part].any():
             raise AnalysisError(f"a site withheld '{name}'")
-        return self._numbers.exact(slot)
+        return np.asarray(self._numbers.exact(slot)[part], object)
 
     def __getitem__(self, name: str) -> Floats:
         if name not in self._read:
