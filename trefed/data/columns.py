@@ -41,11 +41,15 @@ _NUMBER = {
 def typed(
     column: pl.Series, how: ColumnReading, marks: str, labels: Mapping[float | str, str]
 ) -> pl.Series:
-    """Apply a site's settings to a column and give it a type. `marks` are its decimal marks."""
+    """Apply a site's settings to a column and give it a type.
+
+    `marks` are the decimal marks that its text may use. With none known, a point is taken for one,
+    but a comma is not taken for a thousands mark unless the column shows that it is.
+    """
     column = _plain(column)
     if column.dtype == pl.String:
         if not (how.missing or how.recode or how.text or how.date_format or labels):
-            numbers = _cast(column) if marks == "." else None
+            numbers = _cast(column) if "," not in marks else None
             if numbers is not None:
                 return numbers
         column = _tidy(column)
@@ -73,14 +77,11 @@ def as_text(values: pl.Series) -> pl.Series:
 
 def decimal_marks(cells: Sequence[str], separator: str) -> str:
     """Return the decimal marks that a text file may use, given some of its cells."""
-    if separator == ",":
-        return "."
     marked = {cell.strip() for cell in cells if "," in cell or "." in cell}
     fits = {"".join(m for m in ".," if re.match(_NUMBER[m], cell)) for cell in marked}
-    if certain := "".join(mark for mark in ".," if mark in fits):
-        return certain
-    has_commas = any("," in cell and re.match(_NUMBER[","], cell) for cell in marked)
-    return ".," if separator == ";" or has_commas else "."
+    # Between commas, '1,2' is more likely a list of codes than a number.
+    shown = "".join(mark for mark in ".," if mark in fits and mark != separator)
+    return shown or (".," if separator == ";" else "")
 
 
 def _plain(column: pl.Series) -> pl.Series:
@@ -132,14 +133,17 @@ def _cast(text: pl.Series) -> pl.Series | None:
 
 
 def _from_text(text: pl.Series, marks: str) -> pl.Series:
-    if marks == "." and (numbers := _cast(text)) is not None:
+    if "," not in marks and (numbers := _cast(text)) is not None:
         return numbers
     start = text.drop_nulls().head(_FIRST_LOOK)
-    fitting = [m for m in marks if all(t.str.contains(_NUMBER[m]).all() for t in (start, text))]
+    fitting = [
+        m for m in marks or ".," if all(t.str.contains(_NUMBER[m]).all() for t in (start, text))
+    ]
     if len(fitting) > 1 and text.str.contains("[.,]").any():
         raise Refusal(AMBIGUOUS_NUMBER, text.name)
-    if fitting and (numbers := _cast(_respelled(text, fitting[0]))) is not None:
-        return numbers
+    if fitting and fitting[0] in (marks or "."):
+        numbers = _cast(_respelled(text, fitting[0]))
+        return text if numbers is None else numbers
     if all(t.str.to_lowercase().is_in(list(TRUTH)).all() for t in (start, text)):
         return text.str.to_lowercase().replace_strict(TRUTH, return_dtype=pl.Int8)
     return dates_from_text(text)

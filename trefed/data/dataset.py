@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from trefed.arrays import Integers
-from trefed.data.names import folded
 from trefed.data.rows import Rows, dense_codes
 from trefed.data.tables import Table
 from trefed.data.variables import refuse_outside, study_rows
 from trefed.errors import Reason, Refusal
 from trefed.formula.inputs import Input
+from trefed.formula.names import folded
 from trefed.options.base import Options
 from trefed.options.study import Study
 
@@ -36,8 +36,7 @@ class Dataset:
         """Return the complete cases that pass the study's filters."""
         person = self.person or study.cohort.person
         # A file is read once for the whole study, not once for each analysis.
-        wanted = {name for each in study.analyses.values() for name in study.columns(each)}
-        self.table.prefetch([*wanted, *filter(None, [person])])
+        self.table.prefetch([*study.all_columns(), *filter(None, [person])])
         if not self.table.height:
             raise Refusal(EMPTY_DATASET)
         names = study.names(options)

@@ -1,17 +1,11 @@
 """Matching a column's name however a file happens to spell it."""
 
-import re
-import unicodedata
 from collections.abc import Sequence
 
 from trefed.errors import Reason, Refusal
+from trefed.formula.names import folded as folded
 
 REPEATED_COLUMN = Reason("repeated_column", "its data has two columns named '{subject}'")
-
-
-def folded(name: str) -> str:
-    """Return what is left of a name without its case, spaces, dots and underscores."""
-    return re.sub(r"[\s_.]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def positions_of(name: str, names: Sequence[str]) -> list[int]:

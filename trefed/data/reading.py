@@ -1,6 +1,5 @@
 """Where a table is, and how its site wants it read."""
 
-import codecs
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -8,6 +7,17 @@ from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model
 
 from trefed.formula.inputs import level_name
 from trefed.options.settings import Settings
+
+TEXT = (".csv", ".tsv", ".tab", ".txt")
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+LABELLED = (".dta", ".sav", ".zsav", ".sas7bdat", ".xpt")
+_ONLY_FOR = {
+    "separator": TEXT,
+    "header_row": TEXT + WORKBOOKS,
+    "sheet": WORKBOOKS,
+    "encoding": TEXT + LABELLED,
+    "catalog": (".sas7bdat", ".xpt"),
+}
 
 
 def _as_name(value: Any) -> Any:
@@ -56,9 +66,10 @@ class Reading(Settings):
     @classmethod
     def _known_encoding(cls, encoding: str | None) -> str | None:
         try:
-            return encoding and codecs.lookup(encoding).name
+            "".encode(encoding or "utf-8")
         except LookupError:
             raise ValueError(f"'{encoding}' is not an encoding; try 'windows-1252'") from None
+        return encoding
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -66,6 +77,14 @@ class Reading(Settings):
             raise ValueError('state either path = "FILE" or postgres = "CONNECTION"')
         if (self.postgres is None) != (self.table is None):
             raise ValueError("postgres and table go together")
+        suffix = self.path.suffix.lower() if self.path else ""
+        for option, suffixes in _ONLY_FOR.items():
+            if getattr(self, option) and suffix not in suffixes:
+                raise ValueError(f"{option} applies only to a file ending {' '.join(suffixes)}")
+        if self.decimal == "," and suffix not in TEXT:
+            raise ValueError('decimal = "," applies only to a text file')
+        if suffix == ".toml" and (self.missing or self.columns or self.decimal):
+            raise ValueError(f"say how to read the data in {self.path} alone")
         return self
 
     def within(self, folder: Path) -> Self:

@@ -1,15 +1,15 @@
 """How site.toml describes a dataset."""
 
-import uuid
 from pathlib import Path
 from typing import Self
 
 from pydantic import model_validator
 
 from trefed.data.dataset import Dataset
-from trefed.data.readers.base import file_stamp
+from trefed.data.readers import reader_for
 from trefed.data.reading import Reading
 from trefed.data.tables import Table, described
+from trefed.errors import Refusal
 
 
 class DatasetSettings(Reading):
@@ -30,9 +30,9 @@ class DatasetSettings(Reading):
         return Dataset(Table(self.within(folder)), self.person, self.units)
 
     def stamp(self, folder: Path) -> object:
-        """Return something cheap that differs once an open dataset may be out of date.
-
-        A database gives no such sign, so its stamp differs every time.
-        """
+        """Return something cheap that differs once an open dataset may be out of date."""
         reading = described(self.within(folder))
-        return file_stamp(reading) if reading.path else uuid.uuid4()
+        try:
+            return reader_for(reading).stamp(reading)
+        except Refusal as refusal:
+            return refusal.code

@@ -1,7 +1,7 @@
 """A site's table. Every column comes out as numbers, dates or text, with null for missing."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -98,6 +98,16 @@ class Table:
             del self._raw[position]
         return self._typed[position].alias(name)
 
+    def each_column(
+        self, names: Iterable[str] | None = None
+    ) -> Iterator[tuple[str, pl.Series | None]]:
+        """Yield some named columns, or all of them, with None for one that cannot be typed."""
+        for name in dict.fromkeys(filter(None, self.names if names is None else names)):
+            try:
+                yield name, self.column(name)
+            except Refusal:
+                yield name, None
+
     @cached_property
     def fingerprint(self) -> bytes:
         """A digest of the data that this table reads, and of the settings it reads them with."""
@@ -107,7 +117,8 @@ class Table:
 
     @cached_property
     def _reader(self) -> Reader:
-        return reader_for(self._reading) if self._reading else FrameReader(self._source)
+        reading = self._reading
+        return reader_for(reading)(reading) if reading else FrameReader(self._source)
 
     @cached_property
     def _settings(self) -> dict[int, tuple[str, ColumnReading]]:

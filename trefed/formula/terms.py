@@ -90,8 +90,6 @@ def _is_special(node: Node) -> bool:
 def _check_part(part: Node) -> None:
     if _is_special(part):
         raise StudyError(f"{part.text} cannot be part of an interaction")
-    if not part.columns():
-        raise StudyError(f"the term {part.text} uses no column")
     is_factor = part.calls(*FACTOR_FUNCTIONS)
     if is_factor and (len(part.args) != 1 or part.keywords.keys() - {"ref"}):
         raise StudyError(f"write {part.value}(x), or {part.value}(x, ref='level')")
@@ -101,7 +99,8 @@ def _check_part(part: Node) -> None:
         if not part.args or learned_calls(part.args[0]):
             raise StudyError(f"{part.text} needs a variable first, and cannot hold scale()")
         part = part.args[0]
-    check_expression(part)
+    if not check_expression(part).columns():
+        raise StudyError(f"the term {part.text} uses no column")
 
 
 def _summands(node: Node) -> list[tuple[bool, Node]]:

@@ -178,5 +178,9 @@ class Study(Setting):
         """Return the real columns that an analysis reads, through filters and `derive` too."""
         return [name for name in self.names(options) if name not in self.derive]
 
+    def all_columns(self) -> set[str]:
+        """Return the real columns that any of the analyses reads."""
+        return {name for options in self.analyses.values() for name in self.columns(options)}
+
     def _nodes(self, options: Options) -> list[Node]:
         return [item.node for item in self.inputs(options)] + self.conditions(options)

@@ -5,8 +5,10 @@ import polars as pl
 from trefed.data.rows import NOT_FINITE, Rows
 from trefed.errors import Reason, Refusal
 from trefed.formula.inputs import SITE, TEXT_IN_NUMBERS, Input, level_name, values_of
+from trefed.options.variables import VariablesOptions
 from trefed.protocol import Offer
 from trefed.site.analysis import SiteAnalysis
+from trefed.site.catalogue import catalogue
 
 TOO_MANY_LEVELS = Reason(
     "too_many_levels",
@@ -19,6 +21,8 @@ _MAX_NUMERIC_LEVELS = 10
 
 def make_offers(analysis: SiteAnalysis) -> dict[str, Offer]:
     """Describe each input that is, or may be, a factor. Check that the others are numbers."""
+    if isinstance(analysis.options, VariablesOptions):
+        return catalogue(analysis, analysis.options)
     offers = {}
     for item in analysis.options.inputs():
         if item.role in ("factor", "either"):
@@ -30,7 +34,7 @@ def make_offers(analysis: SiteAnalysis) -> dict[str, Offer]:
 
 def is_site_factor(analysis: SiteAnalysis, item: Input) -> bool:
     """Tell whether an input is the name of the site, and not a column called `site`."""
-    return values_of(item.node).text == SITE and SITE not in analysis.dataset.table.names
+    return values_of(item.node).text == SITE and not analysis.dataset.table.has(SITE)
 
 
 def _offer(analysis: SiteAnalysis, item: Input) -> Offer:
@@ -42,7 +46,7 @@ def _offer(analysis: SiteAnalysis, item: Input) -> Offer:
         return Offer(kind="empty")
     declared = analysis.study.declared_levels(values_of(item.node))
     if not declared and item.role == "either" and not is_text:
-        return Offer(kind="number")
+        return Offer(kind="date" if analysis.rows.is_date(item.node) else "number")
     policy = analysis.site.policy
     names = declared or _own_levels(values, item, policy.max_levels)
     common = _common_levels(analysis.rows, item, names, policy.min_count)
@@ -55,6 +59,9 @@ def _own_levels(values: pl.Series, item: Input, max_levels: int) -> list[str]:
     if item.role == "either" and numbers > _MAX_NUMERIC_LEVELS:
         raise Refusal(TEXT_IN_NUMBERS, item.node.label)
     if len(distinct) > max_levels:
+        if item.role == "either" and distinct.str.contains(r"^\W?[0-9]").sum() > max_levels:
+            # As with '12 kg' or '12,5'.
+            raise Refusal(TEXT_IN_NUMBERS, item.node.label)
         raise Refusal(TOO_MANY_LEVELS, item.node.label)
     if distinct.dtype.is_float() and not distinct.is_finite().all():
         raise Refusal(NOT_FINITE, item.node.label)

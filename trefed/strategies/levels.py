@@ -43,7 +43,7 @@ def drop_empty_levels(levels: Levels, offers: Offers) -> Rounds[Levels]:
 
 def _levels(study: Study, item: Input, offers: Mapping[str, Offer]) -> list[str] | None:
     label = item.node.label
-    kinds = {str(offer.kind) for offer in offers.values()} - {"empty"}
+    kinds = {offer.kind for offer in offers.values()} - {"empty"}
     if "site" in kinds and len(kinds) > 1:
         raise AnalysisError("only some sites have a column named 'site'; have them rename it")
     if declared := study.declared_levels(values_of(item.node)):
@@ -51,7 +51,7 @@ def _levels(study: Study, item: Input, offers: Mapping[str, Offer]) -> list[str]
     if kinds == {"site"}:
         return sorted(offers)
     if "date" in kinds and len(kinds) > 1:
-        sites = ", ".join(site for site, offer in offers.items() if str(offer.kind) == "date")
+        sites = ", ".join(site for site, offer in offers.items() if offer.kind == "date")
         raise AnalysisError(
             f"'{label}' holds dates only at site {sites}; have the others state its date_format"
         )
@@ -75,7 +75,9 @@ def _levels(study: Study, item: Input, offers: Mapping[str, Offer]) -> list[str]
 
 def _spellings(label: str, offers: Mapping[str, Offer]) -> set[str]:
     """Return each level once, as most sites spell it."""
-    spellings: dict[str, Counter[str]] = {}
+    spellings: dict[float | str, Counter[str]] = {}
+    # Codes such as 250.0 and 250.00 differ, unless some site could hold them as numbers.
+    all_text = all(offer.kind != "number" for offer in offers.values())
     for site, offer in offers.items():
         if len(set(map(str.casefold, offer.levels))) < len(offer.levels):
             raise AnalysisError(
@@ -83,7 +85,9 @@ def _spellings(label: str, offers: Mapping[str, Offer]) -> set[str]:
                 "under [variables], once each to merge them, or in both spellings if they differ"
             )
         for level in offer.levels:
-            spellings.setdefault(level.casefold(), Counter())[level] += 1
+            number = level_number(level)
+            key = level.casefold() if number is None or all_text else number
+            spellings.setdefault(key, Counter())[level] += 1
     return {max(sorted(counts), key=counts.__getitem__) for counts in spellings.values()}
 
 

@@ -1,16 +1,22 @@
 """One reader a format. Each loads its library only when a site holds that format."""
 
-from importlib import import_module
+from __future__ import annotations
 
-from trefed.data.readers.base import Reader
-from trefed.data.reading import Reading
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from trefed.data.readers.base import FileReader
+from trefed.data.reading import LABELLED, TEXT, WORKBOOKS, Reading
 from trefed.errors import Reason, Refusal
 
+if TYPE_CHECKING:
+    from trefed.data.readers.postgres import PostgresReader
+
 _READERS = {
-    "delimited.DelimitedReader": (".csv", ".tsv", ".tab", ".txt"),
+    "delimited.DelimitedReader": TEXT,
     "frames.ParquetReader": (".parquet", ".pq"),
-    "excel.ExcelReader": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
-    "labelled.LabelledReader": (".dta", ".sav", ".zsav", ".sas7bdat", ".xpt"),
+    "excel.ExcelReader": WORKBOOKS,
+    "labelled.LabelledReader": LABELLED,
 }
 _EXTRAS = {"fastexcel": "formats", "pyreadstat": "formats", "psycopg": "postgres"}
 
@@ -24,7 +30,7 @@ MISSING_EXTRA = Reason(
 )
 
 
-def reader_for(reading: Reading) -> Reader:
+def reader_for(reading: Reading) -> type[FileReader] | type[PostgresReader]:
     """Return the reader that a file's suffix, or a database, calls for."""
     found = ["postgres.PostgresReader"]
     if reading.path:
@@ -33,7 +39,7 @@ def reader_for(reading: Reading) -> Reader:
         raise Refusal(UNKNOWN_FORMAT)
     module, _, name = found[0].partition(".")
     try:
-        reader: Reader = getattr(import_module(f"{__name__}.{module}"), name)(reading)
+        reader: type[FileReader] = getattr(import_module(f"{__name__}.{module}"), name)
     except ModuleNotFoundError as error:
         if error.name not in _EXTRAS:
             raise

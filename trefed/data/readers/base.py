@@ -1,6 +1,7 @@
 """What every reader offers, and the limits on a table's size."""
 
 import hashlib
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -29,7 +30,7 @@ class Reader(ABC):
     the names might be the first person's values.
     """
 
-    marks = "."
+    marks = ""
     header_is_certain = True
     names: list[str]
 
@@ -55,10 +56,16 @@ class FileReader(Reader):
     def __init__(self, reading: Reading) -> None:
         assert reading.path is not None
         self.reading, self.path = reading, reading.path
-        self._stamp = file_stamp(reading)
+        self._stamp = self.stamp(reading)
         with self._guarded():
             check_size(size=self.path.stat().st_size)
             self.open()
+
+    @staticmethod
+    def stamp(reading: Reading) -> object:
+        """Return what changes when a table's files are written or replaced."""
+        found = [path.stat() for path in _files(reading) if os.access(path, os.R_OK)]
+        return [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in found]
 
     @abstractmethod
     def open(self) -> None:
@@ -91,14 +98,8 @@ class FileReader(Reader):
         except faults as error:
             raise Refusal(UNREADABLE, self.path.suffix.lower()) from error
         finally:
-            if file_stamp(self.reading) != self._stamp:
+            if self.stamp(self.reading) != self._stamp:
                 raise Refusal(FILE_CHANGED)
-
-
-def file_stamp(reading: Reading) -> list[tuple[int, ...]]:
-    """Return what changes when a table's files are written or replaced."""
-    found = [path.stat() for path in _files(reading) if path.exists()]
-    return [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in found]
 
 
 def check_size(*, rows: int = 0, columns: int = 0, size: int = 0) -> None:

@@ -43,7 +43,8 @@ class DelimitedReader(SheetReader):
         with self.path.open("rb") as file:
             start = file.read(_BLOCK)
         is_utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        self._encoding = self.reading.encoding or ("utf-16" if is_utf16 else "utf-8")
+        named = self.reading.encoding or ("utf-16" if is_utf16 else "utf-8")
+        self._encoding = codecs.lookup(named).name
         text = start.decode(self._encoding, errors="replace").removeprefix("\ufeff")
         lines = list(islice(io.StringIO(text, newline=""), SAMPLE_ROWS + 1))
         if len(lines) > 1 and len(start) == _BLOCK:
@@ -109,7 +110,7 @@ class DelimitedReader(SheetReader):
 
     def _plain_type(self, position: int) -> pl.DataType:
         """Return the type that the first rows suggest, where the text itself does not matter."""
-        if self.marks != "." or self.reading.decimal == "," or self.reading.columns:
+        if "," in (self.reading.decimal or self.marks) or self.reading.columns:
             return pl.String()
         sample = [row[position] for row in self._body if row[position] not in ("", "NA")]
         if not sample or not all(map(_PLAIN_NUMBER.fullmatch, sample)):
@@ -127,16 +128,16 @@ class DelimitedReader(SheetReader):
         try:
             table = arrow.read_csv(
                 pa.input_stream(self.path, compression=None),
-                arrow.ReadOptions(
+                read_options=arrow.ReadOptions(
                     skip_rows=self._skip,
                     column_names=[str(position) for position in range(len(self.names))],
                     encoding=self._encoding,
                     block_size=_BLOCK,
                 ),
-                arrow.ParseOptions(
-                    self._separator, newlines_in_values=True, invalid_row_handler=judge
+                parse_options=arrow.ParseOptions(
+                    delimiter=self._separator, newlines_in_values=True, invalid_row_handler=judge
                 ),
-                arrow.ConvertOptions(
+                convert_options=arrow.ConvertOptions(
                     include_columns=list(dict.fromkeys([*wanted, self._last])),
                     column_types=dict.fromkeys([*wanted, self._last], pa.binary()),
                 ),
@@ -178,9 +179,13 @@ def _as_text(column: pl.Series) -> pl.Series:
 def _separator(lines: list[str]) -> str:
     """Choose the separator that cuts the most lines into the same number of fields."""
 
-    def score(separator: str) -> tuple[int, int]:
-        count, width = _usual_width(list(csv.reader(lines, delimiter=separator)))
-        return (count, width) if width > 1 else (0, separator == ",")
+    def score(separator: str) -> tuple[float, int]:
+        try:
+            rows = list(filter(None, csv.reader(lines, delimiter=separator)))
+        except csv.Error:
+            return 0, 0  # It leaves a field too long to be one.
+        count, width = _usual_width(rows)
+        return (count / len(rows), width) if width > 1 else (0, separator == ",")
 
     return max(_SEPARATORS, key=score)
 

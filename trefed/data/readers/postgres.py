@@ -2,7 +2,8 @@
 
 import hashlib
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import polars as pl
 import psycopg
@@ -29,21 +30,19 @@ class PostgresReader(Reader):
     """
 
     def __init__(self, reading: Reading) -> None:
-        assert reading.postgres is not None
         assert reading.table is not None
-        try:
-            connection = psycopg.connect(reading.postgres, connect_timeout=30)
-        except psycopg.Error as error:
-            raise Refusal(NO_DATABASE) from error
-        connection.read_only = True
-        try:
-            with connection, connection.cursor() as cursor:
-                text = self._copy(cursor, sql.Identifier(*reading.table.split(".")))
-        except psycopg.Error as error:
-            raise Refusal(NO_TABLE) from error
+        with _cursor(reading) as cursor:
+            text = self._copy(cursor, sql.Identifier(*reading.table.split(".")))
         schema = {str(position): pl.String for position in range(len(self.names))}
         frame = pl.read_csv(text, has_header=False, schema=schema, raise_if_empty=False)
         self._frame = frame.sort(frame.columns)
+
+    @staticmethod
+    def stamp(reading: Reading) -> object:
+        """Return what changes when anything is written, and hourly for views of other servers."""
+        with _cursor(reading) as cursor:
+            query = "SELECT pg_current_snapshot()::text, date_trunc('hour', now())::text"
+            return cursor.execute(query).fetchone()
 
     def read(self, positions: Sequence[int]) -> list[pl.Series]:
         return [self._frame.to_series(position) for position in positions]
@@ -68,3 +67,18 @@ class PostgresReader(Reader):
             text.writelines(copy)
         check_size(rows=cursor.rowcount)
         return text.getvalue()
+
+
+@contextmanager
+def _cursor(reading: Reading) -> Iterator[psycopg.Cursor]:
+    assert reading.postgres is not None
+    try:
+        connection = psycopg.connect(reading.postgres, connect_timeout=30)
+    except psycopg.Error as error:
+        raise Refusal(NO_DATABASE) from error
+    connection.read_only = True
+    try:
+        with connection, connection.cursor() as cursor:
+            yield cursor
+    except psycopg.Error as error:
+        raise Refusal(NO_TABLE) from error

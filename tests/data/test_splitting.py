@@ -1,0 +1,59 @@
+"""Splitting one table into sites."""
+
+import numpy as np
+import polars as pl
+import pytest
+from support import close, estimates, fit
+
+from trefed.analyses import parse_study
+from trefed.data.splitting import Split, split, split_to_files
+from trefed.errors import StudyError
+
+FRAME = pl.DataFrame(
+    {
+        "row": range(1400),
+        "id": np.arange(1400) // 2,
+        "area": ["North East", "../south"] * 700,
+        "y": np.random.default_rng(0).normal(size=1400),
+    }
+)
+MODEL = {"method": "glm", "formula": "y ~ row"}
+STUDY = parse_study({"cohort": {"person": "id"}, "analyses": {"main": MODEL}})
+
+
+def test_by_a_column_into_files_with_safe_names(tmp_path):
+    files = split_to_files(FRAME, Split(split_by="area"), STUDY, tmp_path)
+    assert files == {name: tmp_path / f"{name}.parquet" for name in ("south", "North-East")}
+    line = np.polyfit(FRAME["row"], FRAME["y"], 1)[::-1]
+    assert estimates(fit(files, **MODEL)) == close(list(line))
+
+
+def test_at_random_with_unequal_sizes_keeps_each_person_whole():
+    sites = split(FRAME, Split(sites=3, skew=0.5), STUDY)
+    assert [len(rows) for rows in sites.values()] == [800, 400, 200]
+    assert sum(rows["id"].n_unique() for rows in sites.values()) == 700
+    assert pl.concat(sites.values()).sort("row").equals(FRAME)
+    assert split(FRAME, Split(sites=3, skew=0.5), STUDY)["site3"].equals(sites["site3"])
+    assert not split(FRAME, Split(sites=3, skew=0.5, seed=1), STUDY)["site3"].equals(sites["site3"])
+
+
+@pytest.mark.parametrize("skew", [0.3, 0.7, 1])
+def test_skew_is_a_correlation_of_normal_scores(skew):
+    # The upper half of one normal score has a mean of ρ·√(2/π) in another.
+    sites = split(FRAME, Split(sites=2, skew=skew, skew_by="y"))
+    assert sites["site2"]["y"].mean() == pytest.approx(skew * np.sqrt(2 / np.pi), abs=0.08)
+
+
+@pytest.mark.parametrize(
+    ("how", "words"),
+    [
+        ({}, "either a column"),
+        ({"split_by": "aera"}, "did you mean 'area'"),
+        ({"split_by": "row"}, "2 to 100 values"),
+        ({"sites": 3, "skew": 1}, "would have no rows"),
+        ({"sites": 3, "skew_by": "y"}, "how much skew"),
+    ],
+)
+def test_a_split_that_cannot_be_made(how, words):
+    with pytest.raises(StudyError, match=words):
+        split(FRAME, Split.checked(how, "split"))

@@ -1,0 +1,58 @@
+"""The columns that the sites hold, and where they disagree."""
+
+from trefed.options.variables import VariablesOptions
+from trefed.results.base import Cell, Record, Result, Table
+
+
+class Holding(Record):
+    """A column at one site: its spelling, its type, and the levels common enough to name."""
+
+    name: str
+    type: str
+    levels: list[str]
+
+
+class Column(Record):
+    """A column at each site that has it."""
+
+    sites: dict[str, Holding]
+    disagreements: list[str]
+
+
+class VariablesResult(Result):
+    """No rows are counted, so `n` is 0."""
+
+    options: VariablesOptions
+    sites: list[str]
+    columns: dict[str, Column]
+
+    def title(self) -> str:
+        return "Variables at each site"
+
+    def tables(self) -> list[Table]:
+        rows: list[list[Cell]] = [
+            [name, *(_shown(column.sites.get(site)) for site in self.sites)]
+            for name, column in self.columns.items()
+        ]
+        faults: list[list[Cell]] = [
+            [name, "; ".join(column.disagreements)]
+            for name, column in self.columns.items()
+            if column.disagreements
+        ]
+        return [
+            Table("variables", ["column", *(f"at {site}" for site in self.sites)], rows),
+            *[Table("disagreements", ["column", "disagreement"], faults)] * bool(faults),
+        ]
+
+    def statistics(self) -> dict[str, Cell]:
+        differing = sum(bool(column.disagreements) for column in self.columns.values())
+        return {"columns": len(self.columns), "columns on which sites disagree": differing}
+
+    def notes(self) -> list[str]:
+        return ["A site lists a level only if enough of its own people have it."]
+
+
+def _shown(holding: Holding | None) -> str:
+    if holding is None:
+        return "absent"
+    return f"{holding.type}: {', '.join(holding.levels)}" if holding.levels else holding.type

@@ -1,0 +1,32 @@
+"""The table of exclusions, in one round."""
+
+import numpy as np
+
+from trefed.options.exclusions import ExclusionsOptions
+from trefed.results.exclusions import Exclusion, ExclusionsResult
+from trefed.strategies.base import SumStrategy
+from trefed.strategies.levels import Offers
+from trefed.strategies.rounds import Rounds, ask
+
+
+class ExclusionsStrategy(SumStrategy[ExclusionsOptions, ExclusionsResult]):
+    """Works back from the people left, as far as the counts are shown."""
+
+    def rounds(self, offers: Offers) -> Rounds[ExclusionsResult]:
+        return self.solve()
+
+    def solve(self) -> Rounds[ExclusionsResult]:
+        totals = yield from ask("flow")
+        removed = totals["removed"]
+        left = totals["left"] + np.append(np.cumsum(removed[::-1])[::-1], 0)
+        kept = [condition.text for condition in self.study.conditions(self.options)]
+        steps = [
+            Exclusion(condition=text, removed=_count(removed[k]), left=_count(left[k + 1]))
+            for k, text in enumerate([*kept, "no missing values"])
+        ]
+        self.n = int(totals["rows"])
+        return ExclusionsResult(**self.common(), start=_count(left[0]), steps=steps)
+
+
+def _count(value: float) -> int | None:
+    return None if np.isnan(value) else int(value)
