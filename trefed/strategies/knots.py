@@ -75,6 +75,8 @@ def _inner_knots(spline: Spline, whole: Searcher, inside: Searcher) -> Rounds[Fl
             f"a few people lie outside the Boundary.knots of {spline.call.text}, and its inner "
             "knots would count them (the min_count rule); move the boundary, or give its knots"
         )
+    if below + above == inside.sizes[0]:
+        raise AnalysisError(f"no rows lie between the Boundary.knots of {spline.call.text}")
     places = _places(spline, below, inside.sizes[0] - above)
     return np.asarray((yield from inside.quantiles(places)).values[0])
 

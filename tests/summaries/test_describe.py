@@ -1,0 +1,216 @@
+from collections import defaultdict
+from itertools import product
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.optimize import linprog
+from support import close, failure, fit, forget_between_rounds, rdata, run, split
+
+from trefed.analyses import parse_options, parse_results
+from trefed.errors import StudyError
+from trefed.privacy.checks import CellCheck
+from trefed.stats.summaries import difference_of_means, difference_of_shares, protect
+from trefed.strategies.describe import DescribeStrategy
+from trefed.strategies.rounds import ask
+
+GROUPS = {"g": {"levels": ["a", "b"]}}
+
+
+def describe(a, b, **options):
+    """Describe a column x that has the values `a` in one group and `b` in the other."""
+    frame = pl.DataFrame({"x": [*a, *b], "g": ["a"] * len(a) + ["b"] * len(b)}, strict=False)
+    options = {"study": {"variables": GROUPS}, **options}
+    return fit(split(frame), method="describe", columns=["x"], by="g", **options)
+
+
+def figures(spread):
+    return [spread.mean, spread.sd, spread.q1, spread.median, spread.q3, spread.missing]
+
+
+def test_table_1_matches_r(monkeypatch):
+    forget_between_rounds(monkeypatch)
+    columns = ["age", "creatinine", "death"]
+    sites = split(rdata("survival", "flchain"))
+    results = run(sites, method="describe", columns=columns, factors=["death"], by="sex")
+    result = parse_results(results.model_dump_json())["main"]
+    age, creatinine, death = result.columns.values()
+    # tapply(x, sex, function(x) c(mean(x), sd(x), quantile(x, 1:3 / 4), sum(is.na(x))))
+    assert figures(age.groups["F"]) == close([65.2331034483, 11.0076337264, 56, 64, 73, 0])
+    assert figures(age.overall) == close([64.2931165862, 10.4627194493, 55, 63, 72, 0])
+    assert figures(creatinine.groups["M"]) == close([1.2231582538, 0.4922038237, 1, 1.2, 1.3, 592])
+    assert (creatinine.overall.n, creatinine.overall.missing) == (6524, 1350)
+    assert result.groups == {"F": 4350, "M": 3524}
+    assert death.groups["F"].levels == {"0": 3185, "1": 1165}
+    assert death.overall.levels == {"0": 5705, "1": 2169}
+    assert age.smd == close(
+        (65.2331034483 - 63.1328036322) / np.hypot(11.0076337, 9.6238929) * 2**0.5
+    )
+    p, q = 1165 / 4350, 1004 / 3524
+    assert death.smd == close((q - p) / np.sqrt((p * (1 - p) + q * (1 - q)) / 2))
+
+    (table,) = result.tables()
+    assert table.columns == ["column", "figure", "overall", "sex = F", "sex = M", "SMD"]
+    assert table.rows[:3] == [
+        ["n", "", "7,874", "4,350", "3,524", ""],
+        ["age", "mean (SD)", "64.3 (10.5)", "65.2 (11.0)", "63.13 (9.62)", "0.203"],
+        ["", "median [IQR]", "63 [55, 72]", "64 [56, 73]", "62 [55, 70]", ""],
+    ]
+    assert table.rows[5][1:5] == ["missing", "1,350 (17.1%)", "758 (17.4%)", "592 (16.8%)"]
+
+
+def test_without_groups_and_factors_alone_in_one_round():
+    sites = split(rdata("survival", "flchain"))
+    results = run(sites, method="describe", columns=["sex"])
+    assert results["main"].columns["sex"].overall.levels == {"F": 4350, "M": 3524}
+    assert results.exchanges == 2
+    result = fit(sites, method="describe", columns=["age"])
+    assert figures(result.columns["age"].overall) == close([64.2931166, 10.4627194, 55, 63, 72, 0])
+    assert result.tables()[0].columns == ["column", "figure", "overall"]
+
+
+def test_standardised_differences_by_hand():
+    assert difference_of_means(np.array([0.0, 1, 3]), np.full(3, 2.0)) == close((1 + 3 + 2) / 6)
+    assert np.isnan(difference_of_means(np.array([0.0, 1]), np.zeros(2)))
+    # Shares (.25, .25) and (.5, .25) differ by (.25, 0). Their mean covariance is
+    # [[7, -3], [-3, 6]] / 32, whose inverse begins with 64 / 11. An empty level changes nothing.
+    counts = np.array([[0.0, 50, 25, 25], [0, 25, 50, 25]])
+    assert difference_of_shares(counts) == close(0.25 * np.sqrt(64 / 11))
+    assert difference_of_shares(counts[:, 1:]) == close(0.25 * np.sqrt(64 / 11))
+
+
+def test_a_small_cell_takes_a_second_one_and_their_totals_with_it():
+    a = ["p"] * 40 + ["q"] * 3 + ["r"] * 50
+    x = describe(a, ["p"] * 40 + ["q"] * 40 + ["r"] * 40).columns["x"]
+    assert x.groups["a"].levels == {"p": None, "q": None, "r": 50}
+    assert x.groups["b"].levels == {"p": 40, "q": 40, "r": 40}
+    assert x.overall.levels == {"p": None, "q": None, "r": 90}
+    assert x.smd is None
+
+
+def test_a_level_that_no_site_can_name_is_counted_and_not_named():
+    rare = [f"secret{k % 6}" for k in range(12)]
+    result = describe(["p"] * 60 + rare, ["p"] * 60 + ["secret0"])
+    assert result.columns["x"].groups["a"].unnamed == 12
+    assert result.columns["x"].groups["b"].unnamed is None
+    assert "secret" not in result.model_dump_json() + result.summary()
+    assert describe(rare * 2, rare).columns["x"].overall.unnamed == 36
+
+
+def test_a_declared_level_stays_when_empty_and_an_empty_group_goes():
+    variables = {"g": {"levels": ["a", "none", "b"]}, "x": {"levels": ["q", "p"]}}
+    result = describe(["p"] * 40, ["p"] * 40, study={"variables": variables})
+    assert result.groups == {"a": 40, "b": 40}
+    assert result.columns["x"].overall.levels == {"q": 0, "p": 80}
+
+
+@pytest.mark.parametrize("min_count", [3, 4])
+@pytest.mark.parametrize("cells", [2, 3, 4])
+def test_no_hidden_count_follows_from_what_is_shown_and_the_rule(cells, min_count):
+    """Try every table. Those that look alike must differ in each cell that they hide."""
+    most = 4 * min_count if cells > 2 else 40
+    tables = np.array([t for t in product(range(most + 1), repeat=cells) if sum(t) <= most])
+    tables = tables[tables.sum(axis=1) >= min_count]
+    rule = {"min_count": min_count, "hides": ["rows"], "none_is_small": np.array(False)}
+    check = CellCheck(subject="x", numbers=tables, known_margin=True, **rule)
+    alike = defaultdict(list)
+    for table, hidden in zip(tables, check.judge(tables)["rows"], strict=True):
+        shown = protect(np.where(hidden, np.nan, table), table.sum(), min_count)
+        assert not ((shown > 0) & (shown < min_count)).any()
+        alike[table.sum(), tuple(np.nan_to_num(shown, nan=-1))].append(table)
+    for (_, shown), candidates in alike.items():
+        assert (np.ptp(candidates, axis=0)[np.array(shown) < 0] > 0).all()
+
+
+@given(st.lists(st.sampled_from([0, 1, 2, 9, 10, 11, 40]), min_size=8, max_size=8))
+def test_no_hidden_count_can_be_solved_for_from_a_result(counts):
+    truth = np.reshape(counts, (2, 4))
+    truth[:, 3] += 10 * (truth.sum(axis=1) < 10)
+    values = [[v for v, n in zip([None, *"pqr"], t, strict=True) for _ in range(n)] for t in truth]
+    variables = GROUPS | {"x": {"levels": [*"pqr"]}}
+    result = describe(*values, study={"variables": variables})
+    x = result.columns["x"]
+
+    cell = np.eye(8).reshape(2, 4, 8)
+    known = [(cell[k].sum(axis=0), size) for k, size in enumerate(result.groups.values())]
+    for part, mine in zip([*x.groups.values(), x.overall], [*cell, cell.sum(axis=0)], strict=True):
+        known += zip(mine, [part.missing, *part.levels.values()], strict=True)
+        known.append((mine[1:].sum(axis=0), part.n))
+    sums, shown = zip(*((row, value) for row, value in known if value is not None), strict=True)
+    assert (np.array(sums) @ truth.ravel() == shown).all()
+    for target in np.eye(8)[(truth.ravel() > 0) & (truth.ravel() < 10)]:
+        least, most = (sign * linprog(sign * target, A_eq=sums, b_eq=shown).fun for sign in (1, -1))
+        assert most - least >= 9
+        assert x.smd is None
+
+
+@pytest.mark.parametrize(
+    "a",
+    [
+        [0] * 97 + [1] * 3,
+        [1] * 97 + [0] * 3,
+        [7.5] * 95 + [1, 2, 3, 4, 9],
+        [1] * 50 + [2] * 47 + [3] * 3,
+        [None] * 95 + [1, 2, 3, 4, 9],
+    ],
+)
+def test_a_mean_that_would_count_a_few_people_is_withheld_with_the_overall_one(a):
+    x = describe(a, range(100)).columns["x"]
+    assert figures(x.groups["a"])[:5] == figures(x.overall)[:5] == [None] * 5
+    assert figures(x.groups["b"]) == close([49.5, np.sqrt(100 * 101 / 12), 24.75, 49.5, 74.25, 0])
+    assert x.smd is None
+
+
+def test_a_site_will_not_search_where_it_withheld_the_mean(monkeypatch):
+    def solve(strategy):
+        yield from ask("search_sizes", search=0, series=[2])
+
+    monkeypatch.setattr(DescribeStrategy, "solve", solve)
+    frame = pl.DataFrame({"x": [0] * 97 + [1] * 103, "g": ["a"] * 100 + ["b"] * 100})
+    assert "small cell" in failure(split(frame), method="describe", columns=["x"], by="g")
+
+
+def test_binary_constant_and_empty_columns():
+    x = describe([0] * 70 + [1] * 30, [2.1] * 100).columns["x"]
+    assert figures(x.groups["a"]) == close([0.3, np.sqrt(21 / 99), 0, 0, 1, 0])
+    assert figures(x.groups["b"]) == [2.1, 0, 2.1, 2.1, 2.1, 0]
+    result = describe([None] * 50, range(100))
+    assert figures(result.columns["x"].groups["a"]) == [None] * 5 + [50]
+    assert result.columns["x"].overall.mean == 49.5
+    assert "–" in result.summary()
+
+
+def test_a_few_missing_values_are_not_shown_and_cost_no_statistic():
+    x = describe([*range(97), None, None, None], [*range(80), *[None] * 20]).columns["x"]
+    assert [(part.n, part.missing) for part in (*x.groups.values(), x.overall)] == [
+        (None, None),
+        (80, 20),
+        (None, None),
+    ]
+    assert (x.groups["a"].mean, x.groups["a"].median) == (48, 48)
+
+
+def test_a_small_group_keeps_what_has_enough_people():
+    x = describe(range(25), range(15)).columns["x"]
+    assert figures(x.groups["a"])[2:5] == [None, 12, None]
+    assert figures(x.groups["b"])[:4] == [7, close(np.sqrt(20)), None, None]
+
+
+def test_a_group_of_a_few_people_is_refused():
+    frame = pl.DataFrame({"x": range(104), "g": ["a"] * 100 + ["b"] * 4})
+    options = {"method": "describe", "columns": ["x"], "by": "g"}
+    assert "one group of 'g'" in failure(split(frame), study={"variables": GROUPS}, **options)
+
+
+def test_cells_count_people():
+    frame = pl.DataFrame({"x": ["p"] * 60 + ["q"] * 60, "id": [*range(60), *[60, 61, 62] * 20]})
+    study = {"cohort": {"person": "id"}, "variables": {"x": {"levels": ["p", "q"]}}}
+    result = fit(split(frame, by="id"), study=study, method="describe", columns=["x"])
+    assert result.columns["x"].overall.levels == {"p": None, "q": None}
+
+
+def test_factors_must_be_among_the_columns():
+    with pytest.raises(StudyError, match="must also be listed in columns"):
+        parse_options({"method": "describe", "columns": ["x"], "factors": ["y"]}, "main")

@@ -1,0 +1,154 @@
+import numpy as np
+import polars as pl
+import pytest
+from support import close, estimates, failure, fit, forget_between_rounds, rdata, run, split
+
+from trefed.analyses import parse_options, parse_results
+from trefed.errors import StudyError
+from trefed.formula.bases import basis_of
+from trefed.formula.syntax import parse
+
+AGE_BOUNDS = {"variables": {"age": {"bounds": [50, 101]}}}
+
+
+@pytest.fixture(scope="module")
+def sites():
+    return split(rdata("survival", "flchain"))
+
+
+def logistic(terms):
+    return {"method": "glm", "formula": f"death ~ {terms}", "family": "binomial"}
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        # The same calls in R, with x <- c(-2, 0, 3, 7, 12).
+        (
+            "ns(x, knots=c(2, 4, 5, 8), Boundary.knots=c(0, 10))",
+            [
+                [0, 0, 0.56388889, 0.013888889, 0],
+                [0, 0, 0.027777778, 0.39444444, 0],
+                [0.21483446, 0, -0.083248354, 0.4792735, -1.0512821],
+                [-0.75192062, 0, 0.29136924, 0.1267094, 0.67948718],
+                [0.53708616, 0, -0.20812089, -0.014316239, 1.3717949],
+            ],
+        ),
+        (
+            "bs(x, knots=4, intercept=TRUE, Boundary.knots=c(0, 10))",
+            [
+                [3.375, 1, 0.015625, 0, 0],
+                [-2.745, 0, 0.545625, 0.045, -0.013333333],
+                [0.39, 0, 0.37125, 0.285, 0.24888889],
+                [-0.02, 0, 0.0675, 0.545, -1.6059259],
+                [0, 0, 0, 0.125, 2.3703704],
+            ],
+        ),
+    ],
+)
+def test_columns_match_r_within_and_beyond_the_boundary(call, expected):
+    columns = basis_of(parse(call)).evaluate(np.array([-2.0, 0, 3, 7, 12]), np.zeros(0))
+    np.testing.assert_allclose(columns, expected, rtol=1e-7, atol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("terms", "study", "expected"),
+    [
+        # coef(glm(death ~ terms, binomial, flchain)), where Boundary.knots, if not given, is
+        # the declared bounds or else quantile(x, c(0.05, 0.95)).
+        ("ns(age, df=3)", None, [-2.80089233, 1.711825437, 4.196135502, 4.076627771]),
+        ("ns(log(kappa), 3)", None, [-1.762428236, 0.9228823718, 1.677982668, 2.044967619]),
+        (
+            "bs(age, df=4, degree=2)",
+            AGE_BOUNDS,
+            [-2.841436389, 0.2887670215, 1.238653339, 4.13230985, 8.299368653],
+        ),
+        (
+            "ns(age, df=3, Boundary.knots=c(55, 85))",
+            AGE_BOUNDS,
+            [-2.403491163, 1.711836882, 3.991691654, 3.902740266],
+        ),
+        (
+            "bs(age, knots=c(60, 75), degree=1)",
+            None,
+            [-2.786951309, 0.8354505505, 2.810480748, 4.510475013],
+        ),
+        (
+            "sex * ns(age, knots=70, Boundary.knots=c(55, 85))",
+            None,
+            [-2.59931745, 0.3689277738, 4.27569569, 3.743118708, 0.4557108107, 0.03512302591],
+        ),
+    ],
+)
+def test_fits_match_r(sites, terms, study, expected):
+    assert estimates(fit(sites, study=study, **logistic(terms))) == close(expected)
+
+
+def test_a_saved_fit_predicts_with_its_own_knots(sites, monkeypatch):
+    forget_between_rounds(monkeypatch)
+    results = run(sites, **logistic("ns(age, df=3)"))
+    result = parse_results(results.model_dump_json())["main"]
+    assert list(result.coefficients)[1:] == [f"ns(age, df=3)[{k}]" for k in (1, 2, 3)]
+    # predict(fit, data.frame(age = c(40, 67.5, 110)), type = "response")
+    predicted = result.predict(pl.DataFrame({"age": [40.0, 67.5, 110.0]}))
+    assert list(predicted) == close([0.0200280059802, 0.2649023663189, 0.9983010214839])
+
+
+def test_knots_without_ties_take_one_search():
+    rng = np.random.default_rng(0)
+    x, z = rng.normal(size=(2, 1000))
+    frame = pl.DataFrame({"x": x, "z": z, "y": np.sin(x) + rng.normal(size=1000)})
+    results = run(split(frame), method="glm", formula="y ~ ns(x, df=4) + scale(z) + bs(z, df=5)")
+    for call, values, count in [("ns(x, df=4)", x, 3), ("bs(z, df=5)", z, 2)]:
+        low, high = np.quantile(values, [0.05, 0.95])
+        inside = values[(low <= values) & (values <= high)]
+        inner = np.quantile(inside, np.linspace(0, 1, count + 2)[1:-1])
+        assert results["main"].learned[call] == close([low, *inner, high], 1e-12)
+    assert results.exchanges <= 21
+
+
+@pytest.mark.parametrize(
+    ("terms", "message"),
+    [
+        ("ns(age, df=3, Boundary.knots=c(50, 99.5))", "a few people lie outside"),
+        ("ns(age, df=3, Boundary.knots=c(200, 300))", "no rows lie between"),
+        ("ns(age, knots=c(60, 90))", "do not lie between its boundary knots, 51 and 84"),
+        ("ns(death, df=3)", "do not lie between its boundary knots"),
+        ("bs(age, knots=99.5, Boundary.knots=c(50, 101))", "one group of 'the knots of bs(age"),
+        ("ns(sex, df=2)", "holds text"),
+    ],
+)
+def test_knots_that_cannot_be_used(sites, terms, message):
+    assert message in failure(sites, **logistic(terms))
+
+
+def test_a_small_cohort_needs_a_public_boundary():
+    sites = split(pl.DataFrame({"x": np.arange(120.0), "y": np.arange(120.0) % 7}))
+    options = {"method": "glm", "formula": "y ~ ns(x, df=2)"}
+    assert "declare its bounds" in failure(sites, **options)
+    result = fit(sites, study={"variables": {"x": {"bounds": [0, 150]}}}, **options)
+    assert result.learned["ns(x, df=2)"] == [0, 59.5, 150]
+
+
+@pytest.mark.parametrize(
+    ("terms", "message"),
+    [
+        ("ns(age, df=0)", "df in ns.age, df=0. must be from 1 to 51"),
+        ("bs(age, df=2)", "must be from 3 to 53"),
+        ("ns(age, df=2.5)", "must be from 1 to 51"),
+        ("bs(age, degree=0)", "must be from 1 to 8"),
+        ("ns(age, degree=2)", "has no option 'degree'"),
+        ("ns(age, boundary_knots=c(1, 2))", "did you mean 'Boundary.knots'"),
+        ("ns(age, df=4, knots=c(60, 70))", "give df=3"),
+        ("ns(age, knots=c(60, kappa))", "must be a number"),
+        ("ns(age, knots='a')", "numbers, such as"),
+        ("ns(age, Boundary.knots=50)", "two different numbers"),
+        ("ns(age, knots=40, Boundary.knots=c(50, 90))", "must lie between"),
+        ("ns(age, intercept=2)", "TRUE or FALSE"),
+        ("ns(df=3)", "uses no column"),
+        ("log(ns(age, 3))", "a term of its own"),
+    ],
+)
+def test_bad_calls(terms, message):
+    with pytest.raises(StudyError, match=message):
+        parse_options(logistic(terms), "main")

@@ -1,0 +1,9 @@
+"""A paper's Table 1."""
+
+from trefed.analyses import Analysis
+from trefed.clients.describe import DescribeClient
+from trefed.options.summaries import DescribeOptions
+from trefed.results.describe import DescribeResult
+from trefed.strategies.describe import DescribeStrategy
+
+ANALYSIS = Analysis(DescribeOptions, DescribeClient, DescribeStrategy, DescribeResult)

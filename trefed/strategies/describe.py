@@ -1,0 +1,104 @@
+"""The Strategy of `describe`."""
+
+from typing import Any
+
+import numpy as np
+
+from trefed.arrays import Floats
+from trefed.options.search import own_searches
+from trefed.options.summaries import QUARTILES, DescribeOptions
+from trefed.privacy.masking import Totals
+from trefed.results.describe import Counts, DescribeResult, Factor, Number, Spread
+from trefed.stats.summaries import difference_of_means, difference_of_shares, mean_and_sd, protect
+from trefed.strategies.base import SumStrategy
+from trefed.strategies.quantile_search import Searcher, threshold
+from trefed.strategies.rounds import Rounds, ask, each
+
+
+class DescribeStrategy(SumStrategy[DescribeOptions, DescribeResult]):
+    """One round counts and sums every column by group, and a search then finds the quartiles.
+
+    Each figure has a line for each group and then one for all rows. That one is the groups'
+    total, so it is withheld whenever one of theirs is.
+    """
+
+    def solve(self) -> Rounds[DescribeResult]:
+        names = self.options.columns
+        asks = [
+            ask("factor" if name in self.levels else "number", column=position)
+            for position, name in enumerate(names)
+        ]
+        groups, *answers = yield from each([ask("groups"), *asks])
+        totals = dict(zip(names, answers, strict=True))
+        quartiles = yield from self._quartiles(totals)
+        sizes = groups["rows"]
+        columns = {
+            name: self._factor(name, totals[name]["rows"], sizes, threshold(groups))
+            if name in self.levels
+            else self._number(totals[name], sizes, quartiles[position])
+            for position, name in enumerate(names)
+        }
+        by_group = dict(zip(self._groups, map(int, sizes), strict=False))
+        return DescribeResult(**self.common(), groups=by_group, columns=columns)
+
+    @property
+    def _groups(self) -> list[str]:
+        return self.levels[self.options.by] if self.options.by else []
+
+    def _quartiles(self, totals: dict[str, Totals]) -> Rounds[Floats]:
+        """Search only where the moments passed the small-cell rule, as the sites insist."""
+        wanted = np.zeros((len(totals), len(self._groups) + 1), bool)
+        for position, (name, sums) in enumerate(totals.items()):
+            if name not in self.levels:
+                wanted[position] = _with_total(sums["varied"])[-wanted.shape[1] :] == 0
+        quartiles = np.full((*wanted.shape, len(QUARTILES)), np.nan)
+        if wanted.any():
+            ((number, search),) = own_searches(self.options).items()
+            series = np.flatnonzero(wanted).tolist()
+            searcher = Searcher(self.study, number, search, self.levels, series)
+            yield from searcher.begin()
+            quartiles[wanted] = (yield from searcher.quantiles(searcher.places(QUARTILES))).values
+        return quartiles
+
+    def _number(self, totals: Totals, sizes: Floats, quartiles: Floats) -> Number:
+        shown = ~np.isnan(totals["moments"][:, 0, 0])
+        moments = totals.exact("moments", shown)
+        means, sds = np.full((2, len(shown) + 1), np.nan)
+        _, means[:-1][shown], sds[:-1][shown] = mean_and_sd(moments)
+        if shown.all():
+            _, means[-1], sds[-1] = mean_and_sd(moments.sum(axis=0))
+        missing = _with_total(totals["missing"])
+        lines = np.column_stack([_with_total(sizes) - missing, missing, means, sds])
+        spreads = [
+            Spread(**_known(("n", "missing", "mean", "sd", "q1", "median", "q3"), line))
+            for line in np.hstack([lines[-len(quartiles) :], quartiles])
+        ]
+        return Number(**self._fields(spreads, difference_of_means(means[:-1], sds[:-1])))
+
+    def _factor(self, name: str, counts: Floats, sizes: Floats, min_count: int) -> Factor:
+        levels = self.levels[name]
+        lines = zip(counts[:, : len(levels) + 2], sizes, strict=True)
+        counts = np.array([protect(line, size, min_count) for line, size in lines])
+        figures = [
+            Counts(
+                **_known(("n", "missing", "unnamed"), np.array([size - line[0], *line[:2]])),
+                levels=_known(tuple(levels), line[2:]),
+            )
+            for line, size in zip(_with_total(counts), _with_total(sizes), strict=True)
+        ]
+        return Factor(**self._fields(figures, difference_of_shares(counts[:, 1:])))
+
+    def _fields(self, figures: list[Any], difference: float) -> dict[str, Any]:
+        return {
+            "overall": figures[-1],
+            "groups": dict(zip(self._groups, figures, strict=False)),
+            "smd": None if np.isnan(difference) else difference,
+        }
+
+
+def _with_total(by_group: Floats) -> Floats:
+    return np.concatenate([by_group, by_group.sum(axis=0, keepdims=True)])
+
+
+def _known(names: tuple[str, ...], values: Floats) -> dict[str, Any]:
+    return {k: None if np.isnan(v) else v for k, v in zip(names, values.tolist(), strict=True)}
