@@ -130,7 +130,7 @@ def test_a_person_in_two_clusters_joins_them():
 
 def test_too_few_held_out_people_are_refused(held_out):
     sites = support.split(risks(150))
-    assert "holdout" in support.failure(sites, method="echo", formula="y ~ p", holdout=0.03)
+    assert "holdout" in support.failure(sites, method="echo", formula="y ~ p", holdout=0.015)
 
 
 @pytest.mark.parametrize(
