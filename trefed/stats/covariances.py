@@ -65,11 +65,12 @@ class Covariances:
         matrix = self.matrix(entries)
         return min(float(np.linalg.eigvalsh(matrix[block, block])[0]) for block in self.blocks)
 
-    def valid_step(self, here: Floats, gradient: Floats, hessian: Floats) -> Floats:
+    def valid_step(self, here: Floats, gradient: Floats, hessian: Floats, guess: Floats | None = None) -> Floats:
         """Minimise g'δ + ½δ'Hδ while `here` + δ stays positive semi-definite.
 
         If Newton's step leaves that cone, the minimum is on its edge. It is then sought over
-        square roots, where a zero variance or a correlation of ±1 is an ordinary point.
+        square roots, where a zero variance or a correlation of ±1 is an ordinary point. An
+        indefinite H has only local minima, so it needs a `guess` at the step.
         """
         free = newton_step(Point(0.0, gradient, hessian, None))
         if self.least_eigenvalue(here + free) > 0 and np.linalg.eigvalsh(hessian)[0] > 0:
@@ -89,5 +90,6 @@ class Covariances:
             return Point(value, jacobian @ slope, curvature, None, dispersion=1e-16)
 
         # Zero is always a stationary point of the root, so start a little inside the cone.
-        start = self.root(here + free, floor=0.1 / np.sqrt(np.abs(np.diag(hessian)).max()))
+        floor = 1e-3 / np.sqrt(np.abs(np.diag(hessian)).max())
+        start = self.root(here + (free if guess is None else guess), floor)
         return self.square(minimise_locally(evaluate, start, tolerance=1.0).parameters) - here

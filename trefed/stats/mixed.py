@@ -47,6 +47,7 @@ class Profile:
 
         Far from the optimum it is Fisher scoring in σ² and σ²Γ, which lands on the optimum of a
         balanced design from anywhere. Close by it is Newton's, which converges quadratically.
+        With few groups the likelihood can be flat or convex there, and the two are blended.
         """
         scoring = newton_step(Point(0.0, self.gradient, self.expected, None))
         change_in_residual = np.clip(1 - self._traces @ scoring / self.freedom, 0.01, 100.0)
@@ -55,11 +56,13 @@ class Profile:
             own = covariances.within(span)
             if 2 * step[own] @ self.if_rest_known[np.ix_(own, own)] @ step[own] > _NEAR * groups:
                 return step
-        with suppress(NoOptimumError):
-            newton = covariances.valid_step(here, self.gradient, self.hessian)
-            length, scoring_length = (d @ self.expected @ d for d in (newton, step))
-            if self.gradient @ newton < 0 and length < 100 * scoring_length:
-                return newton
+        for damping in (0.0, 0.1, 0.3):
+            hessian = self.hessian + damping * (self.expected - self.hessian)
+            with suppress(NoOptimumError):
+                newton = covariances.valid_step(here, self.gradient, hessian, step)
+                length, scoring_length = (d @ self.expected @ d for d in (newton, step))
+                if self.gradient @ newton < 0 and length < max(100 * scoring_length, 0.01):
+                    return newton
         return step
 
     def estimates(self, step: Floats) -> tuple[Floats, Floats, float]:
