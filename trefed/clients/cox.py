@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from trefed.arrays import Floats, Integers
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.declaration import Cells, Disclosure, Value, step
-from trefed.clients.survival import SurvivalClient
+from trefed.clients.survival import CLUSTERS, EVENTS, SurvivalClient, uses_sandwich
 from trefed.data.follow_up import ZERO_TIME, FollowUp, follow_up, stratum_codes
 from trefed.data.sorted_design import SortedDesign
 from trefed.errors import Refusal
@@ -27,10 +27,6 @@ _EVALUATION = {
     "score": Value("score: the design times the martingale residuals", ("terms",)),
     "information": Value("covariances of the design within risk sets, summed", _SQUARE),
 }
-
-
-def _uses_sandwich(options: Any) -> bool:
-    return bool(options.uses_sandwich)
 
 
 class CoxClient(SurvivalClient[CoxOptions]):
@@ -77,23 +73,21 @@ class CoxClient(SurvivalClient[CoxOptions]):
 
     @step(
         releases={
-            "events": Value("events, counting frequency weights", bits=0),
-            "event_weight": Value("sum of the events' weights"),
+            **EVENTS,
             "trend": Value("weighted sum of the events' transformed times"),
             "likelihood": Value("log partial likelihood with no covariates"),
             "score": Value("its score", ("covariates",)),
             "information": Value("its information", _RAW_SQUARE),
-            "meat": Value("cross-products of the units' scores", _RAW_SQUARE, when=_uses_sandwich),
+            "meat": Value("cross-products of the units' scores", _RAW_SQUARE, when=uses_sandwich),
         }
     )
     def null(self, sums: Accumulator) -> None:
         """Evaluate the model with every coefficient at zero."""
         event = self.follow_up.event
-        sums.add("events", event.sum() if self.copies is None else self.copies @ event)
+        self.add_events(sums, event)
         x = self._design(in_coordinates=False)
         fit = self._likelihood(self._offset + np.zeros(len(self.sets)))
         at_times = np.add.reduceat(fit.events, self.sets.timeline.first[:-1])
-        sums.total("event_weight", at_times)
         sums.total("trend", at_times * self._trend)
         self._add_derivatives(sums, fit, x)
         at_risk = np.zeros(len(self.rows), bool)
@@ -158,8 +152,8 @@ class CoxClient(SurvivalClient[CoxOptions]):
             "trend_information": Value("the information, weighted by its square", _SQUARE),
             "pairs": Value("concordant less discordant pairs, and comparable pairs", (2,)),
             "pair_products": Value("cross-products of the units' shares of those", (2, 2)),
-            "meat": Value("cross-products of the units' scores", _SQUARE, when=_uses_sandwich),
-            "clusters": Value("clusters", bits=0, when=lambda options: options.cluster is not None),
+            "meat": Value("cross-products of the units' scores", _SQUARE, when=uses_sandwich),
+            **CLUSTERS,
         },
         trial=True,
     )
@@ -244,5 +238,6 @@ class CoxClient(SurvivalClient[CoxOptions]):
     @cached_property
     def _unit_weights(self) -> Floats | float:
         """A row of frequency f stands for f units, each with 1/f of its score."""
-        by_row = self.clusters is None and self.copies is not None
-        return 1 / self.copies[self.sets.order] if by_row and self.copies is not None else 1.0
+        if self.copies is None or self.clusters is not None:
+            return 1.0
+        return np.reciprocal(self.copies[self.sets.order])

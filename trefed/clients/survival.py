@@ -1,11 +1,13 @@
 """What the clients of survival regressions share."""
 
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from trefed.arrays import Flags, Floats, Integers
+from trefed.clients.accumulator import Accumulator
+from trefed.clients.declaration import Value
 from trefed.clients.regression import RegressionClient
 from trefed.formula.syntax import column
 from trefed.formula.terms import Term
@@ -13,7 +15,18 @@ from trefed.options.survival import SurvivalModelOptions
 
 SurvivalOptionsT = TypeVar("SurvivalOptionsT", bound=SurvivalModelOptions)
 
+EVENTS = {
+    "events": Value("events, counting frequency weights", bits=0),
+    "event_weight": Value("sum of the events' weights"),
+}
+CLUSTERS = {"clusters": Value("clusters", bits=0, when=lambda options: options.cluster is not None)}
+
 _SAMPLE_ROWS = 8192
+
+
+def uses_sandwich(options: Any) -> bool:
+    """Tell whether the errors are robust."""
+    return bool(options.uses_sandwich)
 
 
 class SurvivalClient(RegressionClient[SurvivalOptionsT]):
@@ -33,6 +46,11 @@ class SurvivalClient(RegressionClient[SurvivalOptionsT]):
         """Times are ranked or logged, so a very long one does not stand out in any sum."""
         response = [(item.node,) for item in self.options.surv.inputs()]
         return [term for term in super().summed_terms() if term not in response]
+
+    def add_events(self, sums: Accumulator, event: Flags) -> None:
+        """Add the sums that `EVENTS` declares."""
+        sums.total("events", event if self.copies is None else self.copies * event)
+        sums.total("event_weight", event if self.weights is None else self.weights * event)
 
     def case_cohort(self, event: Flags) -> tuple[Integers, Floats]:
         """Sample rows with and without an event apart, since events may be rare.

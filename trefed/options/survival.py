@@ -11,6 +11,7 @@ from trefed.formula.surv import Censoring, Surv, parse_surv, strata_of
 from trefed.formula.syntax import Node, column
 from trefed.formula.terms import Formula
 from trefed.options.base import FormulaOptions, WeightedOptions, refuse_specials
+from trefed.stats.aft import DistributionName
 
 MAX_TIMES = 200
 
@@ -81,7 +82,7 @@ class AftOptions(SurvivalModelOptions):
     censorings: ClassVar[tuple[Censoring, ...]] = ("right", "left", "interval2")
 
     method: Literal["aft"] = "aft"
-    distribution: Literal["weibull", "exponential", "lognormal", "loglogistic"] = "weibull"
+    distribution: DistributionName = "weibull"
 
     @property
     def estimates_scale(self) -> bool:

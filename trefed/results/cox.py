@@ -1,8 +1,12 @@
 """The result of a Cox model."""
 
+import numpy as np
+
+from trefed.arrays import Floats
+from trefed.data.tables import Source
 from trefed.options.survival import CoxOptions
 from trefed.results.base import Cell, Table
-from trefed.results.survival import ChiSquare, SurvivalModelResult, tests_table
+from trefed.results.survival import SurvivalModelResult, Tests, table_of_tests
 
 
 class CoxResult(SurvivalModelResult):
@@ -14,7 +18,14 @@ class CoxResult(SurvivalModelResult):
     options: CoxOptions
     concordance: float | None
     concordance_std_error: float | None
-    proportional_hazards: dict[str, ChiSquare]
+    proportional_hazards: Tests
+
+    def predict(self, rows: Source) -> Floats:
+        """Return the hazard of raw rows relative to one whose terms are all zero.
+
+        The baseline hazards stay in the TREs, so there is no absolute risk.
+        """
+        return np.exp(self.linear_predictor(rows))
 
     def title(self) -> str:
         return f"{self.options.formula}  (Cox, {self.options.ties.capitalize()} ties)"
@@ -23,7 +34,7 @@ class CoxResult(SurvivalModelResult):
         return "hazard ratio"
 
     def tables(self) -> list[Table]:
-        trends = tests_table("proportional_hazards", "term", self.proportional_hazards)
+        trends = table_of_tests("proportional_hazards", "term", self.proportional_hazards)
         return [*super().tables(), trends]
 
     def statistics(self) -> dict[str, Cell]:

@@ -1,33 +1,22 @@
 """What the results of survival regressions share."""
 
-from typing import Literal, Self
-
-from scipy.special import chdtrc
+from typing import Literal
 
 from trefed.options.survival import SurvivalModelOptions
-from trefed.results.base import Cell, Record, Table
+from trefed.results.base import Cell, Table
+from trefed.results.hypotheses import JointTest
 from trefed.results.regression import RegressionResult
 
-
-class ChiSquare(Record):
-    """A chi-square test. The statistic is None where its variance is singular."""
-
-    statistic: float | None
-    df: int
-    p_value: float | None
-
-    @classmethod
-    def of(cls, statistic: float | None, df: int) -> Self:
-        """Add the p-value."""
-        if statistic is None:
-            return cls(statistic=None, df=df, p_value=None)
-        statistic = max(float(statistic), 0.0)
-        return cls(statistic=statistic, df=df, p_value=float(chdtrc(df, statistic)))
+Tests = dict[str, JointTest | None]
+"""χ² tests by name. One whose variance is singular is None."""
 
 
-def tests_table(name: str, heading: str, tests: dict[str, ChiSquare]) -> Table:
+def table_of_tests(name: str, heading: str, tests: Tests) -> Table:
     """Lay out some tests."""
-    rows: list[list[Cell]] = [[k, t.statistic, t.df, t.p_value] for k, t in tests.items()]
+    rows: list[list[Cell]] = [
+        [label, test.statistic, test.df, test.p_value] if test else [label, None, None, None]
+        for label, test in tests.items()
+    ]
     return Table(name, [heading, "chi-square", "df", "p"], rows)
 
 
@@ -45,11 +34,11 @@ class SurvivalModelResult(RegressionResult):
     log_likelihood: float
     null_log_likelihood: float | None
     aic: float | None
-    tests: dict[str, ChiSquare]
+    tests: Tests
     trace: list[float]
 
     def tables(self) -> list[Table]:
-        return super().tables() + [tests_table("tests", "test", self.tests)] * bool(self.tests)
+        return super().tables() + [table_of_tests("tests", "test", self.tests)] * bool(self.tests)
 
     def statistics(self) -> dict[str, Cell]:
         figures: dict[str, Cell] = {

@@ -10,7 +10,7 @@ from trefed.errors import AnalysisError
 from trefed.options.survival import CoxOptions
 from trefed.privacy.masking import Totals
 from trefed.results.cox import CoxResult
-from trefed.results.survival import ChiSquare
+from trefed.results.survival import Tests
 from trefed.stats.coordinates import Coordinates
 from trefed.stats.newton import NoOptimumError, Optimum, Point, minimise
 from trefed.strategies.regression import invert
@@ -38,7 +38,7 @@ class CoxStrategy(SurvivalStrategy[CoxOptions, CoxResult]):
         to_z = self._choose_coordinates(null)
         self.keep(trend_centre=null["trend"] / null["event_weight"])
         curvature = to_z @ start["information"] @ to_z.T
-        beta: Floats = np.linalg.lstsq(curvature, to_z @ start["target"], rcond=1e-10)[0]
+        beta = np.linalg.lstsq(curvature, to_z @ start["target"], rcond=1e-10)[0].astype(float)
         try:
             fit = yield from minimise(
                 self._evaluate, beta, np.zeros(len(beta)), tolerance=self.tolerance
@@ -87,12 +87,12 @@ class CoxStrategy(SurvivalStrategy[CoxOptions, CoxResult]):
             tests["robust_score"] = chi_square(score, to_z @ null["meat"] @ to_z.T)
         return CoxResult(
             **self.estimates(fit.parameters, covariance, exponentiate=True, without_intercept=True),
-            **self.fit_fields(fit, totals, float(null["likelihood"]), tests),
+            **self.fit_fields(fit, totals, float(null["likelihood"]), len(score), tests),
             **_concordance(totals),
             proportional_hazards=self._trend_tests(totals, bread),
         )
 
-    def _trend_tests(self, totals: Totals, bread: Floats) -> dict[str, ChiSquare]:
+    def _trend_tests(self, totals: Totals, bread: Floats) -> Tests:
         """Do Grambsch and Therneau's score test of adding x·g(t), allowing for β being fitted."""
         cross, information = totals["trend_cross"], totals["trend_information"]
         score = totals["trend_score"] - cross @ bread @ totals["score"]

@@ -8,7 +8,8 @@ from trefed.arrays import Floats
 from trefed.errors import AnalysisError
 from trefed.options.survival import SurvivalModelOptions
 from trefed.privacy.masking import Totals
-from trefed.results.survival import ChiSquare
+from trefed.results.hypotheses import JointTest, joint_test
+from trefed.results.survival import Tests
 from trefed.stats.newton import NoOptimumError, Optimum
 from trefed.strategies.base import ResultT
 from trefed.strategies.regression import RegressionStrategy
@@ -51,17 +52,16 @@ class SurvivalStrategy(RegressionStrategy[SurvivalOptionsT, ResultT]):
         return AnalysisError(f"the fit did not converge, chiefly in {self.culprits(failure)}")
 
     def fit_fields(
-        self, fit: Optimum[Any], totals: Totals, null: float | None, tests: dict[str, ChiSquare]
+        self, fit: Optimum[Any], totals: Totals, null: float | None, df: int, tests: Tests
     ) -> dict[str, Any]:
-        """Return the fields that `SurvivalModelResult` adds."""
+        """Return the fields that `SurvivalModelResult` adds. The null has `df` fewer parameters."""
         clusters = int(totals["clusters"]) if self.options.cluster else None
         if clusters == 1:
             raise AnalysisError(f"'{self.options.cluster}' must mark at least two clusters")
         sampled = self.options.weight_type == "sampling"
         likelihood = -fit.point.value
-        if "wald" in tests and null is not None and not sampled:
-            ratio = ChiSquare.of(2 * (likelihood - null), tests["wald"].df)
-            tests = {"likelihood_ratio": ratio} | tests
+        if df and null is not None and not sampled:
+            tests = {"likelihood_ratio": joint_test(2 * (likelihood - null), df), **tests}
         return {
             "events": self.events,
             "standard_errors": "cluster" if clusters else "robust" if "meat" in totals else "model",
@@ -74,12 +74,14 @@ class SurvivalStrategy(RegressionStrategy[SurvivalOptionsT, ResultT]):
         }
 
 
-def chi_square(vector: Floats, variance: Floats, reference: Floats | None = None) -> ChiSquare:
+def chi_square(
+    vector: Floats, variance: Floats, reference: Floats | None = None
+) -> JointTest | None:
     """Test that a vector is zero. A `reference` matrix says what size of variance is only noise."""
     scale = np.sqrt(np.abs(np.diag(variance if reference is None else reference)))
     if not scale.all():
-        return ChiSquare.of(None, len(vector))
+        return None
     values, vectors = np.linalg.eigh(variance / np.outer(scale, scale))
     if values[0] < 1e-12:
-        return ChiSquare.of(None, len(vector))
-    return ChiSquare.of(((vector / scale) @ vectors) ** 2 @ (1 / values), len(vector))
+        return None
+    return joint_test(float(((vector / scale) @ vectors) ** 2 @ (1 / values)), len(vector))

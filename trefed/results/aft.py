@@ -1,0 +1,83 @@
+"""The result of an accelerated failure time model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from pydantic import computed_field
+
+from trefed.arrays import Floats
+from trefed.data.tables import Source
+from trefed.errors import StudyError
+from trefed.formula.layout import INTERCEPT
+from trefed.options.survival import AftOptions
+from trefed.results.base import Cell, Table
+from trefed.results.regression import Coefficient, Ratio, wald
+from trefed.results.survival import SurvivalModelResult
+from trefed.stats.aft import ERRORS
+
+
+class AftResult(SurvivalModelResult):
+    """Coefficients are on log time, so their ratios are time ratios.
+
+    `scale_covariance` is between `log_scale` and each coefficient that is not aliased. `events`
+    counts those known to have happened, whether at, before or between known times.
+    """
+
+    options: AftOptions
+    scale: float
+    log_scale: Coefficient | None
+    scale_covariance: list[float]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def hazard_ratios(self) -> dict[str, Ratio | None]:
+        """exp(-β/σ), with delta-method intervals. Only a Weibull or exponential model has them."""
+        if self.options.distribution not in ("weibull", "exponential"):
+            return {}
+        scale_variance = (self.log_scale.std_error or 0.0) ** 2 if self.log_scale else 0.0
+        ratios = {}
+        for k, name in enumerate(self.fitted_names):
+            beta = self.coefficients[name].estimate or 0.0
+            shared = beta * (beta * scale_variance - 2 * self.scale_covariance[k])
+            error = np.sqrt(max(self.covariance[k][k] + shared, 0.0)) / self.scale
+            ratios[name] = wald(-beta / self.scale, error, None, exponentiate=True).ratio
+        ratios.pop(INTERCEPT, None)
+        return ratios
+
+    def predict(self, rows: Source, quantile: float = 0.5) -> Floats:
+        """Return raw rows' median times, or the times by which another share have the event."""
+        if not 0 < quantile < 1:
+            raise StudyError("quantile must lie between 0 and 1")
+        error = ERRORS[self.options.distribution].quantile(quantile)
+        return np.exp(self.linear_predictor(rows) + self.scale * error)
+
+    def predict_survival(self, rows: Source, times: Sequence[float] | Floats) -> Floats:
+        """Return the chance of no event by each time, shaped (rows, times)."""
+        grid = np.atleast_1d(np.asarray(times, float))
+        if grid.ndim > 1 or not (grid >= 0).all():
+            raise StudyError("times must be a list of numbers that are not negative")
+        eta = self.linear_predictor(rows)
+        with np.errstate(all="ignore"):
+            z = (np.log(grid) - eta[:, None]) / self.scale
+            return np.exp(ERRORS[self.options.distribution].log_survival(z))
+
+    def title(self) -> str:
+        return f"{self.options.formula}  (accelerated failure time, {self.options.distribution})"
+
+    def ratio_name(self) -> str:
+        return "time ratio"
+
+    def tables(self) -> list[Table]:
+        rows: list[list[Cell]] = [
+            [name, ratio.estimate, ratio.lower, ratio.upper]
+            for name, ratio in self.hazard_ratios.items()
+            if ratio
+        ]
+        hazards = Table("hazard_ratios", ["term", "hazard ratio", "2.5%", "97.5%"], rows)
+        return super().tables() + [hazards] * bool(rows)
+
+    def statistics(self) -> dict[str, Cell]:
+        figures: dict[str, Cell] = {"scale": self.scale}
+        if self.log_scale:
+            figures["std error of log scale"] = self.log_scale.std_error
+        return super().statistics() | figures
