@@ -5,10 +5,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trefed.api.federation import Federation, simulate
+    from trefed.api.federation import Federation, connect, load, simulate
 
 __version__ = "0.1.0"
-__all__ = ["Federation", "simulate"]
+__all__ = ["Federation", "connect", "load", "simulate"]
 
 # Flower and Ray read these as they load, and every process that trefed starts inherits them.
 os.environ.update(

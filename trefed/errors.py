@@ -64,7 +64,7 @@ def explain(code: str, subject: str, near: str) -> str:
 def nearest(word: str, known: Iterable[str]) -> str:
     """Return the known name that `word` is probably a slip for, or ''."""
     by_folded = {name.casefold(): name for name in known}
-    matches = get_close_matches(word.casefold(), by_folded, n=1, cutoff=0.7)
+    matches = get_close_matches(word.casefold(), by_folded, n=1, cutoff=0.65)
     return by_folded[matches[0]] if matches else ""
 
 

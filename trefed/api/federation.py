@@ -1,38 +1,118 @@
-"""A federation that studies run on."""
+"""A federation that studies run on, simulated or real."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Callable, Mapping
+from copy import copy
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from trefed.analyses import load_study, parse_study
+from trefed.analyses import find_analysis, load_study, parse_results, parse_study
+from trefed.api import comparisons
+from trefed.api.methods import Methods
 from trefed.data.dataset import Dataset
 from trefed.data.tables import Source, Table
-from trefed.options.study import Study
+from trefed.errors import StudyError
+from trefed.options.base import Options
+from trefed.options.study import Setting, Study
 from trefed.privacy.policy import Policy
+from trefed.results.base import FORMAT, Result
+from trefed.results.hypotheses import JointTest
+from trefed.results.regression import RegressionResult
 from trefed.results.study import StudyResults
 from trefed.runtime.embedded import EmbeddedGrid, simulated_sites
 
 
-class Federation:
-    """Runs studies. Use it in a `with` block."""
+class Federation(Methods):
+    """Each method of a study file is a method here, such as `fed.glm("y ~ x")`.
 
-    def __init__(self, grid: EmbeddedGrid) -> None:
-        self.grid = grid
+    Each call is a study of one analysis, in the federation's `setting`. `run` takes a whole study,
+    whose analyses share their rounds.
+    """
+
+    def __init__(self, runner: Callable[[Study], StudyResults], setting: Mapping[str, Any]) -> None:
+        self._runner = runner
+        self.setting = Setting.checked(setting, "setting")
+
+    def using(self, **setting: Any) -> Self:
+        """Return the same federation with other `variables`, `derive` or `cohort` tables."""
+        other = copy(self)
+        other.setting = Setting.checked({**dict(self.setting), **setting}, "setting")
+        return other
 
     def run(self, study: Study | Mapping[str, Any] | str | Path) -> StudyResults:
-        """Run a study, given as a file or as the same tables in a mapping."""
-        if not isinstance(study, Study):
-            study = parse_study(study) if isinstance(study, Mapping) else load_study(Path(study))
-        return self.grid.run_study(study)
+        """Run a study file as it is, or a mapping of the same tables on top of `setting`."""
+        if isinstance(study, Mapping):
+            study = parse_study({**dict(self.setting), **study})
+        return self._runner(study if isinstance(study, Study) else load_study(Path(study)))
+
+    def analyse(self, options: Options) -> Result:
+        """Run one analysis. It raises `AnalysisError` if there is no valid result."""
+        study = {**dict(self.setting), "analyses": {options.method: options}}
+        return self.run(Study.checked(study, "study"))[options.method]
+
+    def lr_test(self, fit: RegressionResult, terms: str) -> JointTest:
+        """Test whole terms by likelihood ratio, refitting without them on the same rows."""
+        return comparisons.likelihood_ratio(self._runner, fit, terms)
+
+    def site_test(self, fit: RegressionResult, term: str) -> JointTest:
+        """Test whether a term's effect differs between sites, by Wald's test of `site:term`."""
+        return comparisons.difference_between_sites(self._runner, fit, term)
+
+    def close(self) -> None:
+        """Release what the federation holds."""
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class Simulation(Federation):
+    """A federation in this process. `grid` is a Flower Grid that any Strategy can start on."""
+
+    def __init__(self, grid: EmbeddedGrid, setting: Mapping[str, Any]) -> None:
+        super().__init__(grid.run_study, setting)
+        self.grid = grid
+
+    def close(self) -> None:
         self.grid.close()
 
 
-def simulate(sites: Mapping[str, Source], policy: Policy | None = None) -> Federation:
-    """Rehearse on this machine, with a file or a data frame for each site."""
+def simulate(
+    sites: Mapping[str, Source], policy: Policy | str | Path | None = None, **setting: Any
+) -> Simulation:
+    """Rehearse on this machine, with a file or a pandas or polars frame for each site.
+
+    `policy` is the rules of every site, or a file of them. Other keywords are a study file's
+    tables, such as `variables`, `derive` and `cohort`.
+    """
+    if not isinstance(sites, Mapping) or not sites or not all(isinstance(k, str) for k in sites):
+        raise StudyError("sites must map each site's name to its file or data frame")
+    rules = Policy.load(Path(policy)) if isinstance(policy, str | Path) else policy or Policy()
     datasets = {name: Dataset(Table(source)) for name, source in sites.items()}
-    return Federation(EmbeddedGrid(simulated_sites(datasets, policy or Policy())))
+    return Simulation(EmbeddedGrid(simulated_sites(datasets, rules)), setting)
+
+
+def connect(project: str | Path, key: str | Path | None = None, **setting: Any) -> Federation:
+    """Work on a real federation. `key` defaults to researcher.key beside the project file."""
+    from trefed.runtime.submit import Researcher, run_remote
+
+    project, key = Path(project).resolve(), Path(key).resolve() if key else None
+    Researcher(project, key)  # Fail now if the project does not list this researcher.
+    return Federation(partial(run_remote, project=project, key=key), setting)
+
+
+def load(path: str | Path) -> Any:
+    """Open a saved `Result`, or a study's results.json as `StudyResults`."""
+    text = Path(path).read_bytes()
+    try:
+        given = json.loads(text)
+        if given["format"] <= FORMAT:
+            if "analyses" in given:
+                return parse_results(text)
+            return find_analysis(given["method"]).result.model_validate(given)
+    except (ValueError, LookupError, TypeError) as error:
+        raise StudyError(f"{path} is not a result that trefed saved") from error
+    raise StudyError(f"{path} was saved by a later trefed; upgrade to open it")
