@@ -10,9 +10,23 @@ import numpy as np
 from trefed.arrays import AnyArray, Integers
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.base import BAD_REQUEST
-from trefed.clients.declaration import Cells
+from trefed.clients.declaration import Cells, Value
 from trefed.data.rows import Rows
 from trefed.errors import Refusal
+
+
+def summary_sums(variables: str) -> dict[str, Value]:
+    """Declare what `add_summary` releases, given the dimension that counts the variables."""
+    meaning = "runs of min_count people whose mean is in each cell of the grid"
+    return {"runs": Value(meaning, (variables, "cells"), bits=0)}
+
+
+def trial_sums(variables: str) -> dict[str, Value]:
+    """Declare what `add_trial` releases, given the dimension that counts the variables."""
+    return {
+        "bins": Value("zeros, withheld for a small bin", (variables, "edges"), bits=0),
+        "missing": Value("zeros, withheld if only a few people lack a value", (variables,), bits=0),
+    }
 
 
 def ascending(edges: AnyArray) -> AnyArray:

@@ -1,5 +1,6 @@
 """What every predictive model's client shares: the outcome, the hold-out and its metrics."""
 
+import zlib
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -87,8 +88,9 @@ class LearnerClient(FormulaClient[LearnerOptionsT]):
         return representatives(self.rows)
 
     def draw(self, *stream: int) -> AnyArray:
-        """Give each row its unit's uniform number, which depends on the seed and `stream` alone."""
-        generator = np.random.default_rng([self.options.seed, len(stream), *stream])
+        """Give each row its unit's uniform number, set by the seed, the site and `stream`."""
+        site = zlib.crc32(self.rows.site.encode())
+        generator = np.random.default_rng([self.options.seed, site, len(stream), *stream])
         return np.asarray(generator.random(int(self.units.max()) + 1, np.float32)[self.units])
 
     @cached_property
@@ -120,7 +122,8 @@ class LearnerClient(FormulaClient[LearnerOptionsT]):
     def add_losses(self, sums: Accumulator, predicted: AnyArray) -> None:
         """Add `loss`, given predictions for every row."""
         each = losses.row_losses(self.options.family, self.y, predicted)
-        sums.binned("loss", self.is_held_out.view(np.uint8), each)
+        held_out = each[self.held_out].sum(dtype=float)
+        sums.add("loss", np.array([each.sum(dtype=float) - held_out, held_out]))
 
     @step(
         releases={
@@ -170,9 +173,7 @@ class LearnerClient(FormulaClient[LearnerOptionsT]):
 
     @step(
         takes={"grid": Value("a grid of probabilities", ("outputs", "cells"))},
-        releases={
-            "runs": Value("runs of min_count people with a mean there", ("outputs", "cells"), 0)
-        },
+        releases=binning.summary_sums("outputs"),
         when=_bins_scores,
     )
     def score_summary(self, sums: Accumulator, grid: AnyArray) -> None:
@@ -180,14 +181,7 @@ class LearnerClient(FormulaClient[LearnerOptionsT]):
         scores = self._predicted[:, self.stands_for_person[self.held_out]]
         binning.add_summary(sums, [binning.run_means(p, self.min_count) for p in scores], grid)
 
-    @step(
-        takes={"edges": _EDGES},
-        releases={
-            "bins": Value("zeros, withheld for a small bin", ("outputs", "edges"), 0),
-            "missing": Value("zeros", ("outputs",), 0),
-        },
-        when=_bins_scores,
-    )
+    @step(takes={"edges": _EDGES}, releases=binning.trial_sums("outputs"), when=_bins_scores)
     def score_trial(self, sums: Accumulator, edges: AnyArray) -> None:
         """Say which bins of held-out predictions hold too few people."""
         people = binning.people_in_bins(self._held_out_rows, self._predicted, edges)

@@ -40,10 +40,10 @@ def row_losses(family: str, y: Floats, predicted: AnyArray) -> Floats:
     if family == "poisson":
         return np.asarray(2 * (xlogy(y, y / predicted[0]) - y + predicted[0]))
     if family == "binomial":
-        chance = np.where(y == 1, predicted[0], 1 - predicted[0])
+        chance = np.abs((1 - y).astype(predicted.dtype) - predicted[0])
     else:
         chance = predicted[y.astype(int), np.arange(len(y))]
-    return np.asarray(-np.log(np.maximum(chance, _LEAST_CHANCE), dtype=float))
+    return np.asarray(-np.log(np.maximum(chance, _LEAST_CHANCE)))
 
 
 def misses(y: Floats, predicted: AnyArray) -> Flags:

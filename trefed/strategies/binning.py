@@ -6,38 +6,26 @@ are too small, and nothing more, until merging has left none.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from trefed.arrays import AnyArray, Flags, Floats, Integers
 from trefed.errors import AnalysisError
+from trefed.stats.bins import TOP
 from trefed.strategies.rounds import Rounds, ask
 
-TOP = np.finfo(np.float32).max
 _GRID = 2048
 # Each pass settles about 11 of the 32 bits of a number in single precision.
 _PASSES = 3
 _TOP_KEY = int(TOP.view(np.int32))
 
 
-@dataclass(frozen=True)
-class Bins:
-    """Each variable's inner edges, and whether too few people lack it to make a bin."""
+def find_bins(
+    summary: str, trial: str, variables: int, most: int
+) -> Rounds[tuple[AnyArray, Flags]]:
+    """Find at most `most` bins for each variable, given the names of the client's two steps.
 
-    edges: list[AnyArray]
-    few_missing: Flags
-
-    @property
-    def padded(self) -> AnyArray:
-        """The edges as one array, with `TOP` closing each line."""
-        return _padded(self.edges)
-
-
-def find_bins(summary: str, trial: str, variables: int, most: int) -> Rounds[Bins]:
-    """Return at most `most` bins for each variable, given the names of the client's two steps.
-
-    A variable that too few people have gets no edges, and counts as having few missing.
+    Returns a line of edges for each, closed by `TOP`, and whether only a few people lack it.
     """
     keys = np.tile(np.linspace(-_TOP_KEY, _TOP_KEY, _GRID).astype(np.int64), (variables, 1))
     for remaining in reversed(range(_PASSES)):
@@ -52,7 +40,7 @@ def find_bins(summary: str, trial: str, variables: int, most: int) -> Rounds[Bin
         small = np.isnan(totals["bins"])
         merged = [_merged(*line) for line in zip(edges, small, strict=True)]
         if sum(map(len, merged)) == sum(map(len, edges)):
-            return Bins(edges, np.isnan(totals["missing"]) | small[:, 0])
+            return _padded(edges), np.isnan(totals["missing"])
         edges = merged
 
 

@@ -39,11 +39,15 @@ class Learning:
     best: int = 0
     _lowest: float = np.inf
 
-    def record(self, step: int, loss: Floats) -> bool:
-        """Take the totals of a client's `loss` after a step, and tell whether it is the best."""
+    def record(self, step: int, loss: Floats, training_rows: int | None = None) -> bool:
+        """Take the totals of a client's `loss` after a step, and tell whether it is the best.
+
+        Give `training_rows` if the loss covers only some of them.
+        """
         if not np.isfinite(loss).all():
             raise AnalysisError("the loss is no longer finite; lower the learning rate")
-        rows = (self.outcome.training, self.outcome.held_out)
+        scored = self.outcome.training if training_rows is None else training_rows
+        rows = (scored, self.outcome.held_out)
         training, held_out = (float(x / n) if n else None for x, n in zip(loss, rows, strict=True))
         self.steps.append(step)
         self.losses.append([training, held_out])

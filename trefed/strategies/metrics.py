@@ -34,8 +34,8 @@ def class_metrics(rows: int, predicted: Sequence[str], min_count: int) -> Rounds
 
 
 def _ranking(classes: Sequence[str], min_count: int) -> Rounds[dict[str, Any]]:
-    bins = yield from find_bins("score_summary", "score_trial", len(classes), _SCORE_BINS)
-    counts = (yield from ask("score_bins", edges=bins.padded))["bins"]
+    edges, _ = yield from find_bins("score_summary", "score_trial", len(classes), _SCORE_BINS)
+    counts = (yield from ask("score_bins", edges=edges))["bins"]
     shown = {k: line for k, line in zip(classes, counts, strict=True) if np.isfinite(line).all()}
     found = {name: binned_auc(events, rows - events) for name, (rows, events, _) in shown.items()}
     known = [auc for auc in found.values() if auc is not None]

@@ -1,0 +1,143 @@
+"""The loops over rows with which a site grows trees. They trust their indices: see `Grove`.
+
+A line of `order` lists the rows of one tree. A node is (tree, start, end, start, end): the run of
+that line that it trains on, and the run that it only scores.
+"""
+
+import numpy as np
+from numba import njit
+
+from trefed.arrays import AnyArray, Floats, Integers
+from trefed.clients.instructions import LANES, add_lanes, prefetch
+
+_AHEAD = 12
+
+
+@njit(nogil=True, cache=True)
+def assign_bins(values: AnyArray, edges: AnyArray, missing: int, out: AnyArray) -> None:
+    """Count the edges at or below each value, by bisection without branches."""
+    padded = np.full(256, np.nan, np.float32)
+    padded[: len(edges)] = edges
+    for row, value in enumerate(values):
+        below = np.uint64(0)
+        for power in range(7, -1, -1):
+            step = np.uint64(1 << power)
+            below += step * np.uint64(padded[below + step - np.uint64(1)] <= value)
+        out[row] = missing if np.isnan(value) else below
+
+
+@njit(nogil=True, cache=True)
+def add_histograms(
+    out: Floats,
+    order: Integers,
+    nodes: Integers,
+    features: Integers,
+    sizes: Integers,
+    by_row: AnyArray,
+    statistics: AnyArray,
+    weights: AnyArray,
+) -> None:
+    """Sum the rows' statistics into each node's bins, with its features end to end.
+
+    `statistics` is (trees or 1, planes, rows, LANES). `weights` is (trees, rows) or empty, and
+    multiplies all of a row's statistics but the first, which counts people.
+    """
+    space = np.zeros((out.shape[1] + 2) * LANES)
+    # A bin that lay across two cache lines would cost two writes.
+    skipped = -(space.ctypes.data // 8) % LANES
+    table = space[np.int64(skipped) :]
+    starts = np.zeros(features.shape[1] + 1, np.int64)
+    for k, (tree, start, end, _, _) in enumerate(nodes):
+        chosen, rows = features[k], order[tree, start:end]
+        for slot, feature in enumerate(chosen):
+            starts[slot + 1] = starts[slot] + sizes[feature] + 1
+        for plane, lanes in enumerate(statistics[tree % len(statistics)]):
+            table[: starts[-1] * LANES] = 0.0
+            for place, row in enumerate(rows):
+                later = np.int64(rows[np.uint64(min(place + _AHEAD, len(rows) - 1))])
+                prefetch(by_row, later * by_row.shape[1])
+                prefetch(lanes, later * LANES)
+                w = np.float64(weights[tree, row]) if weights.size else 1.0
+                first = lanes[row, 0] * (w if plane else 1.0)
+                added = (first, w * lanes[row, 1], w * lanes[row, 2], w * lanes[row, 3])
+                for slot in range(len(chosen)):
+                    add_lanes(table, starts[slot] + by_row[row, chosen[slot]], added)
+            for b in range(starts[-1]):
+                for lane in range(min(LANES, out.shape[2] - plane * LANES)):
+                    out[k, b, plane * LANES + lane] = table[b * LANES + lane]
+
+
+@njit(inline="always")
+def _goes_left(sides: AnyArray, k: int, b: int) -> int:
+    return int(sides[k, np.uint64(b >> 3)] >> (b & 7)) & 1
+
+
+@njit(nogil=True, cache=True)
+def partition(
+    order: Integers, nodes: Integers, features: Integers, sides: AnyArray, by_feature: AnyArray
+) -> Integers:
+    """Move each node's left rows before its right ones, in order, and return its two children."""
+    children = np.repeat(nodes, 2).reshape(-1, 5, 2).transpose(0, 2, 1).copy()
+    spare = np.empty(order.shape[1], order.dtype)
+    left_of = np.zeros(256, np.uint8)
+    for k, node in enumerate(nodes):
+        bins = by_feature[features[k]]
+        for b in range(8 * sides.shape[1]):
+            left_of[b] = _goes_left(sides, k, b)
+        for run in (1, 3):
+            rows = order[node[0], node[run] : node[run + 1]]
+            lefts = np.uint64(0)
+            for place, row in enumerate(rows):
+                rows[lefts] = spare[np.uint64(place) - lefts] = row
+                lefts += left_of[bins[row]]
+            rights = rows[np.int64(lefts) :]
+            for place in range(len(rights)):
+                rights[place] = spare[place]
+            children[k, 0, run + 1] = children[k, 1, run] = node[run] + np.int64(lefts)
+    return children.reshape(-1, 5)
+
+
+@njit(nogil=True, cache=True)
+def people_on_sides(
+    order: Integers,
+    nodes: Integers,
+    features: Integers,
+    sides: AnyArray,
+    by_feature: AnyArray,
+    people: Integers,
+    enough: int,
+) -> Integers:
+    """Count the people that each split would train on, right and left, stopping at `enough`.
+
+    `people` numbers each row's person from 0, or is empty where each row is one.
+    """
+    counts = np.zeros((len(nodes), 2), np.int64)
+    seen = np.full((people.max() + 1 if len(people) else 0, 2), -1, np.int32)
+    for k, (tree, start, end, _, _) in enumerate(nodes):
+        bins = by_feature[features[k]]
+        for row in order[tree, start:end]:
+            side = _goes_left(sides, k, bins[row])
+            if len(people):
+                if seen[people[row], side] == k:
+                    continue
+                seen[people[row], side] = k
+            counts[k, side] += 1
+            if min(counts[k, 0], counts[k, 1]) >= enough:
+                break
+    return counts
+
+
+@njit(nogil=True, cache=True)
+def add_values(
+    scores: Floats, order: Integers, nodes: Integers, values: Floats, boosts: bool
+) -> None:
+    """Add each node's values to the rows that it only scores.
+
+    If it `boosts`, add its one value to its tree's own output, and to its training rows too.
+    """
+    for k, node in enumerate(nodes):
+        for output, value in enumerate(values[k]):
+            target = scores[node[0] if boosts else output]
+            for run in range(1 if boosts else 3, 5, 2):
+                for row in order[node[0], node[run] : node[run + 1]]:
+                    target[row] += value

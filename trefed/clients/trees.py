@@ -1,0 +1,223 @@
+"""What the clients of boosted trees and forests share: bins, histograms and the trees so far."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, TypeVar
+
+import numpy as np
+
+from trefed.arrays import AnyArray, Flags, Floats, Integers
+from trefed.clients import binning
+from trefed.clients.accumulator import Accumulator
+from trefed.clients.base import BAD_REQUEST
+from trefed.clients.declaration import Cells, Value, step
+from trefed.clients.grove import BinnedRows, Grove
+from trefed.clients.instructions import LANES
+from trefed.clients.learner import LearnerClient
+from trefed.data.features import feature_columns
+from trefed.errors import Refusal
+from trefed.formula.terms import Term
+from trefed.options.trees import TreeOptions
+from trefed.stats.bins import FeatureBins
+
+TreeOptionsT = TypeVar("TreeOptionsT", bound=TreeOptions)
+
+RISKS = (
+    "Every node holds min_count people, but one bin of a node's histogram may hold one person, "
+    "whose outcome or residual the coordinator then sees, beside that bin and the node's splits.",
+    "Histograms of many nodes and trees can be combined to follow such a person across predictors.",
+    "A leaf whose people all have the same outcome says so, to the researcher and to every site.",
+    "The edges of the bins show each predictor's pooled distribution.",
+)
+
+_NODE = "a tree node"
+_EDGES = Value("edges of each predictor's bins", ("features", "edges"))
+_SPLITS = Value("a node, and the predictor that splits it", ("splits", 2))
+_SIDES = Value("the bins that go left, a bit each", ("splits", "bytes"))
+
+
+@dataclass
+class Growth:
+    """The rows' scores, and the trees in hand, after some of the Strategy's changes."""
+
+    scores: Floats
+    rows: Integers | None
+    grove: Grove | None = None
+    changes: int = 0
+    finished: int = 0
+
+
+class TreeClient(LearnerClient[TreeOptionsT]):
+    """The Strategy hands over numbered changes: some splits, or values for some nodes.
+
+    A rebuilt client applies them all again. A node's people are declared once, when it is made.
+    """
+
+    boosts: ClassVar[bool]
+    """Whether values finish a tree an output, and not a level of trees that share all outputs."""
+
+    keeps: ClassVar[Mapping[str, Value]] = {
+        **LearnerClient.keeps,
+        "edges": _EDGES,
+        "few_missing": Value("whether missing values share another bin", ("features",)),
+        "start": Value("the prediction before any tree", ("outputs",)),
+        "unit": Value("a typical size of the outcome, by which histograms are divided"),
+        "splits": _SPLITS,
+        "sides": _SIDES,
+        "nodes": Value("nodes that take a value", ("nodes",)),
+        "values": Value("what they add to their rows' predictions", ("nodes", "values")),
+        "final": Value("how many changes make the finished model"),
+    }
+
+    @property
+    def trees(self) -> int:
+        """How many trees grow together."""
+        raise NotImplementedError
+
+    def trains(self, finished: int) -> Flags:
+        """Flag the rows that each tree in hand trains on, after `finished` rounds of boosting."""
+        raise NotImplementedError
+
+    def row_statistics(self, sums: Accumulator) -> tuple[AnyArray, AnyArray]:
+        """Return the statistics and weights that `tree_kernels.add_histograms` takes."""
+        raise NotImplementedError
+
+    def predictions(self, scores: Floats, rows: Integers | slice) -> AnyArray:
+        """Turn the scores of rows that every tree has scored into predictions."""
+        raise NotImplementedError
+
+    def dimensions(self) -> dict[str, int]:
+        channels = 3 if self.boosts else 2 + self.outputs
+        return super().dimensions() | {"features": len(self.options.features), "sums": channels}
+
+    def summed_terms(self) -> list[Term]:
+        return [(self.options.model.response,)]
+
+    def blank_statistics(self, sets: int) -> AnyArray:
+        """Return room for the rows' statistics, with the first, which counts people, filled in."""
+        planes = -(-self.dimensions()["sums"] // LANES)
+        statistics = np.zeros((sets, planes, len(self.rows), LANES), np.float32)
+        statistics[:, 0, :, 0] = self.stands_for_person
+        return statistics
+
+    @step(
+        takes={"grid": Value("a grid for each predictor", ("features", "cells"))},
+        releases=binning.summary_sums("features"),
+    )
+    def feature_summary(self, sums: Accumulator, grid: AnyArray) -> None:
+        """Summarise each predictor, so that it can be cut into bins."""
+        binning.add_summary(sums, self._run_means, grid)
+
+    @step(takes={"edges": _EDGES}, releases=binning.trial_sums("features"))
+    def feature_trial(self, sums: Accumulator, edges: AnyArray) -> None:
+        """Say which of the predictors' bins hold too few people."""
+        columns = feature_columns(self.rows, self.options.features)
+        people = binning.people_in_bins(self.rows, columns, edges)
+        binning.add_trial(sums, "a bin of a predictor", people)
+
+    @step(
+        takes={
+            "nodes": Value("nodes of the trees in hand", ("nodes",)),
+            "features": Value("the predictors that each is asked about", ("nodes", "chosen")),
+            "room": Value("no values: its width is the most bins that a node needs", (0, "bins")),
+        },
+        releases={
+            "histograms": Value(
+                "in each bin of each node: people, then Hessians and gradients, or weights and "
+                "outcomes",
+                ("nodes", "bins", "sums"),
+                bits=24,
+            )
+        },
+    )
+    def histograms(
+        self, sums: Accumulator, nodes: AnyArray, features: AnyArray, room: AnyArray
+    ) -> None:
+        """Sum the training rows of some nodes by bin."""
+        grove = self._grove(self.catch_up(sums), sums)
+        grove.histograms(sums.values["histograms"], nodes, features, *self.row_statistics(sums))
+
+    @step(
+        takes={"splits": _SPLITS, "sides": _SIDES},
+        releases={"sides": Value("zeros, withheld for a small side", ("splits", 2), bits=0)},
+    )
+    def split_trial(self, sums: Accumulator, splits: AnyArray, sides: AnyArray) -> None:
+        """Say which splits would leave too few people on a side, where a site must pass alone."""
+        grove = self._grove(self.catch_up(sums), sums)
+        sums.rests_on(
+            Cells(_NODE, grove.people_on_sides(splits, sides, self.min_count), ("sides",))
+        )
+
+    def catch_up(self, sums: Accumulator) -> Growth:
+        """Apply the changes that have come, and declare the cells that they make."""
+        growth = self._growth
+        if self._is_new("bins", 0):
+            bins = self._binned.bins
+            for feature, line in zip(self.options.features, self._binned.by_feature, strict=True):
+                people = self.rows.people_by(line, int(bins.sizes.max()) + 1)
+                sums.rests_on(Cells(f"the bins of {feature.label}", people))
+        while any(f"{kind}/{growth.changes}" in self.kept for kind in ("splits", "nodes")):
+            self._apply(growth, sums)
+        return growth
+
+    def final_predictions(self) -> AnyArray:
+        growth = Growth(np.zeros((self.outputs, len(self.rows))), self.held_out)
+        for _ in range(int(self.kept["final"])):
+            self._apply(growth, None)
+        return self.predictions(growth.scores[:, self.held_out], self.held_out)
+
+    def _apply(self, growth: Growth, sums: Accumulator | None) -> None:
+        grove, change = self._grove(growth, sums), growth.changes
+        if f"splits/{change}" in self.kept:
+            splits, sides = self._changed("splits", change), self._changed("sides", change)
+            if sums is not None and self._is_new("splits", change):
+                sums.rests_on(Cells(_NODE, grove.people_on_sides(splits, sides, self.min_count)))
+            grove.split(splits, sides)
+        else:
+            nodes, values = self._changed("nodes", change), self._changed("values", change)
+            grove.add_values(growth.scores, nodes, values, self.boosts)
+            if self.boosts:
+                growth.grove, growth.finished = None, growth.finished + 1
+        growth.changes += 1
+
+    def _changed(self, kind: str, change: int) -> AnyArray:
+        if f"{kind}/{change}" not in self.kept:
+            raise Refusal(BAD_REQUEST, f"({kind})")
+        return self.kept[f"{kind}/{change}"]
+
+    def _grove(self, growth: Growth, sums: Accumulator | None) -> Grove:
+        if growth.grove is None:
+            if growth.rows is None:
+                trains = self.trains(growth.finished)
+            else:
+                trains = np.zeros((self.trees, len(growth.rows)), bool)
+            growth.grove = Grove(self._binned, growth.rows, trains)
+            if sums is not None and self._is_new("roots", growth.finished):
+                people = growth.grove.people_in_roots(self.min_count)
+                sums.rests_on(Cells("the rows that a tree samples", people))
+        return growth.grove
+
+    def _is_new(self, kind: str, number: int) -> bool:
+        """Tell, once only, that the cells of the change or the roots with this number are due."""
+        is_new = number > int(self.memory.get(kind, -1))
+        if is_new:
+            self.memory[kind] = np.array(number)
+        return is_new
+
+    @cached_property
+    def _growth(self) -> Growth:
+        return Growth(np.zeros((self.outputs, len(self.rows))), None)
+
+    @cached_property
+    def _run_means(self) -> list[AnyArray]:
+        chosen = slice(None) if self.rows.people is None else self.stands_for_person
+        columns = feature_columns(self.rows, self.options.features)
+        return [binning.run_means(values[chosen], self.min_count) for values in columns]
+
+    @cached_property
+    def _binned(self) -> BinnedRows:
+        features = self.options.features
+        levels = [len(self.rows.levels.get(feature.label, ())) for feature in features]
+        bins = FeatureBins(binning.ascending(self.kept["edges"]), self.kept["few_missing"], levels)
+        return BinnedRows(self.rows, feature_columns(self.rows, features), bins)

@@ -1,0 +1,167 @@
+"""The results of boosted trees and random forests."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from trefed.arrays import AnyArray
+from trefed.data.features import feature_columns, offset_of
+from trefed.data.rows import Rows
+from trefed.data.tables import Source
+from trefed.errors import StudyError
+from trefed.extras import require
+from trefed.options.trees import BoostedTreesOptions, RandomForestOptions, TreeOptions
+from trefed.results.base import Cell, Record, Table
+from trefed.results.learner import LearnerResult
+from trefed.results.tree import Tree
+from trefed.results.xgboost_json import Features, feature_name, model_json
+from trefed.stats.losses import mean_of
+
+
+class TreesResult(LearnerResult):
+    """Trees whose features are the formula's predictors, in order."""
+
+    options: TreeOptions
+    trees: list[Tree]
+
+    @property
+    def importances(self) -> dict[str, float]:
+        """Each predictor's share of the gain of all the splits."""
+        features, gains = self.options.features, np.zeros(len(self.options.features) + 1)
+        for tree in self.trees:
+            gains += np.bincount(np.add(tree.feature, 1), tree.gain, len(gains))
+        shares = gains[1:] / (gains.sum() or 1.0)
+        return {node.label: float(share) for node, share in zip(features, shares, strict=True)}
+
+    def xgboost_json(self) -> bytes:
+        """Return the model in XGBoost's format."""
+        raise NotImplementedError
+
+    def files(self) -> dict[str, bytes]:
+        return {".xgboost.json": self.xgboost_json()}
+
+    def booster(self) -> Any:
+        """Return the model as an `xgboost.Booster`, which predicts from `dmatrix(rows)`."""
+        return require("xgboost", "trees").Booster(model_file=bytearray(self.xgboost_json()))
+
+    def dmatrix(self, rows: Source) -> Any:
+        """Return raw rows as an `xgboost.DMatrix`, with the formula's terms worked out."""
+        usable = self.read(rows)
+        if len(usable.dropped):
+            raise StudyError("some of the new rows lack the offset")
+        return require("xgboost", "trees").DMatrix(
+            self._matrix(usable),
+            base_margin=self._base_margin(usable),
+            feature_names=list(self._features),
+            feature_types=["float" if names is None else "c" for names in self._features.values()],
+            enable_categorical=True,
+        )
+
+    def tables(self) -> list[Table]:
+        ranked = sorted(self.importances.items(), key=lambda pair: -pair[1])
+        importances = Table("importances", ["predictor", "share of gain"], list(map(list, ranked)))
+        tables = super().tables()
+        tables.insert(self.metrics is not None, importances)
+        return tables
+
+    @property
+    def _features(self) -> Features:
+        return {feature_name(f.label): self.levels.get(f.label) for f in self.options.features}
+
+    def _matrix(self, rows: Rows) -> AnyArray:
+        return np.stack(list(feature_columns(rows, self.options.features)), axis=1)
+
+    def _base_margin(self, rows: Rows) -> AnyArray | None:
+        return None
+
+
+class BoostedTreesResult(TreesResult):
+    """A row's margins are `start` plus its leaves' values. The outputs take the trees in turn."""
+
+    step_name: ClassVar[str] = "iteration"
+    why_estimated: ClassVar[str] = (
+        "splits fall on the edges of bins that each hold min_count people, no leaf holds fewer, "
+        "and rows are held out and sampled at random"
+    )
+
+    options: BoostedTreesOptions
+    start: list[float]
+
+    def title(self) -> str:
+        return f"{self.options.formula}  (boosted trees, {self.options.family})"
+
+    def predict_rows(self, rows: Rows) -> AnyArray:
+        x, margins = self._matrix(rows), self._base_margin(rows)
+        margins = np.outer(self.start, np.ones(len(x))) if margins is None else margins[None]
+        for k, tree in enumerate(self.trees):
+            margins[k % len(margins)] += np.array(tree.values[0])[tree.leaves(x)]
+        return mean_of(self.options.family, margins)
+
+    def xgboost_json(self) -> bytes:
+        family, outputs = self.options.family, len(self.start)
+        base = self.start if outputs > 1 else mean_of(family, np.array(self.start)).tolist()
+        trees = [(k % outputs, tree, np.array(tree.values[0])) for k, tree in enumerate(self.trees)]
+        iterations = [trees[first : first + outputs] for first in range(0, len(trees), outputs)]
+        return model_json(self._features, family, base, iterations)
+
+    def notes(self) -> list[str]:
+        notes = super().notes()
+        if self.metrics and self.options.early_stopping and not self.stopped_early:
+            notes.append(
+                "Training reached n_estimators before the held-out loss had settled; more may help."
+            )
+        if not self.trees:
+            notes.append("No tree lowered the held-out loss, so the model is a constant.")
+        return notes
+
+    def _base_margin(self, rows: Rows) -> AnyArray | None:
+        offset = offset_of(rows, self.options.model.predictors)
+        return None if offset is None else offset + self.start[0]
+
+
+class OutOfBag(Record):
+    """The training rows that some tree left out, and those trees' error on them.
+
+    The error is the share misclassified, or the mean squared error.
+    """
+
+    rows: int
+    error: float
+
+
+class RandomForestResult(TreesResult):
+    """A row's prediction is the mean of its leaves' values. The training loss is out of bag."""
+
+    step_name: ClassVar[str] = "depth"
+    why_estimated: ClassVar[str] = (
+        "rows and predictors are sampled at random, splits fall on the edges of bins that each "
+        "hold min_count people, and no leaf holds fewer"
+    )
+
+    options: RandomForestOptions
+    out_of_bag: OutOfBag | None
+
+    def title(self) -> str:
+        return f"{self.options.formula}  (random forest, {self.options.family})"
+
+    def predict_rows(self, rows: Rows) -> AnyArray:
+        x = self._matrix(rows)
+        total = sum(np.array(tree.values)[:, tree.leaves(x)] for tree in self.trees)
+        return np.asarray(total / len(self.trees))
+
+    def xgboost_json(self) -> bytes:
+        """Return the forest as one iteration of parallel trees, whose sum is the prediction."""
+        outputs = range(self.options.outputs(self.levels))
+        trees = [
+            (output, tree, np.array(tree.values[output]) / len(self.trees))
+            for output in outputs
+            for tree in self.trees
+        ]
+        return model_json(self._features, "gaussian", [0.0] * len(outputs), [trees])
+
+    def statistics(self) -> dict[str, Cell]:
+        figures = super().statistics() | {"trees": len(self.trees)}
+        if self.out_of_bag:
+            kind = "share misclassified" if self.options.classifies else "mean squared error"
+            figures[f"out-of-bag {kind}"] = self.out_of_bag.error
+        return figures
