@@ -240,4 +240,4 @@ class CoxClient(SurvivalClient[CoxOptions]):
         """A row of frequency f stands for f units, each with 1/f of its score."""
         if self.copies is None or self.clusters is not None:
             return 1.0
-        return np.reciprocal(self.copies[self.sets.order])
+        return (1 / self.copies)[self.sets.order]

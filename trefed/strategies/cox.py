@@ -19,6 +19,9 @@ from trefed.strategies.survival import SurvivalStrategy, chi_square
 
 # Newton's method squares its error, so after a step this short the next point is likely the last.
 _LIKELY_LAST = 1e-3
+# A likelihood that still rises when the log hazard has this SD is on its way to infinity, and
+# would underflow before its steps showed it.
+_WIDEST_PREDICTOR = 20.0
 # Below this, the fixed-point resolution of 2^-120 would cost a sum of squares its digits.
 _SMALLEST_SD = 1e-12
 
@@ -31,12 +34,14 @@ class CoxStrategy(SurvivalStrategy[CoxOptions, CoxResult]):
     """
 
     _previous: Floats | None = None
+    _null_covariance: Floats
 
     def solve(self) -> Rounds[CoxResult]:
         null, start = yield from together(ask("null"), ask("start"))
         self.count_events(null)
         to_z = self._choose_coordinates(null)
         self.keep(trend_centre=null["trend"] / null["event_weight"])
+        self._null_covariance = to_z @ null["information"] @ to_z.T / null["event_weight"]
         curvature = to_z @ start["information"] @ to_z.T
         beta = np.linalg.lstsq(curvature, to_z @ start["target"], rcond=1e-10)[0].astype(float)
         try:
@@ -71,6 +76,9 @@ class CoxStrategy(SurvivalStrategy[CoxOptions, CoxResult]):
         last = self._previous is not None and np.linalg.norm(beta - self._previous) < _LIKELY_LAST
         self._previous = beta
         totals = yield from ask("final" if last else "newton", beta=beta)
+        spread = beta @ self._null_covariance @ beta
+        if spread > _WIDEST_PREDICTOR**2 and totals["score"] @ beta > 0:
+            raise NoOptimumError(beta, runaway=True)
         value = -float(totals["likelihood"])
         return Point(value, -totals["score"], totals["information"], totals, self.unit_weight)
 
