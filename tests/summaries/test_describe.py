@@ -182,6 +182,15 @@ def test_binary_constant_and_empty_columns():
     assert "–" in result.summary()
 
 
+def test_dates_are_shown_as_dates():
+    days = pl.date_range(pl.date(2021, 1, 1), pl.date(2021, 4, 11), eager=True)
+    result = fit(split(pl.DataFrame({"x": days})), method="describe", columns=["x"])
+    assert [row[2] for row in result.tables()[0].rows[1:]] == [
+        "2021-02-20 (29.3 days)",
+        "2021-02-20 [2021-01-26, 2021-03-17]",
+    ]
+
+
 def test_a_few_missing_values_are_not_shown_and_cost_no_statistic():
     x = describe([*range(97), None, None, None], [*range(80), *[None] * 20]).columns["x"]
     assert [(part.n, part.missing) for part in (*x.groups.values(), x.overall)] == [

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import failure, split
 
+from trefed.clients.series import Ranked
 from trefed.errors import AnalysisError
 from trefed.stats import brackets
 from trefed.strategies.quantile_search import cut_points
@@ -128,3 +129,12 @@ def test_every_double_is_reached_in_the_rounds_that_a_site_allows(value):
             ends, choose = edges[gap - 1 : gap + 1, None], brackets.next_candidates
     assert brackets.is_closed(*ends)[0]
     assert ends[1, 0] == value
+
+
+@pytest.mark.parametrize("spread", [0.0, 1e-310, 1.0, 1e3])
+def test_counts_from_a_partial_sort_are_those_of_a_full_one(spread):
+    rng = np.random.default_rng(0)
+    x = np.concatenate([spread * rng.standard_cauchy(100_000).round(2), [-1.7e308, 1.7e308]])
+    ranked = Ranked(x)
+    for cuts in (rng.choice(x, 50), np.nextafter(rng.choice(x, 50), -np.inf), x[-2:]):
+        assert ranked.up_to(cuts).tolist() == [np.count_nonzero(x <= cut) for cut in cuts]

@@ -145,7 +145,7 @@ def test_a_small_cohort_needs_a_public_boundary():
         ("ns(age, Boundary.knots=50)", "two different numbers"),
         ("ns(age, knots=40, Boundary.knots=c(50, 90))", "must lie between"),
         ("ns(age, intercept=2)", "TRUE or FALSE"),
-        ("ns(df=3)", "uses no column"),
+        ("ns(df=3)", "needs a variable first"),
         ("log(ns(age, 3))", "a term of its own"),
     ],
 )

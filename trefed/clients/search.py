@@ -73,7 +73,7 @@ class SearchClient(SumClient[OptionsT]):
         self.memory[f"{key}/cleared"] = np.tile([1.0, -1.0], (len(chosen), 1))
         self.memory[f"{key}/rounds"] = np.array(0)
         found = self._begun_search(search)[2]
-        sums.add("rows", np.array([len(one.values) for one in found]))
+        sums.add("rows", np.array([len(one.rows) for one in found]))
         self.add_threshold(sums)
         people = np.array([len(one.lowest) for one in found])
         for cells in [Cells("the values", people, ("rows",)), *self.search_cells(asked, chosen)]:
@@ -106,7 +106,8 @@ class SearchClient(SumClient[OptionsT]):
         self._clear_range(sums, key, found, cleared)
         counts = np.zeros((3, *candidates.shape), int)
         for owner in np.unique(owners):
-            counts[:, owners == owner] = found[owner].split(candidates[owners == owner])
+            mine = owners == owner
+            counts[:, mine] = found[owner].split(candidates[mine])
         sums.add("rows", counts[0])
 
         safe = (cleared[owners, :1] <= candidates) & (candidates <= cleared[owners, 1:])
@@ -138,7 +139,7 @@ class SearchClient(SumClient[OptionsT]):
         rows, people = np.zeros((2, 2, len(values)), int)
         for k, (owner, value) in enumerate(zip(chosen, values, strict=True)):
             counts = found[owner].split(np.array([np.nextafter(value, -np.inf), value]))
-            rows[:, k] = counts[0, 0], len(found[owner].values) - counts[0, 1]
+            rows[:, k] = counts[0, 0], len(found[owner].rows) - counts[0, 1]
             people[:, k] = counts[1, 0], counts[2, 1]
         sums.add("rows", rows)
         sums.rests_on(Cells("the tails", people, ("rows",)))
@@ -205,7 +206,7 @@ class SearchClient(SumClient[OptionsT]):
 
 
 def _has_values(found: list[Series]) -> Flags:
-    return np.array([len(one.values) > 0 for one in found])
+    return np.array([len(one.rows) > 0 for one in found])
 
 
 def _indices(given: Floats, size: int, name: str) -> Integers:

@@ -1,43 +1,97 @@
 """A variable's values in order, from which counts up to any value are quick."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from trefed.arrays import Floats, Integers
+from trefed.clients.moments import present
 from trefed.data.rows import Rows
 from trefed.formula.syntax import Node
+
+_BUCKETS = 4096
+_ROWS_A_BUCKET = 16
+
+
+class Ranked:
+    """Values that are sorted only where a count needs them to be.
+
+    They are first dealt into buckets by size, in linear time. A binary search for a cut is then
+    right once the cut's own bucket is sorted, and a search for quantiles visits few buckets.
+    """
+
+    def __init__(self, values: Floats) -> None:
+        self._size = min(len(values) // _ROWS_A_BUCKET + 1, _BUCKETS)
+        # The range of a sample leaves outliers to the end buckets.
+        sample = np.clip(values[:: len(values) // 255 + 1], -1e300, 1e300)
+        self._low, self._high = (sample.min(), sample.max()) if len(sample) else (0.0, 0.0)
+        buckets = self._buckets(values)
+        order = np.argsort(buckets, kind="stable")
+        self.values = values.take(order)
+        self._starts = buckets.take(order).searchsorted(np.arange(self._size + 1, dtype=np.uint16))
+        self._unsorted = np.ones(self._size, bool)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def up_to(self, cuts: Floats) -> Integers:
+        """Count the values that are not above each cut."""
+        buckets = self._buckets(cuts)
+        for bucket in set(buckets[self._unsorted[buckets]].tolist()):
+            self.values[self._starts[bucket] : self._starts[bucket + 1]].sort()
+        self._unsorted[buckets] = False
+        return self.values.searchsorted(cuts, "right")
+
+    def _buckets(self, values: Floats) -> Integers:
+        """Rounding may blur a bucket's edge, but it never puts a larger value in a lower one."""
+        scaled = np.clip(values, self._low, self._high)
+        scaled -= self._low
+        scaled *= (self._size - 1) / max(self._high - self._low, 1e-300)
+        return scaled.astype(np.uint16)
+
+
+class Joined(Ranked):
+    """The values of several groups, counted without ranking them again."""
+
+    def __init__(self, parts: Iterable[Ranked]) -> None:
+        self._parts = list(parts)
+
+    def __len__(self) -> int:
+        return sum(map(len, self._parts))
+
+    def up_to(self, cuts: Floats) -> Integers:
+        return np.asarray(sum(part.up_to(cuts) for part in self._parts))
 
 
 @dataclass(frozen=True)
 class Series:
-    """A series' values, each person's lowest and each person's highest, all sorted."""
+    """The rows' values, each person's lowest and each person's highest."""
 
-    values: Floats
-    lowest: Floats
-    highest: Floats
+    rows: Ranked
+    lowest: Ranked
+    highest: Ranked
 
     @classmethod
     def of(cls, values: Floats, people: Integers | None) -> "Series":
-        """Sort values, leaving out the missing ones."""
+        """Rank values, leaving out the missing ones."""
+        rows = Ranked(present(values))
         if people is None:
-            values = np.sort(values)
-            values = values[: np.searchsorted(values, np.nan)]
-            return cls(values, values, values)
-        order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
-        values, people = values[order], people[order]
-        first = np.unique(people, return_index=True)[1]
-        last = len(people) - 1 - np.unique(people[::-1], return_index=True)[1]
-        return cls(values, values[np.sort(first)], values[np.sort(last)])
+            return cls(rows, rows, rows)
+        lowest, highest = np.full((2, people.max(initial=0) + 1), np.nan)
+        np.fmin.at(lowest, people, values)
+        np.fmax.at(highest, people, values)
+        return cls(rows, Ranked(present(lowest)), Ranked(present(highest)))
 
     def split(self, cuts: Floats) -> Integers:
         """Count the rows up to each cut, the people up to it, and the people above it."""
-        counts = [x.searchsorted(cuts, "right") for x in (self.values, self.lowest, self.highest)]
-        return np.array([counts[0], counts[1], len(self.highest) - counts[2]])
+        counts = {ranked: ranked.up_to(cuts) for ranked in {self.rows, self.lowest, self.highest}}
+        above = len(self.highest) - counts[self.highest]
+        return np.array([counts[self.rows], counts[self.lowest], above])
 
 
 class SortedSeries:
-    """Sorts each series of some rows once."""
+    """Ranks each series of some rows once. Every row must have a level of `by`."""
 
     def __init__(self, rows: Rows) -> None:
         self._rows = rows
@@ -47,11 +101,19 @@ class SortedSeries:
     def get(self, variable: Node, by: Node | None, group: int | None) -> Series:
         """Return one variable's values, in one level of `by` or else in all rows."""
         if (variable, by, group) not in self._series:
-            values, people = self._rows.number(variable), self._rows.people
-            if by and group is not None:
-                if (by, group) not in self._members:
-                    self._members[by, group] = np.flatnonzero(self._rows.codes(by) == group)
-                chosen = self._members[by, group]
-                values, people = values[chosen], None if people is None else people[chosen]
-            self._series[variable, by, group] = Series.of(values, people)
+            self._series[variable, by, group] = self._rank(variable, by, group)
         return self._series[variable, by, group]
+
+    def _rank(self, variable: Node, by: Node | None, group: int | None) -> Series:
+        values, people = self._rows.number(variable), self._rows.people
+        if by and group is not None:
+            if (by, group) not in self._members:
+                self._members[by, group] = np.flatnonzero(self._rows.codes(by) == group)
+            chosen = self._members[by, group]
+            return Series.of(values[chosen], None if people is None else people[chosen])
+        # A person with several rows may be in several groups.
+        if by and people is None:
+            groups = range(len(self._rows.levels[by.label]))
+            joined = Joined(self.get(variable, by, k).rows for k in groups)
+            return Series(joined, joined, joined)
+        return Series.of(values, people)

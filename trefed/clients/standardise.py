@@ -12,6 +12,7 @@ from trefed.clients.base import BAD_REQUEST, SumClient
 from trefed.clients.declaration import Cells, Disclosure, Value, step
 from trefed.clients.moments import add_moments, check_scale, present
 from trefed.errors import Refusal
+from trefed.formula.syntax import column
 from trefed.options.summaries import OUTLYING, StandardiseOptions
 
 FILE_NAME = "z-scores.parquet"
@@ -72,7 +73,7 @@ class StandardiseClient(SumClient[StandardiseOptions]):
             sums.add("saved", 1)
 
     def _scores(self, position: int) -> Floats:
-        z = self.rows.number(self.options.variables[position]) - self.kept["mean"][position]
+        z = self.rows.number(column(self.options.columns[position])) - self.kept["mean"][position]
         z /= self.kept["sd"][position]
         return np.asarray(z)
 

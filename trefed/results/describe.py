@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
+import numpy as np
 from pydantic import Field
 
 from trefed.options.summaries import DescribeOptions
@@ -37,9 +38,13 @@ class Counts(Record):
 
 
 class Number(Record):
-    """A numeric column. `smd` is the standardised difference, averaged over pairs of groups."""
+    """A numeric column. `smd` is the standardised difference, averaged over pairs of groups.
+
+    A date's figures are in days since 1970.
+    """
 
     kind: Literal["number"] = "number"
+    is_date: bool
     overall: Spread
     groups: dict[str, Spread]
     smd: float | None
@@ -47,8 +52,8 @@ class Number(Record):
     def lines(self, sizes: list[int]) -> Iterator[Line]:
         """Yield a paper's lines for it, overall and then by group."""
         parts = [self.overall, *self.groups.values()]
-        yield "mean (SD)", [_mean_text(part) for part in parts]
-        yield "median [IQR]", [_median_text(part) for part in parts]
+        yield "mean (SD)", [_mean_text(part, self.is_date) for part in parts]
+        yield "median [IQR]", [_median_text(part, self.is_date) for part in parts]
         if self.overall.missing != 0:
             yield "missing", _count_texts([part.missing for part in parts], sizes)
 
@@ -110,23 +115,33 @@ class DescribeResult(Result):
         return Table("table_1", headings[:width], [row[:width] for row in rows])
 
 
-def _mean_text(spread: Spread) -> str | None:
+def _mean_text(spread: Spread, is_date: bool) -> str | None:
     """Show the SD to three significant figures, and the mean to the same place."""
-    if spread.mean is None or not spread.sd:
-        return None if spread.mean is None else f"{spread.mean:.10g} ({format_cell(spread.sd)})"
+    if spread.mean is None:
+        return None
+    if is_date:
+        return f"{_day(spread.mean)} ({format_cell(spread.sd)} days)"
+    if not spread.sd:
+        return f"{spread.mean:.10g} ({format_cell(spread.sd)})"
     places = max(2 - math.floor(math.log10(spread.sd)), 0)
     return f"{spread.mean:,.{places}f} ({spread.sd:,.{places}f})"
 
 
-def _median_text(spread: Spread) -> str | None:
+def _median_text(spread: Spread, is_date: bool) -> str | None:
     if spread.median is None:
         return None
     values = [spread.median, spread.q1, spread.q3]
     known = [value for value in values if value is not None]
     width = max(known) - min(known) or spread.sd or abs(spread.median) or 1.0
     places = max(2 - math.floor(math.log10(width)), 0)
-    median, q1, q3 = ("–" if v is None else f"{round(v, places):.15g}" for v in values)
+    median, q1, q3 = (
+        "–" if v is None else _day(v) if is_date else f"{round(v, places):.15g}" for v in values
+    )
     return f"{median} [{q1}, {q3}]"
+
+
+def _day(days: float) -> str:
+    return str(np.datetime64(math.floor(days), "D"))
 
 
 def _count_texts(counts: list[int | None], sizes: list[int]) -> list[Cell]:

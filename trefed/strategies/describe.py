@@ -11,6 +11,7 @@ from trefed.privacy.masking import Totals
 from trefed.results.describe import Counts, DescribeResult, Factor, Number, Spread
 from trefed.stats.summaries import difference_of_means, difference_of_shares, mean_and_sd, protect
 from trefed.strategies.base import SumStrategy
+from trefed.strategies.levels import Offers
 from trefed.strategies.quantile_search import Searcher, threshold
 from trefed.strategies.rounds import Rounds, ask, each
 
@@ -21,6 +22,12 @@ class DescribeStrategy(SumStrategy[DescribeOptions, DescribeResult]):
     Each figure has a line for each group and then one for all rows. That one is the groups'
     total, so it is withheld whenever one of theirs is.
     """
+
+    _dates: set[str]
+
+    def rounds(self, offers: Offers) -> Rounds[DescribeResult]:
+        self._dates = {k for site in offers.values() for k, v in site.items() if v.kind == "date"}
+        return super().rounds(offers)
 
     def solve(self) -> Rounds[DescribeResult]:
         names = self.options.columns
@@ -35,7 +42,7 @@ class DescribeStrategy(SumStrategy[DescribeOptions, DescribeResult]):
         columns = {
             name: self._factor(name, totals[name]["rows"], sizes, threshold(groups))
             if name in self.levels
-            else self._number(totals[name], sizes, quartiles[position])
+            else self._number(name, totals[name], sizes, quartiles[position])
             for position, name in enumerate(names)
         }
         by_group = dict(zip(self._groups, map(int, sizes), strict=False))
@@ -60,7 +67,7 @@ class DescribeStrategy(SumStrategy[DescribeOptions, DescribeResult]):
             quartiles[wanted] = (yield from searcher.quantiles(searcher.places(QUARTILES))).values
         return quartiles
 
-    def _number(self, totals: Totals, sizes: Floats, quartiles: Floats) -> Number:
+    def _number(self, name: str, totals: Totals, sizes: Floats, quartiles: Floats) -> Number:
         shown = ~np.isnan(totals["moments"][:, 0, 0])
         moments = totals.exact("moments", shown)
         means, sds = np.full((2, len(shown) + 1), np.nan)
@@ -73,7 +80,8 @@ class DescribeStrategy(SumStrategy[DescribeOptions, DescribeResult]):
             Spread(**_known(("n", "missing", "mean", "sd", "q1", "median", "q3"), line))
             for line in np.hstack([lines[-len(quartiles) :], quartiles])
         ]
-        return Number(**self._fields(spreads, difference_of_means(means[:-1], sds[:-1])))
+        fields = self._fields(spreads, difference_of_means(means[:-1], sds[:-1]))
+        return Number(**fields, is_date=name in self._dates)
 
     def _factor(self, name: str, counts: Floats, sizes: Floats, min_count: int) -> Factor:
         levels = self.levels[name]
