@@ -94,6 +94,28 @@ def test_a_saved_fit_predicts_with_its_own_knots(sites, monkeypatch):
     assert list(predicted) == close([0.0200280059802, 0.2649023663189, 0.9983010214839])
 
 
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("Weight ~ {} + (1 | Pig)", {"method": "lmm"}),
+        ("Weight ~ {}", {"method": "gee", "cluster": "Pig"}),
+        ("Surv(Weight, Time > 3) ~ {}", {"method": "aft"}),
+    ],
+)
+def test_other_methods_fit_the_same_columns(formula, options):
+    frame = rdata("geepack", "dietox")
+    low, high = np.quantile(frame["Start"], [0.05, 0.95])
+    knots = np.array(
+        [low, frame["Start"].filter(frame["Start"].is_between(low, high)).median(), high]
+    )
+    a, b = basis_of(parse("ns(Start, 2)")).evaluate(frame["Start"].to_numpy(), knots)
+    sites = split(frame.with_columns(a=a, b=b), by="Pig")
+    spline, plain = (
+        fit(sites, formula=formula.format(terms), **options) for terms in ("ns(Start, 2)", "a + b")
+    )
+    assert estimates(spline) == close(estimates(plain))
+
+
 def test_knots_without_ties_take_one_search():
     rng = np.random.default_rng(0)
     x, z = rng.normal(size=(2, 1000))

@@ -52,9 +52,12 @@ class SearchClient(SumClient[OptionsT]):
         return []
 
     @step(
-        takes={"search": _SEARCH, "series": Value("its variables and groups", ("series",))},
+        takes={
+            "search": _SEARCH,
+            "series": Value("its variables and groups", ("searched series",)),
+        },
         releases={
-            "rows": Value("rows with a value", ("series",), bits=0),
+            "rows": Value("rows with a value", ("searched series",), bits=0),
             **THRESHOLD,
         },
         when=_has_searches,
@@ -84,7 +87,9 @@ class SearchClient(SumClient[OptionsT]):
             "search": _SEARCH,
             "parents": Value("which of the last round's brackets each lies in", ("brackets",)),
             "candidates": Value("candidate values in each bracket", ("brackets", CANDIDATES)),
-            "cleared": Value("the range over which each series' counts were released", ("any", 2)),
+            "cleared": Value(
+                "the range over which each series' counts were released", ("searched series", 2)
+            ),
         },
         releases={
             "rows": Value("rows up to each candidate", ("brackets", CANDIDATES), bits=0),
@@ -121,10 +126,10 @@ class SearchClient(SumClient[OptionsT]):
     @step(
         takes={
             "search": _SEARCH,
-            "owners": Value("the series of each value", ("values",)),
-            "values": Value("quantiles or boundary knots that lie near an end", ("values",)),
+            "owners": Value("the series of each value", ("tail values",)),
+            "values": Value("quantiles or boundary knots that lie near an end", ("tail values",)),
         },
-        releases={"rows": Value("rows below, and above, each value", (2, "values"), bits=0)},
+        releases={"rows": Value("rows below, and above, each value", (2, "tail values"), bits=0)},
         when=_has_searches,
     )
     def search_tails(

@@ -25,7 +25,8 @@ class Ranked:
         self._size = min(len(values) // _ROWS_A_BUCKET + 1, _BUCKETS)
         # The range of a sample leaves outliers to the end buckets.
         sample = np.clip(values[:: len(values) // 255 + 1], -1e300, 1e300)
-        self._low, self._high = (sample.min(), sample.max()) if len(sample) else (0.0, 0.0)
+        ends = (sample.min(), sample.max()) if len(sample) else (0, 0)
+        self._low, self._high = map(float, ends)
         buckets = self._buckets(values)
         order = np.argsort(buckets, kind="stable")
         self.values = values.take(order)
