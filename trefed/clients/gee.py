@@ -1,174 +1,132 @@
-"""A site's sums for generalised estimating equations. A cluster's id never leaves."""
+"""A site's sums for generalised estimating equations."""
 
-from collections.abc import Mapping
-from functools import cached_property
-from typing import Any, ClassVar
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 import numpy as np
 
-from trefed.arrays import AnyArray, Floats, Integers
+from trefed.arrays import Floats
 from trefed.clients.accumulator import Accumulator
-from trefed.clients.base import BAD_REQUEST
-from trefed.clients.declaration import Cells, Disclosure, Value, step
-from trefed.clients.glm import GlmClient
-from trefed.data.clusters import Clusters, in_clusters
-from trefed.data.rows import Rows
-from trefed.errors import Reason, Refusal
-from trefed.formula.syntax import column
-from trefed.options.gee import GeeOptions
-from trefed.stats.correlations import Autoregressive, Correlation, Exchangeable, Unstructured
-from trefed.stats.gee import SCANNED, TIME_STEPS, Residuals, quasi_likelihood
+from trefed.clients.declaration import Disclosure, Value, step
+from trefed.clients.gee_clusters import ClusteredClient
+from trefed.data.clusters import Block
+from trefed.stats.correlations import Autoregressive
+from trefed.stats.estimating import Equations, NoRootError, find_rough_root
+from trefed.stats.gee import Residuals, quasi_likelihood
 from trefed.stats.glm import Contributions
 
-REPEATED_TIME = Reason(
-    "repeated_time",
-    "a cluster has two rows with the same '{subject}', which this working correlation cannot "
-    "place; use 'exchangeable', or a finer cluster or time",
-)
-
-# A gap this close to a whole number of steps is one, allowing for single precision.
-_WHOLE = 1e-4
-_SCANNED_BLOCKS = 4
+_SAMPLED_BLOCKS = 5
+_TRIED = np.tanh(np.linspace(-2.0, 5.0, 22) + 0.1)
 _SQUARE = ("terms", "terms")
-
-
-def _is_correlated(options: Any) -> bool:
-    return bool(options.correlation != "independence")
-
-
-def _is_ar1(options: Any) -> bool:
-    return bool(options.correlation == "ar1")
 
 
 _MEAN: Mapping[str, Value] = {
     "beta": Value("coefficients", ("terms",)),
     "log_theta": Value("log of the shape θ", when=lambda options: options.estimates_theta),
 }
+_EQUATIONS: Mapping[str, Value] = {
+    "score": Value("the coefficients' estimating equations", ("terms",)),
+    "information": Value("cross-products of the design, given the correlation", _SQUARE),
+    "meat": Value("cross-products of the clusters' scores", _SQUARE),
+    "bend": Value("the score's derivative in the coefficients, less its mean", _SQUARE),
+    "score_slopes": Value("its derivative in the correlation", ("correlations", "terms")),
+    "dispersion": Value("sums of the squared Pearson residuals, the weights and the rows", (3,)),
+    "pearson_slopes": Value("the first one's derivative in the coefficients", ("terms",)),
+    "pairs": Value(
+        "residual products within clusters, and pairs, with their derivatives in the correlation",
+        (4, "correlations"),
+    ),
+    "pair_slopes": Value(
+        "the products' derivatives in the coefficients", ("correlations", "terms")
+    ),
+    "quasi": Value("quasi-likelihood"),
+}
 
 
-class GeeClient(GlmClient[GeeOptions]):
-    """A GLM's client, which fits the independence model, and the steps for correlated rows."""
+class GeeClient(ClusteredClient):
+    """Evaluates the estimating equations, a run of whole clusters at a time."""
 
     disclosure = Disclosure(
-        rounds="4 to 9, and up to 100 if the fit is hard",
+        rounds="4 to 8, and up to 100 if the fit is hard",
         risks=(
-            *GlmClient.disclosure.risks,
+            *ClusteredClient.disclosure.risks,
             "Clusters are not cells. The sums change with the correlation by cluster size, so a "
             "coordinator that tries many values could solve for a cluster whose size is unique.",
         ),
     )
-    keeps: ClassVar[Mapping[str, Value]] = {
-        **GlmClient.keeps,
-        "time_step": Value("the time that counts as one lag", when=_is_ar1),
-    }
-
-    def arrange(self, rows: Rows) -> Rows:
-        if not _is_correlated(self.options):
-            return rows
-        return in_clusters(rows, column(self.options.cluster), self._times(rows))
-
-    def dimensions(self) -> dict[str, int]:
-        return super().dimensions() | {"correlations": self._correlations}
-
-    def parameter_count(self) -> int:
-        return super().parameter_count() + self._correlations
-
-    def standing_cells(self) -> list[Cells]:
-        """A correlation rests on the rows in pairs, and an unstructured one on each pair."""
-        cells, options = super().standing_cells(), self.options
-        if _is_correlated(options):
-            paired = np.array([self.rows.count_people(self._clusters.in_pairs)])
-            cells.append(Cells(f"the rows that share a {options.cluster}", paired))
-        if options.correlation == "unstructured":
-            both = np.zeros(self._correlations)
-            for rows, starts in self._clusters.blocks():
-                ones = np.ones(rows.stop - rows.start)
-                both += self._correlation(both * 0, rows, starts).moments(ones, ones)[3]
-            cells.append(Cells(f"the pairs of {options.time}", both.astype(int)))
-        return cells
-
-    @step(
-        releases={
-            "clusters": Value("clusters", bits=0),
-            "follow_up": Value("time from each cluster's first row to its last", when=_is_ar1),
-            "uneven": Value(
-                "sites whose gaps in time are not all multiples of each possible step",
-                (len(TIME_STEPS),),
-                bits=0,
-                when=_is_ar1,
-            ),
-        },
-        when=_is_correlated,
-    )
-    def clusters(self, sums: Accumulator) -> None:
-        """Count the clusters, and find the spacing of their times."""
-        sums.add("clusters", len(self._clusters))
-        if "uneven" in sums:
-            sums.total("follow_up", self._gaps)
-            gaps = np.unique(self._gaps[~self._clusters.is_first])
-            even = [_whole(gaps[:16] / s).all() and _whole(gaps / s).all() for s in TIME_STEPS]
-            sums.add("uneven", np.logical_not(even))
 
     @step(
         takes=_MEAN,
         releases={
-            "misfit": Value(
-                "residual products within clusters, and pairs, discounted by each trial "
-                "correlation",
-                (len(SCANNED), 2),
+            "information": Value("cross-products of the design at the site's own fit", _SQUARE),
+            "move": Value("those times the change in coefficients to that fit", ("terms",)),
+            "alpha": Value(
+                "its correlation times its pairs of rows, and those pairs", (2, "correlations")
             ),
-            "dispersion": Value("sums of the squared Pearson residuals and the weights", (2,)),
         },
         trial=True,
-        when=_is_ar1,
+        when=lambda options: options.is_correlated,
     )
-    def scan(self, sums: Accumulator, beta: Floats, log_theta: Floats | None = None) -> None:
-        """Try a fixed range of AR(1) correlations on a sample of the clusters, for a start."""
-        blocks = list(self._clusters.blocks())
-        blocks = blocks[:: -(-len(blocks) // _SCANNED_BLOCKS)]
-        scale = len(self.rows) / sum(rows.stop - rows.start for rows, _ in blocks)
-        for rows, starts in blocks:
-            r = Residuals(self._at(rows, self.x.block(rows), beta, log_theta))
-            s, lags = r.weight * r.value, self._lags(rows)
-            # With uneven times a negative α has no meaning, and the Strategy ignores it.
-            alphas = SCANNED if _whole(lags[0][1:]).all() else np.maximum(SCANNED, 0.0)
-            misfit = [Autoregressive(a, starts, *lags).misfit(s, r.weight) for a in alphas]
-            sums.add("misfit", scale * np.array(misfit))
-            sums.add("dispersion", scale * np.array([s @ r.value, r.weight.sum()]))
+    def own_fit(self, sums: Accumulator, beta: Floats, log_theta: Floats | None = None) -> None:
+        """Pool a starting point, from each site's rough fit to a sample of its clusters.
+
+        Where effects within and between clusters differ, the root is far from the fit that
+        ignores correlation, and the way there is cheaper here than in rounds.
+        """
+        blocks = list(self.clusters.blocks())
+        blocks = blocks[:: -(-len(blocks) // _SAMPLED_BLOCKS)]
+        sizes = self.dimensions()
+        shapes = {
+            name: tuple(sizes[size] if isinstance(size, str) else size for size in value.shape)
+            for name, value in _EQUATIONS.items()
+        }
+
+        def evaluate(parameters: Floats) -> Equations:
+            own, size = Accumulator(sums.step, shapes), len(beta)
+            self._add_equations(own, blocks, parameters[:size], parameters[size:], log_theta)
+            return Equations(parameters, own.values | {"row_weights": np.asarray(own.row_weights)})
+
+        first = self._first_alpha(blocks, beta, log_theta)
+        fit = evaluate(np.append(beta, first))
+        if not fit.usable:
+            sums.add("move", beta * np.nan)
+            return
+        alpha = first + fit.classical_step[len(beta) :] * (not self.options.is_ar1)
+        with suppress(NoRootError):
+            fit = find_rough_root(evaluate, beta, alpha)
+            alpha = fit.parameters[len(beta) :]
+        scale = len(self.rows) / fit.sums["dispersion"][2]
+        information, pairs = scale * fit.sums["information"], scale * np.abs(fit.sums["pairs"][3])
+        sums.add("information", information)
+        sums.add("move", information @ (fit.parameters[: len(beta)] - beta))
+        sums.add("alpha", np.stack([alpha * pairs, pairs]))
+        sums.weighs_rows(fit.sums["row_weights"])
 
     @step(
         takes={**_MEAN, "alpha": Value("the working correlation", ("correlations",))},
-        releases={
-            "score": Value("the coefficients' estimating equations", ("terms",)),
-            "information": Value("cross-products of the design, given the correlation", _SQUARE),
-            "meat": Value("cross-products of the clusters' scores", _SQUARE),
-            "bend": Value("the score's derivative in the coefficients, less its mean", _SQUARE),
-            "score_slopes": Value("its derivative in the correlation", ("correlations", "terms")),
-            "pearson": Value("sum of squared Pearson residuals"),
-            "pearson_slopes": Value("its derivative in the coefficients", ("terms",)),
-            "pairs": Value(
-                "residual products within clusters, and pairs, with their derivatives in the "
-                "correlation",
-                (4, "correlations"),
-            ),
-            "pair_slopes": Value(
-                "the products' derivatives in the coefficients", ("correlations", "terms")
-            ),
-            "quasi": Value("quasi-likelihood"),
-        },
+        releases=_EQUATIONS,
         trial=True,
-        when=_is_correlated,
+        when=lambda options: options.is_correlated,
     )
     def equations(
         self, sums: Accumulator, beta: Floats, alpha: Floats, log_theta: Floats | None = None
     ) -> None:
-        """Evaluate the estimating equations and their derivatives.
+        """Evaluate the estimating equations and their derivatives."""
+        self._add_equations(sums, self.clusters.blocks(), beta, alpha, log_theta)
 
-        With a = √w·g and e = √w·r, the score is (aX)'R⁻¹e.
-        """
-        weights = np.empty(len(self.rows))
-        for rows, starts in self._clusters.blocks():
-            x, correlation = self.x.block(rows), self._correlation(alpha, rows, starts)
+    def _add_equations(
+        self,
+        sums: Accumulator,
+        blocks: Iterable[Block],
+        beta: Floats,
+        alpha: Floats,
+        log_theta: Floats | None,
+    ) -> None:
+        """With a = √w·g and e = √w·r, the score is (aX)'R⁻¹e."""
+        weights = np.zeros(len(self.rows))
+        is_linear = self.options.link_name == self.options.distribution.canonical == "identity"
+        for rows, starts in blocks:
+            x, correlation = self.x.block(rows), self.correlation(alpha, rows, starts)
             part = self._at(rows, x, beta, log_theta)
             r = Residuals(part)
             root, s = np.sqrt(r.weight), r.weight * r.value
@@ -177,12 +135,13 @@ class GeeClient(GlmClient[GeeOptions]):
             scores = correlation.by_cluster(gained * pull)
             sums.total("score", scores)
             sums.gram("meat", scores)
-            sums.add("information", gained @ solved.T)
+            sums.add("information", np.dot(gained, solved.T))
             sums.add("score_slopes", -correlation.paired(solved, pull))
-            solved *= root * (r.slope + r.gain)
-            solved += x * (root * r.gain_slope * pull)
-            sums.add("bend", solved @ x.T)
-            sums.total("pearson", s * r.value)
+            if not is_linear:
+                solved *= root * (r.slope + r.gain)
+                solved += x * (root * r.gain_slope * pull)
+                sums.add("bend", np.dot(solved, x.T))
+            sums.add("dispersion", np.array([s @ r.value, r.weight.sum(), len(s)]))
             sums.weighted("pearson_slopes", x, 2 * s * r.slope)
             sums.add("pairs", correlation.moments(s, r.weight))
             sums.add("pair_slopes", correlation.paired(x * (r.weight * r.slope), s))
@@ -197,51 +156,18 @@ class GeeClient(GlmClient[GeeOptions]):
             part = self._at(rows, self.x.block(rows), beta, log_theta)
             sums.total("quasi", quasi_likelihood(part))
 
+    def _first_alpha(self, blocks: list[Block], beta: Floats, log_theta: Floats | None) -> Floats:
+        """Return zeros, or for AR(1) the best of a range, since its loss may have many minima."""
+        if not self.options.is_ar1:
+            return np.zeros(self.correlations)
+        misfit, pearson, weight = np.zeros((len(_TRIED), 2)), 0.0, 0.0
+        for rows, starts in blocks:
+            r = Residuals(self._at(rows, self.x.block(rows), beta, log_theta))
+            s, lags = r.weight * r.value, self.lags(rows)
+            misfit += [Autoregressive(a, starts, *lags).misfit(s, r.weight) for a in _TRIED]
+            pearson, weight = pearson + float(s @ r.value), weight + r.weight.sum()
+        loss = np.nan_to_num(misfit @ [-2 * weight / pearson, 1.0], nan=np.inf)
+        return np.array([_TRIED[np.argmin(loss)]])
+
     def _at(self, rows: slice, x: Floats, beta: Floats, log_theta: Floats | None) -> Contributions:
         return self.contributions(rows, beta @ x, self.family(log_theta))
-
-    def _times(self, rows: Rows) -> AnyArray | None:
-        if self.options.correlation == "unstructured":
-            return rows.codes(self.options.occasion)
-        return rows.number(column(self.options.time or "")) if _is_ar1(self.options) else None
-
-    @cached_property
-    def _occasions(self) -> int:
-        return len(self.rows.levels.get(self.options.occasion.label, ()))
-
-    @cached_property
-    def _correlations(self) -> int:
-        if self.options.correlation == "unstructured":
-            return self._occasions * (self._occasions - 1) // 2
-        return int(_is_correlated(self.options))
-
-    @cached_property
-    def _clusters(self) -> Clusters:
-        clusters = Clusters(self.rows.values(column(self.options.cluster)))
-        times = self._times(self.rows)
-        if times is not None and not (clusters.is_first | (clusters.gaps(times) > 0)).all():
-            raise Refusal(REPEATED_TIME, self.options.time or "")
-        return clusters
-
-    @cached_property
-    def _gaps(self) -> Floats:
-        return self._clusters.gaps(np.asarray(self._times(self.rows)))
-
-    def _lags(self, rows: slice) -> tuple[Floats, Integers]:
-        """Return the distinct gaps before some rows, in steps, and which of them each row has."""
-        if not self.kept["time_step"] > 0:
-            raise Refusal(BAD_REQUEST, "(time_step)")
-        lags, which = np.unique(self._gaps[rows] / self.kept["time_step"], return_inverse=True)
-        return np.where(_whole(lags), np.rint(lags), lags), which
-
-    def _correlation(self, alpha: Floats, rows: slice, starts: Integers) -> Correlation:
-        if self.options.correlation == "unstructured":
-            occasions = self.rows.codes(self.options.occasion)[rows]
-            return Unstructured(alpha, starts, occasions, self._occasions)
-        if _is_ar1(self.options):
-            return Autoregressive(alpha, starts, *self._lags(rows))
-        return Exchangeable(alpha, starts, rows.stop - rows.start)
-
-
-def _whole(lags: Floats) -> AnyArray:
-    return np.asarray((np.abs(lags - np.rint(lags)) < _WHOLE) & (lags > 0.5))

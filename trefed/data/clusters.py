@@ -12,6 +12,9 @@ from trefed.data.design import BLOCK_ROWS
 from trefed.data.rows import Rows
 from trefed.formula.syntax import Node
 
+Block = tuple[slice, Integers]
+"""A run of whole clusters, and their first rows counted from its start."""
+
 
 def in_clusters(rows: Rows, cluster: Node, times: AnyArray | None) -> Rows:
     """Return the rows with each cluster's together, and in order of time if that is given."""
@@ -43,8 +46,8 @@ class Clusters:
         """Return how long each row comes after the one before it, or 0 for a cluster's first."""
         return np.where(self.is_first, 0.0, np.diff(times, prepend=0))
 
-    def blocks(self) -> Iterator[tuple[slice, Integers]]:
-        """Yield runs of whole clusters, each with its clusters' first rows counted from 0."""
+    def blocks(self) -> Iterator[Block]:
+        """Cut the rows into runs that fit the processor's cache, unless one cluster does not."""
         edges = np.append(self.starts, len(self.is_first))
         cuts = np.searchsorted(edges, np.arange(0, edges[-1], BLOCK_ROWS))
         for first, last in pairwise(np.unique(np.append(cuts, len(self)))):

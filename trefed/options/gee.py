@@ -35,6 +35,16 @@ class GeeOptions(GlmOptions):
         return self
 
     @property
+    def is_correlated(self) -> bool:
+        """Whether there is a working correlation to estimate."""
+        return self.correlation != "independence"
+
+    @property
+    def is_ar1(self) -> bool:
+        """Whether that correlation decays with time."""
+        return self.correlation == "ar1"
+
+    @property
     def is_ordered(self) -> bool:
         """Whether the correlation of two rows depends on their times."""
         return self.correlation in ("ar1", "unstructured")
@@ -42,7 +52,7 @@ class GeeOptions(GlmOptions):
     @property
     def uses_sandwich(self) -> bool:
         """Whether the fit that ignores correlation is the result, and so needs robust errors."""
-        return self.correlation == "independence"
+        return not self.is_correlated
 
     @property
     def estimates_dispersion(self) -> bool:

@@ -65,7 +65,9 @@ class Covariances:
         matrix = self.matrix(entries)
         return min(float(np.linalg.eigvalsh(matrix[block, block])[0]) for block in self.blocks)
 
-    def valid_step(self, here: Floats, gradient: Floats, hessian: Floats, guess: Floats | None = None) -> Floats:
+    def valid_step(
+        self, here: Floats, gradient: Floats, hessian: Floats, guess: Floats | None = None
+    ) -> Floats:
         """Minimise g'δ + ½δ'Hδ while `here` + δ stays positive semi-definite.
 
         If Newton's step leaves that cone, the minimum is on its edge. It is then sought over

@@ -1,4 +1,4 @@
-"""What each row contributes to estimating equations, and the grids that both sides share."""
+"""What each row contributes to estimating equations."""
 
 import numpy as np
 from scipy.special import xlogy
@@ -9,9 +9,6 @@ from trefed.stats.glm import Contributions
 
 TIME_STEPS = np.concatenate([1 / np.arange(100, 1, -1), np.arange(1, 1001)])
 """The spacings of `time` that an AR(1) fit can recognise, in rising order."""
-
-SCANNED = np.tanh(np.linspace(-3.0, 6.0, 46) + 0.1)
-"""The values of α at which an AR(1) fit first looks for its least-squares minimum."""
 
 
 class Residuals:

@@ -60,7 +60,7 @@ class Profile:
             hessian = self.hessian + damping * (self.expected - self.hessian)
             with suppress(NoOptimumError):
                 newton = covariances.valid_step(here, self.gradient, hessian, step)
-                length, scoring_length = (d @ self.expected @ d for d in (newton, step))
+                length, scoring_length = (float(d @ self.expected @ d) for d in (newton, step))
                 if self.gradient @ newton < 0 and length < max(100 * scoring_length, 0.01):
                     return newton
         return step

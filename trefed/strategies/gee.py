@@ -1,9 +1,9 @@
 """Generalised estimating equations by Newton's method on pooled sums."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy.interpolate import CubicSpline
 
 from trefed.arrays import Floats
 from trefed.errors import AnalysisError
@@ -11,15 +11,14 @@ from trefed.options.gee import GeeOptions
 from trefed.privacy.masking import Totals
 from trefed.results.gee import GeeResult
 from trefed.stats.correlations import unstructured_matrix
-from trefed.stats.gee import SCANNED, TIME_STEPS
-from trefed.stats.newton import MAX_EVALUATIONS, TOLERANCE, Optimum
+from trefed.stats.estimating import Equations, NoRootError, find_root
+from trefed.stats.gee import TIME_STEPS
+from trefed.stats.newton import Optimum
 from trefed.strategies.family import Start
-from trefed.strategies.gee_equations import Equations
 from trefed.strategies.glm import DevianceStrategy
 from trefed.strategies.regression import invert
 from trefed.strategies.rounds import Rounds, ask, together
 
-_MAX_INVALID = 8
 # Beyond this many steps between a cluster's rows, time is treated as continuous.
 _MAX_MEAN_LAG = 1000
 
@@ -40,7 +39,7 @@ class GeeStrategy(DevianceStrategy[GeeOptions, GeeResult]):
 
     def solve(self) -> Rounds[GeeResult]:
         self._shape = {}
-        if self.options.correlation == "independence":
+        if not self.options.is_correlated:
             start = yield from self._start()
             plain = yield from self._independent(start)
             beta = plain.parameters[: len(self.coordinates)]
@@ -48,25 +47,27 @@ class GeeStrategy(DevianceStrategy[GeeOptions, GeeResult]):
             self._count_clusters(plain.point.detail)
             return self._gee_result(beta, plain.point.detail, plain, quasi, {})
 
-        start, counts = yield from together(self._start(), ask("clusters"))
+        start, counts = yield from together(self._start(), ask("spacing"))
         self._count_clusters(counts)
         if self._clusters == self.n:
             raise AnalysisError(
                 f"every '{self.options.cluster}' has one row, so there is no correlation to "
                 "estimate; use correlation 'independence'"
             )
-        if self.options.correlation == "ar1":
+        if self.options.is_ar1:
             self._choose_time_step(counts)
+        size = len(self.coordinates)
         if self.options.estimates_theta:
             plain = yield from self._independent(start)
-            root = yield from self._quickly(plain.parameters[:-1])
+            root = yield from self._from_own_fits(plain.parameters[:size])
         else:
-            plain, root = yield from together(self._independent(start), self._quickly(start.beta))
-        if root is None:
-            root = yield from self._carefully(plain.parameters[: len(self.coordinates)])
-        beta, alpha = np.split(root.parameters + root.newton_step(), [root.size])
-        quasi = float(root.totals["quasi"])
-        return self._gee_result(beta, root.totals, plain, quasi, self._describe(alpha, root))
+            plain, root = yield from together(
+                self._independent(start), self._from_own_fits(start.beta)
+            )
+        root = root or (yield from self._from_independence(plain.parameters[:size]))
+        beta, alpha = np.split(root.parameters + root.newton_step, [size])
+        quasi = float(root.sums["quasi"])
+        return self._gee_result(beta, root.sums, plain, quasi, self._describe(alpha, root))
 
     def _start(self) -> Rounds[Start]:
         start = yield from self.prepare_start()
@@ -97,72 +98,35 @@ class GeeStrategy(DevianceStrategy[GeeOptions, GeeResult]):
         self._lowest = -1.0 if len(steps) else 0.0
         self.keep(time_step=self._time_step)
 
-    def _evaluate_equations(self, parameters: Floats) -> Rounds[Equations]:
+    def _from_own_fits(self, beta: Floats) -> Rounds[Equations | None]:
+        """Return the root that a blend of the sites' own fits leads to, if there is one."""
+        totals = yield from ask("own_fit", beta=beta, **self._shape)
+        if np.isnan(totals["move"]).any():
+            return None
+        beta = beta + np.linalg.lstsq(totals["information"], totals["move"], rcond=1e-13)[0]
+        try:
+            return (yield from find_root(self._equations, beta, _mean_alpha(totals), self._lowest))
+        except AnalysisError:
+            return None
+
+    def _from_independence(self, beta: Floats) -> Rounds[Equations]:
+        totals = yield from ask("own_fit", beta=beta, **self._shape)
+        try:
+            return (yield from find_root(self._equations, beta, _mean_alpha(totals), self._lowest))
+        except NoRootError as failure:
+            raise self._no_root(failure) from None
+
+    def _equations(self, parameters: Floats) -> Rounds[Equations]:
         beta, alpha = np.split(parameters, [len(self.coordinates)])
         totals = yield from ask("equations", beta=beta, alpha=alpha, **self._shape)
-        return Equations(parameters, totals, self.n, self._weight)
+        return Equations(parameters, totals)
 
-    def _with_correlation(self, beta: Floats) -> Rounds[Floats]:
-        """Append to β the α that its residuals give, which is NaN if there is none."""
-        if self.options.correlation != "ar1":
-            times = len(self._times)
-            zeros = np.zeros(times * (times - 1) // 2 if times else 1)
-            point = yield from self._evaluate_equations(np.append(beta, zeros))
-            alpha = point.alternating_step()[len(beta) :] if point.usable else zeros * np.nan
-            return np.append(beta, alpha)
-        totals = yield from ask("scan", beta=beta, **self._shape)
-        (pearson, weight), allowed = totals["dispersion"], self._lowest < SCANNED
-        if not pearson > 0:
-            return np.append(beta, np.nan)
-        loss = totals["misfit"][allowed] @ [-2 * weight / pearson, 1.0]
-        spline = CubicSpline(np.arctanh(SCANNED[allowed]), loss)
-        candidates = np.append(spline.derivative().roots(extrapolate=False), spline.x)
-        return np.append(beta, np.tanh(candidates[np.nanargmin(spline(candidates))]))
-
-    def _quickly(self, beta: Floats) -> Rounds[Equations | None]:
-        """Take Newton's steps for as long as each brings the root nearer."""
-        parameters = yield from self._with_correlation(beta)
-        distance = np.inf
-        while self._may_be_valid(parameters):
-            point = yield from self._evaluate_equations(parameters)
-            if not point.usable or not point.distance() < 0.7 * distance:
-                break
-            if (distance := point.distance()) <= TOLERANCE:
-                return point
-            parameters = parameters + point.newton_step()
-        return None
-
-    def _carefully(self, beta: Floats) -> Rounds[Equations]:
-        """Alternate between β and α from the independence fit, halving steps that are invalid."""
-        target = yield from self._with_correlation(beta)
-        here = np.append(beta, np.zeros(len(target) - len(beta)))
-        length, invalid, last = 1.0, 0, np.inf
-        for _ in range(MAX_EVALUATIONS):
-            trial, point = here + length * (target - here), None
-            if self._may_be_valid(trial):
-                point = yield from self._evaluate_equations(trial)
-            if point is None or not point.usable:
-                length, invalid = length / 2, invalid + 1
-                if invalid > _MAX_INVALID:
-                    raise self._invalid(target[len(beta) :])
-                continue
-            if (distance := point.distance()) <= TOLERANCE:
-                return point
-            near = distance < min(0.3, last)
-            length = 1.0 if distance < last else 0.5
-            here, last = trial, distance
-            target = here + (point.newton_step() if near else point.alternating_step())
-        raise AnalysisError(
-            f"the equations did not converge with correlation '{self.options.correlation}'; try "
-            "a simpler working correlation"
-        )
-
-    def _may_be_valid(self, parameters: Floats) -> bool:
-        alpha = parameters[len(self.coordinates) :]
-        return bool(np.isfinite(parameters).all() and ((self._lowest < alpha) & (alpha < 1)).all())
-
-    def _invalid(self, alpha: Floats) -> AnalysisError:
-        name, worst = self.options.correlation, alpha[np.argmax(np.abs(alpha))]
+    def _no_root(self, failure: NoRootError) -> AnalysisError:
+        name = self.options.correlation
+        if failure.invalid is None:
+            return AnalysisError(f"{failure} with correlation '{name}'; try a simpler one")
+        alpha = failure.invalid[len(self.coordinates) :]
+        worst = alpha[np.argmax(np.abs(alpha))]
         if abs(worst) >= 1:
             cause = f"an estimate of {worst:.3g} is not between -1 and 1"
         elif name == "ar1" and worst <= self._lowest:
@@ -199,13 +163,14 @@ class GeeStrategy(DevianceStrategy[GeeOptions, GeeResult]):
     def _gee_result(
         self,
         beta: Floats,
-        totals: Totals,
+        totals: Mapping[str, Floats],
         plain: Optimum[Totals],
         quasi: float,
         correlation: dict[str, Any],
     ) -> GeeResult:
         options, bread = self.options, invert(totals["information"])
         covariance = bread @ totals["meat"] @ bread
+        pearson = float(totals["dispersion"][0] if correlation else totals["pearson"])
         ignoring = plain.point.detail
         precision = ignoring["information"] * self._weight / ignoring["pearson"]
         penalty = float(np.sum(precision * covariance))
@@ -215,10 +180,16 @@ class GeeStrategy(DevianceStrategy[GeeOptions, GeeResult]):
             ),
             **correlation,
             clusters=self._clusters,
-            dispersion=float(totals["pearson"]) / self._weight,
+            dispersion=pearson / self._weight,
             theta=np.exp(self._shape["log_theta"]) if self._shape else options.theta,
             quasi_likelihood=quasi,
             qic=2 * (penalty - quasi),
             qicu=2 * (len(beta) - quasi),
             cic=penalty,
         )
+
+
+def _mean_alpha(own_fits: Totals) -> Floats:
+    """Where the sites withheld theirs, any α but 0 will do: AR(1) can be stationary there."""
+    total, pairs = own_fits["alpha"]
+    return np.asarray(np.nan_to_num(total / np.maximum(pairs, np.finfo(float).tiny), nan=0.1))

@@ -1,0 +1,136 @@
+"""What a GEE's client knows of its clusters: their order, their times and their correlation."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from operator import attrgetter
+from typing import ClassVar
+
+import numpy as np
+
+from trefed.arrays import AnyArray, Floats, Integers
+from trefed.clients.accumulator import Accumulator
+from trefed.clients.base import BAD_REQUEST
+from trefed.clients.declaration import Cells, Value, step
+from trefed.clients.glm import GlmClient
+from trefed.data.clusters import Clusters, in_clusters
+from trefed.data.rows import Rows
+from trefed.errors import Reason, Refusal
+from trefed.formula.syntax import column
+from trefed.options.gee import GeeOptions
+from trefed.stats.correlations import Autoregressive, Correlation, Exchangeable, Unstructured
+from trefed.stats.gee import TIME_STEPS
+
+REPEATED_TIME = Reason(
+    "repeated_time",
+    "a cluster has two rows with the same '{subject}', which this working correlation cannot "
+    "place; use 'exchangeable', or a finer cluster or time",
+)
+
+# A gap this close to a whole number of steps is one, allowing for single precision.
+_WHOLE = 1e-4
+_IS_AR1 = attrgetter("is_ar1")
+
+
+class ClusteredClient(GlmClient[GeeOptions]):
+    """A GLM's client, which fits the independence model, with its rows in order of cluster."""
+
+    keeps: ClassVar[Mapping[str, Value]] = {
+        **GlmClient.keeps,
+        "time_step": Value("the time that counts as one lag", when=_IS_AR1),
+    }
+
+    def arrange(self, rows: Rows) -> Rows:
+        if not self.options.is_correlated:
+            return rows
+        return in_clusters(rows, column(self.options.cluster), self._times(rows))
+
+    def dimensions(self) -> dict[str, int]:
+        return super().dimensions() | {"correlations": self.correlations}
+
+    def parameter_count(self) -> int:
+        return super().parameter_count() + self.correlations
+
+    def standing_cells(self) -> list[Cells]:
+        """A correlation rests on the rows in pairs, and an unstructured one on each pair."""
+        cells, options = super().standing_cells(), self.options
+        if options.is_correlated:
+            paired = np.array([self.rows.count_people(self.clusters.in_pairs)])
+            cells.append(Cells(f"the rows that share a {options.cluster}", paired))
+        if options.correlation == "unstructured":
+            both = np.zeros(self.correlations)
+            for rows, starts in self.clusters.blocks():
+                ones = np.ones(rows.stop - rows.start)
+                both += self.correlation(both * 0, rows, starts).moments(ones, ones)[3]
+            cells.append(Cells(f"the pairs of {options.time}", both.astype(int)))
+        return cells
+
+    @step(
+        releases={
+            "clusters": Value("clusters", bits=0),
+            "follow_up": Value("time from each cluster's first row to its last", when=_IS_AR1),
+            "uneven": Value(
+                "sites whose gaps in time are not all multiples of each possible step",
+                (len(TIME_STEPS),),
+                bits=0,
+                when=_IS_AR1,
+            ),
+        },
+        when=lambda options: options.is_correlated,
+    )
+    def spacing(self, sums: Accumulator) -> None:
+        """Count the clusters, and find the spacing of their times."""
+        sums.add("clusters", len(self.clusters))
+        if "uneven" in sums:
+            sums.total("follow_up", self._gaps)
+            gaps = np.unique(self._gaps[~self.clusters.is_first])
+            even = [_whole(gaps[:16] / s).all() and _whole(gaps / s).all() for s in TIME_STEPS]
+            sums.add("uneven", np.logical_not(even))
+
+    def _times(self, rows: Rows) -> AnyArray | None:
+        if self.options.correlation == "unstructured":
+            return rows.codes(self.options.occasion)
+        return rows.number(column(self.options.time or "")) if self.options.is_ar1 else None
+
+    @cached_property
+    def _occasions(self) -> int:
+        return len(self.rows.levels.get(self.options.occasion.label, ()))
+
+    @cached_property
+    def correlations(self) -> int:
+        """How many parameters the working correlation has."""
+        if self.options.correlation == "unstructured":
+            return self._occasions * (self._occasions - 1) // 2
+        return int(self.options.is_correlated)
+
+    @cached_property
+    def clusters(self) -> Clusters:
+        """Where each cluster starts. Their ids never leave."""
+        clusters = Clusters(self.rows.values(column(self.options.cluster)))
+        times = self._times(self.rows)
+        if times is not None and not (clusters.is_first | (clusters.gaps(times) > 0)).all():
+            raise Refusal(REPEATED_TIME, self.options.time or "")
+        return clusters
+
+    @cached_property
+    def _gaps(self) -> Floats:
+        return self.clusters.gaps(np.asarray(self._times(self.rows)))
+
+    def lags(self, rows: slice) -> tuple[Floats, Integers]:
+        """Return the distinct gaps before some rows, in steps, and which of them each row has."""
+        if not self.kept["time_step"] > 0:
+            raise Refusal(BAD_REQUEST, "(time_step)")
+        lags, which = np.unique(self._gaps[rows] / self.kept["time_step"], return_inverse=True)
+        return np.where(_whole(lags), np.rint(lags), lags), which
+
+    def correlation(self, alpha: Floats, rows: slice, starts: Integers) -> Correlation:
+        """Return the working correlation of a run of whole clusters."""
+        if self.options.correlation == "unstructured":
+            occasions = self.rows.codes(self.options.occasion)[rows]
+            return Unstructured(alpha, starts, occasions, self._occasions)
+        if self.options.is_ar1:
+            return Autoregressive(alpha, starts, *self.lags(rows))
+        return Exchangeable(alpha, starts, rows.stop - rows.start)
+
+
+def _whole(lags: Floats) -> AnyArray:
+    return np.asarray((np.abs(lags - np.rint(lags)) < _WHOLE) & (lags > 0.5))

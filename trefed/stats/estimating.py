@@ -1,0 +1,147 @@
+"""A GEE's equations at one point, and the search for their root.
+
+They are the gradient of no objective, so `newton.minimise` has nothing to descend.
+"""
+
+from collections.abc import Callable, Generator, Mapping
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from trefed.arrays import Floats
+from trefed.errors import AnalysisError
+from trefed.stats.newton import MAX_EVALUATIONS, TOLERANCE, Asked, Told
+
+_MAX_INVALID = 8
+
+
+class Equations:
+    """The parameters are β and then α. φ = Σwr²/Σw is substituted, and is not one of them.
+
+    β solves the score equations. α is the least-squares fit of each pair's correlation ρ to
+    rᵢrⱼ/φ, so it solves Σ wᵢwⱼρ'(rᵢrⱼ/φ - ρ) = 0. An α that is not `observed`, because no pair of
+    rows bears on it, stays where it is.
+    """
+
+    def __init__(self, parameters: Floats, sums: Mapping[str, Floats]) -> None:
+        self.parameters, self.sums = parameters, sums
+        self.size = len(sums["score"])
+        pearson, weight, rows = sums["dispersion"]
+        products, fitted, products_slope, fitted_slope = sums["pairs"]
+        with np.errstate(all="ignore"):
+            phi = pearson / weight
+            shift = sums["pair_slopes"] - np.outer(products / pearson, sums["pearson_slopes"])
+            curvature = fitted_slope - products_slope / phi
+            self.observed = curvature != 0
+            curvature[~self.observed] = 1.0
+            self.values = np.append(sums["score"], products / phi - fitted)
+            self.jacobian = np.block(
+                [
+                    [sums["bend"] - sums["information"], sums["score_slopes"].T],
+                    [shift / phi, -np.diag(curvature)],
+                ]
+            )
+            self._expected = block_diag(sums["information"], np.diag(np.abs(curvature)))
+            self._scale = np.sqrt(np.maximum(np.diag(self._expected), np.finfo(float).tiny))
+            units = [np.sqrt(pearson / rows), weight / rows]
+            self._units = np.repeat(units, [self.size, len(fitted)])
+
+    @property
+    def usable(self) -> bool:
+        """Whether the means and the correlation were valid in every cluster."""
+        return bool(np.isfinite(self.jacobian).all() and np.isfinite(self.values).all())
+
+    @cached_property
+    def classical_step(self) -> Floats:
+        """The step that updates β as if α were known, and α as if β were."""
+        step = self._solve(self._expected)
+        if np.abs(step[: self.size]).max() <= 1e-13 * np.abs(self.parameters[: self.size]).max():
+            step[: self.size] = 0.0
+        return step
+
+    @cached_property
+    def newton_step(self) -> Floats:
+        """The step that uses every derivative, and so converges quadratically.
+
+        It is not taken towards a root that classical steps would move away from.
+        """
+        rates = np.linalg.eigvals(-self.jacobian / self._scale / self._scale[:, None]).real
+        if rates.min() < -1e-8 or not self.classical_step[: self.size].any():
+            return self.classical_step
+        return self._solve(-self.jacobian)
+
+    @cached_property
+    def distance(self) -> float:
+        """About how far off the root is, in standard errors."""
+        step = self.classical_step / self._units
+        return float(np.sqrt(abs(step @ self._expected @ step)))
+
+    def _solve(self, matrix: Floats) -> Floats:
+        """One site alone may have aliased columns, whose coefficients must stay put."""
+        scaled = matrix / self._scale / self._scale[:, None]
+        step = np.linalg.lstsq(scaled, self.values / self._scale, rcond=1e-13)[0]
+        return np.asarray(step / self._scale, float)
+
+
+class NoRootError(AnalysisError):
+    """The search failed. `invalid` is where it kept heading, if that was outside the model."""
+
+    def __init__(self, invalid: Floats | None = None) -> None:
+        super().__init__("the equations did not converge")
+        self.invalid = invalid
+
+
+def find_root(
+    evaluate: Callable[[Floats], Generator[Asked, Told, Equations]],
+    beta: Floats,
+    alpha: Floats,
+    lowest: float = -1.0,
+    *,
+    tolerance: float = TOLERANCE,
+    max_evaluations: int = MAX_EVALUATIONS,
+) -> Generator[Asked, Told, Equations]:
+    """Return the equations within `tolerance` standard errors of a root, with `lowest` < α < 1.
+
+    Newton's steps go on while each brings the root nearer. When one does not, classical steps
+    take over, for longer each time. Those are halved until the means and correlation are valid.
+    """
+    here, target = np.append(beta, 0 * alpha), np.append(beta, alpha)
+    point: Equations | None = None
+    length, invalid, classical_left, setbacks, by_newton = 1.0, 0, 0, 0, False
+    for _ in range(max_evaluations):
+        parameters, trial = here + length * (target - here), None
+        if ((parameters[len(beta) :] > lowest) & (parameters[len(beta) :] < 1)).all():
+            trial = yield from evaluate(parameters)
+        usable = trial if trial and trial.usable else None
+        if point and by_newton and not (usable and usable.distance < point.distance):
+            setbacks += 1
+            classical_left = 2 * setbacks
+        elif usable:
+            point, here = usable, parameters
+        elif (invalid := invalid + 1) <= _MAX_INVALID:
+            length /= 2
+            continue
+        else:
+            raise NoRootError(target)
+        if point.distance <= tolerance:
+            return point
+        by_newton, classical_left, length = classical_left <= 0, classical_left - 1, 1.0
+        target = here + (point.newton_step if by_newton else point.classical_step)
+    raise NoRootError
+
+
+def find_rough_root(
+    evaluate: Callable[[Floats], Equations], beta: Floats, alpha: Floats
+) -> Equations:
+    """Come near enough to a root to serve as a start, on equations that need no rounds."""
+
+    def at_once(parameters: Floats) -> Generator[None, None, Equations]:
+        yield from ()
+        return evaluate(parameters)
+
+    try:
+        next(find_root(at_once, beta, alpha, tolerance=0.1, max_evaluations=30))
+    except StopIteration as finished:
+        root: Equations = finished.value
+    return root
