@@ -113,6 +113,14 @@ class Sealed(Packed):
     signature: bytes
 
 
+class Finished(Packed):
+    """An analysis's result as text, for the sites to sign off. A table starts with headings."""
+
+    title: str
+    tables: dict[str, list[list[str]]]
+    remarks: list[str]
+
+
 class Task(Packed):
     """One analysis's share of a request. With no asks, it calls for a reply that was held."""
 
@@ -120,6 +128,7 @@ class Task(Packed):
     keep: dict[str, WireArray] = {}
     asks: list[Ask] = []
     relay: list[Sealed] = []
+    finished: Finished | None = None
 
 
 class Request(Packed):
@@ -170,7 +179,8 @@ class Part(Packed):
     """One analysis's share of a reply.
 
     `pending` waits for the pooled counts and `review` for a person. When a held reply is called
-    for, a site that has already sent its share says `ok` with nothing more.
+    for, a site that has already sent its share says `ok` with nothing more. `sign_off`, at the
+    opening, asks to see the result. `dominated` says that a trial was withheld for its weights.
     """
 
     status: Literal["ok", "refused", "pending", "review"] = "ok"
@@ -178,6 +188,8 @@ class Part(Packed):
     offers: dict[str, Offer] = {}
     share: Share | None = None
     sealed: Sealed | None = None
+    sign_off: bool = False
+    dominated: bool = False
 
 
 class Reply(Packed):

@@ -1,6 +1,5 @@
 """The cells that a term makes: its levels, and the two values of each 0/1 column in it."""
 
-import math
 from collections.abc import Sequence
 from itertools import product
 
@@ -30,38 +29,58 @@ def term_cells(rows: Rows, term: Term, enough: int) -> Cells:
         for part in term
         if part not in factors
     ]
+    return Cells(term_label(term), _people(rows, factors, numbers, enough))
+
+
+def number_cells(rows: Rows, subject: str, x: Floats, enough: int) -> Cells:
+    """Do what `term_cells` does, for one number that is NaN where it does not count."""
+    return Cells(subject, _people(rows, [], [x], enough))
+
+
+def factor_cells(
+    rows: Rows, factors: Sequence[Node], first: int | None = None
+) -> tuple[Integers, int]:
+    """Return each row's cell among crossed factors, or -1, and how many cells there are."""
+    cell, count = np.zeros(len(rows.positions[:first]), np.int64), 1
+    for factor in factors:
+        codes, size = rows.codes(factor)[:first], len(rows.levels[factor.label])
+        cell, count = np.where((cell < 0) | (codes < 0), -1, cell * size + codes), count * size
+    return cell, count
+
+
+def usual_value(x: Floats) -> float:
+    """Return the median of a sample, which is the value that nearly all rows share if they do."""
+    sample = x[:: len(x) // 255 + 1]
+    sample = np.sort(sample[~np.isnan(sample)])
+    return float(sample[len(sample) // 2]) if len(sample) else 0.0
+
+
+def is_binary(x: Floats) -> bool:
+    """Tell whether every value is 0 or 1."""
+    return all(((part == 0) | (part == 1)).all() for part in (x[:_FIRST_LOOK], x))
+
+
+def _people(
+    rows: Rows, factors: Sequence[Node], numbers: Sequence[Floats], enough: int
+) -> Integers:
     people = _count(rows, factors, numbers, _FIRST_LOOK)
     if people.min() < enough and len(rows) > _FIRST_LOOK:
         people = _count(rows, factors, numbers, len(rows))
-    return Cells(term_label(term), people)
+    return people
 
 
 def _count(rows: Rows, factors: Sequence[Node], numbers: Sequence[Floats], first: int) -> Integers:
-    sizes = [len(rows.levels[factor.label]) for factor in factors]
-    present = np.ones(min(first, len(rows)), bool)
-    cell = np.zeros(len(present), np.int64)
-    for factor, size in zip(factors, sizes, strict=True):
-        codes = rows.codes(factor)[:first]
-        cell = cell * size + codes
-        present &= codes >= 0
+    cell, size = factor_cells(rows, factors, first)
+    present = cell >= 0
     sets = []
     for x in numbers:
         present &= ~np.isnan(x[:first])
-        sets.append([x[:first] != value for value in (0.0, 1.0, _usual(x))])
+        usual = usual_value(x)
+        sets.append([x[:first] != value for value in (0.0, 1.0, 0.0 if usual == 1 else usual)])
     if len(sets) > _MAX_CROSSED_NUMBERS:
         sets = [[np.logical_and.reduce(alike) for alike in zip(*sets, strict=True)]]
     counts = [
-        rows.people_by(
-            np.where(np.logical_and.reduce([present, *chosen]), cell, -1), math.prod(sizes)
-        )
+        rows.people_by(np.where(np.logical_and.reduce([present, *chosen]), cell, -1), size)
         for chosen in product(*sets)
     ]
     return np.concatenate(counts)
-
-
-def _usual(x: Floats) -> float:
-    """Return the value that nearly all rows share, if they do. 0 and 1 are covered already."""
-    sample = x[:: len(x) // 255 + 1]
-    sample = np.sort(sample[~np.isnan(sample)])
-    middle = float(sample[len(sample) // 2]) if len(sample) else 0.0
-    return 0.0 if middle == 1 else middle

@@ -1,30 +1,78 @@
 """Rules that a site may be unable to settle alone, because they are about the pooled data.
 
 A site shares each check's numbers with the other sites, masked and sealed. If it cannot pass
-alone, it holds its reply until the coordinator relays theirs.
+alone, it holds its reply until the coordinator relays theirs. The shape of those numbers must not
+depend on the site's data or policy.
 """
 
-from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import combinations_with_replacement
+from typing import Literal
 
 import numpy as np
 
-from trefed.arrays import AnyArray, Flags
-from trefed.errors import Reason, Refusal
-from trefed.protocol import Packed, Share, Slot, WireArray
+from trefed.arrays import AnyArray, Flags, Floats
+from trefed.errors import Reason
+from trefed.privacy.fixed_point import fits
+from trefed.protocol import Packed, Refused, WireArray
+from trefed.stats import exact
 
 SMALL_CELL = Reason(
     "small_cell",
     "a small cell: too few people are in one group of '{subject}' (the min_count rule); merge "
     "levels, widen the cohort or leave the term out",
 )
+DOMINATED = Reason(
+    "dominated",
+    "a few people dominate the sums of '{subject}' (the max_dominance rule); take its log, group "
+    "its values or leave out implausible ones",
+)
+DOMINATED_WEIGHTS = Reason(
+    "dominated_weights",
+    "a few people carry nearly all the weight in {subject} (the max_dominance rule); extreme "
+    "weights, offsets or coefficients do this, and so does separation; trim the weights or "
+    "simplify the model",
+)
+ISOLATED = Reason(
+    "isolated",
+    "a combination of {subject} singles out one or two people (the max_dominance rule); leave "
+    "out terms that nearly repeat each other, or use fewer knots or a lower degree",
+)
+
+# A share this small cannot be told from rounding in fixed point, nor its square one this large.
+_TINY, _HUGE = 2.0**-50, 2.0**55
+_LARGEST_TOTAL = 2.0**120
+_MOST_SITES = 2**10
+_RIDGE = 1e-13
+
+
+class Finding(Packed):
+    """A broken rule. `detail` is for the site's own checker, and never leaves."""
+
+    refused: Refused
+    detail: str = ""
+
+
+@dataclass
+class Verdict:
+    """What a check found, and the entries to withhold from each sum."""
+
+    findings: list[Finding] = field(default_factory=list)
+    hidden: dict[str, Flags] = field(default_factory=dict)
+
+
+def finding(reason: Reason, subject: str = "", detail: str = "") -> Finding:
+    """Return a finding."""
+    return Finding(refused=Refused(code=reason.code, subject=subject), detail=detail)
 
 
 class CellCheck(Packed):
-    """Each cell holds `min_count` people, or none. See `Cells` for `hides` and `known_margin`.
+    """Each cell holds `min_count` people, or none. See `Cells` for the other fields.
 
     Counts are capped at the highest threshold of any site, which is all that the rule needs.
     """
 
+    rule: Literal["cells"] = "cells"
     subject: str
     numbers: WireArray
     min_count: int
@@ -33,32 +81,31 @@ class CellCheck(Packed):
     none_is_small: WireArray
     merges: bool = False
 
-    @property
-    def bits(self) -> int | None:
-        """How the numbers are encoded."""
-        return 0
+    def shared(self) -> AnyArray:
+        """Return the numbers to pool."""
+        return np.asarray(self.numbers)
 
     def passes_alone(self) -> bool:
         """Tell whether this site's part is safe whatever the other sites hold."""
         return not self._small(self.numbers).any()
 
-    def judge(self, pooled: AnyArray) -> dict[str, Flags]:
-        """Return the entries to withhold from each sum, or refuse."""
+    def judge(self, pooled: AnyArray) -> Verdict:
+        """Apply the rule to the pooled numbers."""
         if self.merges:
-            return dict.fromkeys(self.hides, self._merged_away(pooled))
+            return Verdict(hidden=dict.fromkeys(self.hides, self._merged_away(pooled)))
         hidden = self._small(pooled)
         if hidden.any() and not self.hides:
-            raise Refusal(SMALL_CELL, self.subject)
+            detail = f"people in the smallest cell: {int(np.min(pooled[hidden]))}"
+            return Verdict([finding(SMALL_CELL, self.subject, detail)])
         if self.known_margin:
             large = pooled >= self.min_count
             first_large = large & (np.cumsum(large, axis=-1) == 1)
             hidden = hidden | (first_large & hidden.any(axis=-1, keepdims=True))
-        return dict.fromkeys(self.hides, hidden)
+        return Verdict(hidden=dict.fromkeys(self.hides, hidden))
 
     def _small(self, people: AnyArray) -> Flags:
-        return np.asarray(
-            ((people > 0) | self.none_is_small | self.merges) & (people < self.min_count)
-        )
+        counted = (people > 0) | self.none_is_small | self.merges
+        return np.asarray(counted & (people < self.min_count))
 
     def _merged_away(self, people: AnyArray) -> Flags:
         """Close an interval once it and all that follows each hold enough people."""
@@ -72,20 +119,106 @@ class CellCheck(Packed):
         return hidden
 
 
-Check = CellCheck
+class DominanceCheck(Packed):
+    """A few people hold under `share` of a sum, in each of some groups.
+
+    `spread` holds each group's total, largest contribution and second largest. Pooled, the few
+    are the two largest of every site, so one at each site counts as few. They are not few if
+    their effective number, (Σc)² / Σc², reaches `min_count`. The site answers for the groups in
+    `watched`, and for one of those a total of nothing is no defence.
+    """
+
+    rule: Literal["dominance"] = "dominance"
+    subject: str
+    spread: WireArray
+    watched: WireArray
+    share: float
+    min_count: int
+    of_weights: bool = False
+    hides: list[str] = []
+    hides_all: bool = False
+
+    def shared(self) -> AnyArray:
+        """Return the total, the two largest's sum, and the sum of their squares."""
+        spread = np.nan_to_num(self.spread, nan=np.inf)
+        total, first, second = spread / np.maximum(spread[0] / _LARGEST_TOTAL, 1.0)
+        largest = np.minimum([first, second], _HUGE)
+        return np.stack([total, np.minimum(first + second, total), (largest**2).sum(axis=0)])
+
+    def passes_alone(self) -> bool:
+        """Tell whether this site's part is safe whatever the other sites hold."""
+        return not self._dominated(self.shared()).any()
+
+    def judge(self, pooled: AnyArray) -> Verdict:
+        """Apply the rule to the pooled numbers."""
+        dominated = self._dominated(self.shared()) & self._dominated(pooled)
+        if not dominated.any():
+            return Verdict()
+        if self.hides:
+            return Verdict(
+                hidden=dict.fromkeys(self.hides, np.array(True) if self.hides_all else dominated)
+            )
+        total, few = pooled[:2, dominated.argmax()]
+        detail = f"each site's two largest hold {few / total if total else 1:.0%} between them"
+        reason = DOMINATED_WEIGHTS if self.of_weights else DOMINATED
+        return Verdict([finding(reason, self.subject, detail)])
+
+    def _dominated(self, numbers: AnyArray) -> Flags:
+        total, few, squares = numbers
+        many = (few > _TINY) & (few < _HUGE) & (few**2 >= (self.min_count - 1e-6) * squares)
+        applies = self.share < 1 and self.min_count > 1
+        return np.asarray(self.watched & applies & (few >= self.share * total) & ~many)
 
 
-class Held(Packed):
-    """A masked reply that has not left, and the checks that it waits on."""
+class LeverageCheck(Packed):
+    """No two people hold `share` of the sum of squares of any combination of some columns.
 
-    share: Share
-    checks: list[Check]
-    question: bytes
+    That share is the largest eigenvalue of their block of the hat matrix. `gram` is Σ uu' for
+    u = (1, columns - `centre`), or a lower bound on it. `suspects` are the u of the people with
+    most leverage at this site, which pooling can only lower, and `owners` says whose they are.
+    """
+
+    rule: Literal["leverage"] = "leverage"
+    subject: str
+    gram: WireArray
+    centre: WireArray
+    suspects: WireArray
+    owners: WireArray
+    share: float
+
+    def shared(self) -> AnyArray:
+        """Return the cross-products about the origin, exactly. Nothing is a lower bound too."""
+        moved = exact.shift(exact.to_fixed(self.gram), self.centre)
+        return (
+            moved if fits(moved, None, _MOST_SITES) else np.zeros(moved.shape, int).astype(object)
+        )
+
+    def passes_alone(self) -> bool:
+        """Tell whether this site's part is safe whatever the other sites hold."""
+        return self._largest_share(self.gram) < self.share
+
+    def judge(self, pooled: AnyArray) -> Verdict:
+        """Apply the rule to the pooled cross-products."""
+        if self.passes_alone():
+            return Verdict()
+        held = self._largest_share(exact.to_float(exact.shift(pooled, -self.centre)))
+        detail = f"two people hold {min(held, 1):.0%} of its sum of squares"
+        return Verdict([finding(ISOLATED, self.subject, detail)] * (held >= self.share))
+
+    def _largest_share(self, gram: Floats) -> float:
+        if not len(self.owners):
+            return 0.0
+        white = whitener(gram) @ self.suspects
+        pairs = combinations_with_replacement(np.unique(self.owners), 2)
+        return float(max(np.linalg.norm(white[:, np.isin(self.owners, p)], 2) for p in pairs) ** 2)
 
 
-def check_slots(checks: Sequence[Check]) -> list[Slot]:
-    """Lay out the numbers that checks share."""
-    return [
-        Slot(name=str(position), shape=list(check.numbers.shape), bits=check.bits)
-        for position, check in enumerate(checks)
-    ]
+def whitener(gram: Floats) -> Floats:
+    """Return W such that |Wu|² is the leverage of u. Aliased columns add nothing to it."""
+    size = np.sqrt(np.abs(np.diag(gram)))
+    scale = np.where(size > 0, size, 1.0)
+    values, vectors = np.linalg.eigh(gram / np.outer(scale, scale))
+    return np.asarray((vectors / np.sqrt(np.maximum(values, _RIDGE))).T / scale)
+
+
+Check = CellCheck | DominanceCheck | LeverageCheck

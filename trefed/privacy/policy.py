@@ -1,16 +1,76 @@
 """A site's rules. Nothing in a request can change them."""
 
-from typing import Annotated
+from collections.abc import Iterable
+from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
+from trefed.clients.declaration import Ingress
+from trefed.data.names import folded
 from trefed.options.settings import Settings
 
 
+class StandingApproval(Settings):
+    """Studies that need no approval of their own. What it leaves out, it does not restrict."""
+
+    researcher: str
+    dataset: str | None = None
+    columns: list[str] | None = None
+    methods: list[str] | None = None
+
+    def covers(
+        self, researcher: str | None, dataset: str, method: str, columns: Iterable[str]
+    ) -> bool:
+        """Tell whether it approves one analysis."""
+        return (
+            researcher == self.researcher
+            and self.dataset in (None, dataset)
+            and (self.methods is None or method in self.methods)
+            and (self.columns is None or all(_is_among(name, self.columns) for name in columns))
+        )
+
+
 class Policy(Settings):
-    """The defaults follow ACRO's and DataSHIELD's figures."""
+    """The thresholds follow ACRO's and DataSHIELD's figures. Limits are for one analysis.
+
+    `methods` has no default at a real site. Any other list that is left out allows everything.
+    """
+
+    methods: list[str] | None = None
+    datasets: list[str] | None = None
+    columns: list[str] | None = None
+    forbidden_columns: list[str] = []
+    ingress: list[Ingress] = ["statistics", "trees", "network"]
+    require_masking: bool = True
+    require_dp: bool | list[str] = False
 
     min_count: Annotated[int, Field(ge=1, le=10_000)] = 10
     max_parameters_per_row: PositiveFloat = 0.33
     max_levels: PositiveInt = 40
-    require_masking: bool = True
+    max_dominance: Annotated[float, Field(ge=0.1, le=1)] = 0.9
+    differencing: bool = True
+
+    max_rounds: PositiveInt = 20_000
+    max_asks: PositiveInt = 100_000
+    max_bytes_in: PositiveInt = 2**35
+    max_bytes_out: PositiveInt = 2**35
+    max_request_mib: Annotated[int, Field(ge=1, le=2_000)] = 256
+    max_withheld: PositiveInt = 50
+
+    review: Literal["automated", "semi-automated", "manual"] = "automated"
+    standing_approvals: list[StandingApproval] = []
+    sign_off: bool = False
+
+    def allows_column(self, name: str) -> bool:
+        """Tell whether a study may read a column, however it spells the name."""
+        listed = self.columns is None or _is_among(name, self.columns)
+        return listed and not _is_among(name, self.forbidden_columns)
+
+    def requires_dp(self, method: str) -> bool:
+        """Tell whether a method may run only with differential privacy."""
+        required = self.require_dp
+        return required if isinstance(required, bool) else method in required
+
+
+def _is_among(name: str, names: Iterable[str]) -> bool:
+    return folded(name) in map(folded, names)

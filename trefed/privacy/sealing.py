@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from trefed.errors import AnalysisError, Reason, Refusal
+from trefed.errors import Reason, Refusal
+from trefed.privacy.differences import MaskedPairs
 from trefed.privacy.hashing import derive, digest
 from trefed.privacy.identity import Card, Identity
-from trefed.privacy.masking import Totals
-from trefed.protocol import Sealed, Share
+from trefed.protocol import Packed, Sealed, Share
 
 BAD_RELAY = Reason("bad_relay", "the relayed counts are not those of every site for this round")
 
@@ -17,31 +17,38 @@ BAD_RELAY = Reason("bad_relay", "the relayed counts are not those of every site 
 _NONCE = bytes(12)
 
 
-def seal(share: Share, site: str, identity: Identity, group_key: bytes, question: bytes) -> Sealed:
-    """Encrypt and sign masked counts."""
-    ciphertext = _cipher(group_key, question, site).encrypt(_NONCE, share.pack(), None)
+class Counts(Packed):
+    """One site's masked numbers for the checks of one reply."""
+
+    share: Share
+    pairs: MaskedPairs
+
+
+def seal(counts: Counts, site: str, identity: Identity, group: bytes, question: bytes) -> Sealed:
+    """Encrypt masked counts with the sites' group key, and sign them."""
+    ciphertext = _cipher(group, question, site).encrypt(_NONCE, counts.pack(), None)
     signature = identity.sign(digest("sealed", question, site, ciphertext))
     return Sealed(site=site, ciphertext=ciphertext, signature=signature)
 
 
 def unseal(
-    relay: Sequence[Sealed], roster: Mapping[str, Card], group_key: bytes, question: bytes
-) -> Totals:
-    """Add up every site's counts, refusing any that are missing, forged or from another round."""
+    relay: Sequence[Sealed], roster: Mapping[str, Card], group: bytes, question: bytes
+) -> list[Counts]:
+    """Return every site's counts, refusing any that are missing, forged or from another round."""
     if [sealed.site for sealed in relay] != sorted(roster):
         raise Refusal(BAD_RELAY)
-    shares = []
-    try:
-        for sealed in relay:
-            signed = digest("sealed", question, sealed.site, sealed.ciphertext)
-            if not roster[sealed.site].signed(sealed.signature, signed):
-                raise Refusal(BAD_RELAY)
-            cipher = _cipher(group_key, question, sealed.site)
-            shares.append(Share.unpack(cipher.decrypt(_NONCE, sealed.ciphertext, None)))
-        return Totals.of(shares)
-    except (InvalidTag, AnalysisError):
-        raise Refusal(BAD_RELAY) from None
+    opened = []
+    for sealed in relay:
+        signed = digest("sealed", question, sealed.site, sealed.ciphertext)
+        if not roster[sealed.site].signed(sealed.signature, signed):
+            raise Refusal(BAD_RELAY)
+        try:
+            text = _cipher(group, question, sealed.site).decrypt(_NONCE, sealed.ciphertext, None)
+        except InvalidTag:
+            raise Refusal(BAD_RELAY) from None
+        opened.append(Counts.unpack(text))
+    return opened
 
 
-def _cipher(group_key: bytes, question: bytes, site: str) -> AESGCM:
-    return AESGCM(derive(group_key, "sealed", question, site))
+def _cipher(group: bytes, question: bytes, site: str) -> AESGCM:
+    return AESGCM(derive(group, "sealed", question, site))

@@ -12,21 +12,20 @@ from trefed.data.rows import Rows
 from trefed.errors import Refusal
 from trefed.formula.inputs import SITE, Levels
 from trefed.options.study import Study
-from trefed.privacy.checks import Held
-from trefed.protocol import Packed, Refused
+from trefed.privacy.hashing import digest
+from trefed.privacy.rules.design import DesignRules
+from trefed.protocol import Refused
+from trefed.site.record import AnalysisRecord
+from trefed.site.row_sets import RowSets
 from trefed.site.site import Site
 from trefed.site.store import StoredArrays
 
 MIN_SITES_TO_POOL = 3
 
 
-class AnalysisRecord(Packed):
-    """`cleared` names the standing cells already checked. A refusal ends an analysis for good."""
-
-    levels: Levels | None = None
-    cleared: list[str] = []
-    held: Held | None = None
-    refused: Refused | None = None
+def owner_of(run: str, analysis: str) -> bytes:
+    """Return the short name by which every site remembers an analysis of a run."""
+    return digest("owner", run, analysis)[:12]
 
 
 class SiteAnalysis:
@@ -34,6 +33,8 @@ class SiteAnalysis:
 
     def __init__(self, site: Site, run: str, study: Study, dataset: Dataset, name: str) -> None:
         self.site, self.study, self.dataset, self.name = site, study, dataset, name
+        self.owner = owner_of(run, name)
+        self.dataset_name = site.dataset_name(study.cohort.dataset)
         self.options = study.analyses[name]
         self.client_type = find_analysis(self.options.method).client
         self.steps = self.client_type.steps(self.options)
@@ -43,6 +44,7 @@ class SiteAnalysis:
         self.kept = StoredArrays(site.store, run, self._key + "kept/")
         self._memory = StoredArrays(site.store, run, self._key + "memory/")
         self._client: SumClient[Any] | None = None
+        self._rules: DesignRules | None = None
 
     @cached_property
     def rows(self) -> Rows:
@@ -67,10 +69,23 @@ class SiteAnalysis:
             self._client = self.client_type(
                 self.study, self.options, rows, self.kept, self._memory, min_count
             )
+            self._rules = None
             if folder := self.site.store.folder:
                 number = list(self.study.analyses).index(self.name) + 1
                 self._client.workspace = folder / "workspace" / self._run / f"analysis-{number}"
         return self._client
+
+    def rules(self, client: SumClient[Any]) -> DesignRules:
+        """Return the rules on the client's terms, which cache what they can between rounds."""
+        self._rules = self._rules or DesignRules(client, self.site.policy)
+        return self._rules
+
+    def refuse(self, refused: Refused) -> None:
+        """End the analysis for good. If no sum has left, its rows stand in no later one's way."""
+        record = self.record
+        record.refused, record.held, record.waiting, record.findings = refused, None, None, []
+        if not record.released:
+            RowSets(self.site.store).withdraw(self.owner)
 
     def agree_levels(self, levels: Levels) -> None:
         """Take the levels that the coordinator has merged from the sites' offers."""

@@ -12,13 +12,17 @@ from typing import Any
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.base import SumClient
 from trefed.errors import AnalysisError, Reason, Refusal
-from trefed.privacy.checks import Check
+from trefed.privacy.checks import Check, Finding
+from trefed.privacy.differences import DifferenceCheck
 from trefed.privacy.hashing import digest
+from trefed.privacy.rules.differencing import Differencing
 from trefed.protocol import Greeting, Part, Refused, Request, Task
 from trefed.site.analysis import SiteAnalysis
 from trefed.site.run import SiteRun
+from trefed.site.showing import Shown
 
 INTERNAL = Reason("internal", "it failed; the site's operator can see why in the site's log")
+OUT_OF_MEMORY = Reason("out_of_memory", "it ran out of memory; use fewer rows or terms")
 
 log = logging.getLogger("trefed.site")
 log.addHandler(logging.NullHandler())
@@ -27,7 +31,11 @@ log.propagate = False
 
 @dataclass
 class Answer:
-    """One analysis's reply in the making. `sums` has an accumulator for each ask of the task."""
+    """One analysis's reply in the making. `sums` has an accumulator for each ask of the task.
+
+    `opens` marks the reply that carries the offers. `withheld` names the sums that the rules
+    blanked, `shown` is for the output checker, and `decisions` are for the audit log.
+    """
 
     analysis: SiteAnalysis
     task: Task
@@ -35,6 +43,19 @@ class Answer:
     sums: list[Accumulator] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     part: Part = field(default_factory=Part)
+    opens: bool = False
+    was_pending: bool = False
+    row_sets: Differencing | None = None
+    differences: DifferenceCheck | None = None
+    findings: list[Finding] = field(default_factory=list)
+    withheld: list[str] = field(default_factory=list)
+    shown: list[Shown] = field(default_factory=list)
+    decisions: list[str] = field(default_factory=list)
+
+    def refuse(self, refused: Refused) -> None:
+        """Replace the reply with a refusal."""
+        self.analysis.refuse(refused)
+        self.part = Part(status="refused", refused=refused)
 
 
 class Turn:
@@ -50,6 +71,7 @@ class Turn:
             for name, task in tasks.items()
         }
         for answer in self.answers.values():
+            answer.was_pending = answer.analysis.record.held is not None
             if refused := answer.analysis.record.refused:
                 answer.part = Part(status="refused", refused=refused)
 
@@ -58,23 +80,22 @@ class Turn:
         return answer.analysis.client(self.run.keys.highest_min_count)
 
     def each(self, work: Callable[["Turn", Answer], None]) -> None:
-        """Work on every answer that is not refused. A failure refuses that answer alone."""
+        """Work on every answer that is not refused or in review. A failure refuses it alone."""
         for name, answer in self.answers.items():
-            if answer.part.status == "refused":
+            if answer.part.status in ("refused", "review"):
                 continue
             try:
                 work(self, answer)
             except Exception as error:
-                refused = refusal_for(error, f"{self.site.name}, analysis {name!r}")
-                answer.analysis.record.refused, answer.analysis.record.held = refused, None
-                answer.part = Part(status="refused", refused=refused)
+                answer.refuse(refusal_for(error, f"{self.site.name}, analysis {name!r}"))
 
 
 def refusal_for(error: Exception, where: str) -> Refused:
     """Log a failure at the site, and return the fixed code that may leave in its place."""
     expected = isinstance(error, Refusal | AnalysisError) and error.__cause__ is None
     log.warning("%s: %s", where, error, exc_info=None if expected else error)
-    return Refused.of(error if isinstance(error, Refusal) else Refusal(INTERNAL))
+    reason = OUT_OF_MEMORY if isinstance(error, MemoryError) else INTERNAL
+    return Refused.of(error if isinstance(error, Refusal) else Refusal(reason))
 
 
 current_turn: ContextVar[Turn] = ContextVar("current_turn")

@@ -3,12 +3,20 @@
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-from trefed.errors import AnalysisError
+import numpy as np
+
+from trefed.arrays import Floats
+from trefed.errors import AnalysisError, DominatedError, Refusal
+from trefed.privacy.checks import DOMINATED_WEIGHTS
 from trefed.privacy.masking import Totals
-from trefed.protocol import Ask, Part, Refused, Sealed, Share, Task, sum_name
+from trefed.protocol import Ask, Finished, Part, Refused, Sealed, Task, sum_name
 from trefed.results.base import Failure, Result
+from trefed.results.tables import format_cell
 from trefed.strategies.levels import Offers
 from trefed.strategies.rounds import Rounds
+
+# An honest search steps back from this many dominated trials at most.
+_OVERSHOOTS = 6
 
 
 class Algorithm(Protocol):
@@ -21,6 +29,19 @@ class Algorithm(Protocol):
         """Wrap a round's asks."""
 
 
+class _Dominated(Totals):
+    """Totals that the sites have withheld so often that the Strategy must stop asking."""
+
+    def __init__(self, totals: Totals) -> None:
+        vars(self).update(vars(totals))
+
+    def __getitem__(self, name: str) -> Floats:
+        total = super().__getitem__(name)
+        if np.isnan(total).all():
+            raise DominatedError(str(Refusal(DOMINATED_WEIGHTS, "the fit")))
+        return total
+
+
 class Member:
     """`task` is what to send next, until there is an `outcome`."""
 
@@ -30,8 +51,10 @@ class Member:
         self.outcome: Result | Failure | None = None
         self.in_review: list[str] = []
         self._rounds: Rounds[Result] | None = None
-        self._asks = 0
-        self._shares: dict[str, Share] = {}
+        self._asks = self._dominated_rounds = 0
+        self._needs_sign_off = False
+        self._result: Result | None = None
+        self._answers: dict[str, Part] = {}
         self._sealed: dict[str, Sealed] = {}
 
     def receive(self, parts: Mapping[str, Part]) -> None:
@@ -39,7 +62,10 @@ class Member:
         try:
             self._receive(parts)
         except StopIteration as finished:
-            self.outcome = finished.value
+            if self._needs_sign_off:
+                self._result, self.task = finished.value, Task(finished=_as_text(finished.value))
+            else:
+                self.outcome = finished.value
         except AnalysisError as error:
             self.outcome = Failure(method=self._method, error=str(error))
 
@@ -47,29 +73,54 @@ class Member:
         refusals = {site: part.refused for site, part in parts.items() if part.refused}
         if refusals:
             # Naming the sites behind a pooled refusal would say where the few people are.
-            pooled = bool(self.task.relay)
+            pooled = bool(self.task.relay) and not refusals.keys() & set(self.in_review)
             raise AnalysisError(describe_refusals(refusals, name_sites=not pooled))
         self.in_review = [site for site, part in parts.items() if part.status == "review"]
-        if self._rounds is None:
-            self._rounds = self._algorithm.rounds({site: p.offers for site, p in parts.items()})
-            self._advance(None)
-            return
-        self._shares |= {site: part.share for site, part in parts.items() if part.share}
+        self._answers = {s: p for s, p in parts.items() if p.status == "ok"} | self._answers
         self._sealed |= {site: part.sealed for site, part in parts.items() if part.sealed}
         if any(part.status != "ok" for part in parts.values()):
             pending = any(part.status == "pending" for part in parts.values())
             self.task = Task(relay=[self._sealed[site] for site in sorted(self._sealed)] * pending)
             return
-        if missing := sorted(parts.keys() - self._shares.keys()):
+        answers, self._answers, self._sealed = dict(sorted(self._answers.items())), {}, {}
+        if self._result is not None:
+            self.outcome = self._result
+        elif self._rounds is None:
+            self._needs_sign_off = any(part.sign_off for part in answers.values())
+            self._rounds = self._algorithm.rounds({site: p.offers for site, p in answers.items()})
+            self._advance(None)
+        else:
+            self._advance(self._totals(answers))
+
+    def _totals(self, answers: Mapping[str, Part]) -> list[Totals]:
+        if missing := [site for site, part in answers.items() if not part.share]:
             raise AnalysisError(f"site {', '.join(missing)} sent no sums")
-        totals = Totals.of(list(self._shares.values()))
-        self._advance([totals.within(sum_name(position, "")) for position in range(self._asks)])
+        totals = Totals.of([part.share for part in answers.values() if part.share])
+        by_ask = [totals.within(sum_name(position, "")) for position in range(self._asks)]
+        if not any(part.dominated for part in answers.values()):
+            return by_ask
+        self._dominated_rounds += 1
+        return by_ask if self._dominated_rounds <= _OVERSHOOTS else list(map(_Dominated, by_ask))
 
     def _advance(self, totals: Any) -> None:
         assert self._rounds is not None
         asks = self._rounds.send(totals)
         self.task, self._asks = self._algorithm.task(asks), len(asks)
-        self._shares, self._sealed = {}, {}
+
+
+def _as_text(result: Result) -> Finished:
+    figures = [f"{name}: {format_cell(value)}" for name, value in result.statistics().items()]
+    files = [
+        f"a saved file, {suffix}, of {len(data):,} bytes" for suffix, data in result.files().items()
+    ]
+    return Finished(
+        title=result.title(),
+        tables={
+            table.name: [table.columns, *(list(map(format_cell, row)) for row in table.rows)]
+            for table in result.tables()
+        },
+        remarks=[*figures, *result.notes(), *files],
+    )
 
 
 def describe_refusals(refusals: Mapping[str, Refused], *, name_sites: bool = True) -> str:

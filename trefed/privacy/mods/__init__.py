@@ -2,11 +2,21 @@
 
 from flwr.clientapp.typing import Mod
 
+from trefed.privacy.mods.admission import admission_mod
 from trefed.privacy.mods.egress import egress_mod
 from trefed.privacy.mods.ingress import ingress_mod
 from trefed.privacy.mods.masking import masking_mod
 from trefed.privacy.mods.opening import opening_mod
 from trefed.privacy.mods.pooling import pooling_mod
+from trefed.privacy.mods.review import review_mod
 
 # Outermost first, all inside `TurnMod`. A reply passes through them from last to first.
-MODS: list[Mod] = [opening_mod, ingress_mod, pooling_mod, masking_mod, egress_mod]
+MODS: list[Mod] = [
+    opening_mod,
+    admission_mod,
+    review_mod,
+    ingress_mod,
+    pooling_mod,
+    masking_mod,
+    egress_mod,
+]

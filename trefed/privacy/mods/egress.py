@@ -4,49 +4,84 @@ import numpy as np
 from flwr.app import Context, Message
 from flwr.clientapp.typing import ClientAppCallable
 
-from trefed.clients.declaration import Cells
-from trefed.errors import Reason, Refusal
-from trefed.privacy.checks import CellCheck
+from trefed.arrays import AnyArray
+from trefed.errors import Reason
+from trefed.privacy.checks import finding
+from trefed.privacy.differences import DifferenceCheck
+from trefed.privacy.rules.differencing import Differencing
 from trefed.protocol import sum_name
+from trefed.site.analysis import owner_of
+from trefed.site.row_sets import RowSets
+from trefed.site.showing import show_asks
 from trefed.site.turn import Answer, Turn, current_turn
 
 TOO_MANY_PARAMETERS = Reason(
     "too_many_parameters",
-    "the model has too many parameters for its rows (the max_parameters_per_row rule); use fewer "
-    "terms or levels",
+    "the model has too many parameters for its people (the max_parameters_per_row rule); use "
+    "fewer terms or levels",
 )
 
 
 def egress_mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
-    """Refuse what the site can judge alone, and list the checks that may need pooled counts."""
+    """List each reply's checks, and what the site finds wrong with it by itself."""
     reply = call_next(message, context)
-    current_turn.get().each(_apply_rules)
+    turn = current_turn.get()
+    with np.errstate(all="ignore"):
+        turn.each(_apply_rules)
+        # Only now, so that two analyses of one study see each other and neither is released.
+        turn.each(_compare_row_sets)
     return reply
 
 
 def _apply_rules(turn: Turn, answer: Answer) -> None:
     if not answer.sums:
         return
-    client, record = turn.client(answer), answer.analysis.record
-    if client.parameter_count() > turn.site.policy.max_parameters_per_row * len(client.rows):
-        raise Refusal(TOO_MANY_PARAMETERS)
+    analysis, policy = answer.analysis, turn.site.policy
+    client, record = turn.client(answer), analysis.record
+    rules = analysis.rules(client)
     if not record.cleared or any(name.startswith("learned/") for name in answer.task.keep):
-        standing = [
-            cells for cells in client.standing_cells() if cells.subject not in record.cleared
-        ]
-        answer.checks += [_cell_check(turn, cells, 0) for cells in standing]
-        record.cleared += [cells.subject for cells in standing]
+        people = client.rows.count_people(np.ones(len(client.rows), bool))
+        if client.parameter_count() > policy.max_parameters_per_row * people:
+            detail = f"{client.parameter_count()} parameters for {people} people"
+            answer.findings.append(finding(TOO_MANY_PARAMETERS, detail=detail))
+        answer.checks += rules.standing(record.cleared)
     for position, sums in enumerate(answer.sums):
-        answer.checks += [_cell_check(turn, cells, position) for cells in sums.cells]
+        answer.checks += [rules.cells(cells, position) for cells in sums.cells]
+        answer.checks += [rules.summed(summed, position) for summed in sums.summed]
+        if sums.row_weights is not None:
+            # An honest search overshoots at times, and steps back when it is told nothing.
+            backs_off = sums.step.trial and policy.review == "automated"
+            hides = [sum_name(position, name) for name in sums.values] * backs_off
+            is_void = sums.step.trial and not all(map(_is_finite, sums.values.values()))
+            # Sums outside the model's domain are withheld in any case.
+            answer.checks += rules.weights(None if is_void else sums.row_weights, hides)
+    if not record.remembered:
+        answer.row_sets = Differencing(analysis, client)
+        RowSets(turn.site.store).add(analysis.dataset_name, analysis.owner, answer.row_sets.sets)
+        record.remembered = True
+    if policy.review != "automated":
+        answer.shown = show_asks(client, answer.task.asks, answer.sums)
 
 
-def _cell_check(turn: Turn, cells: Cells, ask: int) -> CellCheck:
-    return CellCheck(
-        subject=cells.subject,
-        numbers=np.asarray(np.minimum(cells.people, turn.run.keys.highest_min_count), np.int64),
-        min_count=turn.site.policy.min_count,
-        hides=[sum_name(ask, name) for name in cells.hides],
-        known_margin=cells.known_margin,
-        merges=cells.merges,
-        none_is_small=np.asarray(cells.none_is_small),
-    )
+def _is_finite(array: AnyArray) -> bool:
+    return array.dtype == object or bool(np.isfinite(array).all())
+
+
+def _compare_row_sets(turn: Turn, answer: Answer) -> None:
+    counted = [k for k, sums in enumerate(answer.sums) if sums.step.name == "census"]
+    if not answer.row_sets and not counted:
+        return
+    analysis, policy = answer.analysis, turn.site.policy
+    rule = answer.row_sets or Differencing(analysis, turn.client(answer))
+    history = RowSets(turn.site.store)
+    siblings = {owner_of(turn.run.id, name): name for name in turn.run.study.analyses}
+    sets = [item for item in rule.sets if item.kind != "eligible"] if answer.row_sets else []
+    pairs = list(rule.pairs(sets, history, siblings))
+    if counted:
+        # The rows used plus those dropped would give another analysis's small count back.
+        hides = {"hides": [sum_name(position, "dropped") for position in counted]}
+        pairs += [
+            p.model_copy(update=hides) for p in rule.pairs([rule.eligible], history, siblings)
+        ]
+    min_count = policy.min_count if policy.differencing else 1
+    answer.differences = DifferenceCheck(pairs=pairs, min_count=min_count)

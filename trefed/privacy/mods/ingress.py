@@ -11,12 +11,21 @@ from trefed.arrays import AnyArray
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.base import BAD_REQUEST
 from trefed.clients.declaration import Value, applicable
-from trefed.errors import Refusal
+from trefed.clients.transforms import FormulaClient
+from trefed.errors import AnalysisError, Reason, Refusal
 from trefed.formula.inputs import Levels, values_of
+from trefed.privacy.fixed_point import WIDE_BYTES
 from trefed.protocol import Ask
 from trefed.site.analysis import SiteAnalysis
 from trefed.site.offers import TOO_MANY_LEVELS, is_site_factor
 from trefed.site.turn import Answer, Turn, current_turn
+
+OVER_LIMIT = Reason(
+    "over_limit",
+    "the analysis has used all that its policy allows (the {subject} rule); ask for less, or ask "
+    "the site to raise the limit",
+)
+NO_MODEL = Reason("no_model", "{subject}")
 
 MAX_ASKS = 1_000
 MAX_VALUES = 2**25
@@ -31,6 +40,8 @@ def ingress_mod(message: Message, context: Context, call_next: ClientAppCallable
 def _admit(turn: Turn, answer: Answer) -> None:
     analysis, task = answer.analysis, answer.task
     if not task.asks:
+        if task.keep or task.levels is not None:
+            raise Refusal(BAD_REQUEST, "(asks)")
         return
     if analysis.record.held or len(task.asks) > MAX_ASKS:
         raise Refusal(BAD_REQUEST, "(asks)")
@@ -39,7 +50,7 @@ def _admit(turn: Turn, answer: Answer) -> None:
         analysis.agree_levels(task.levels)
 
     keeps = applicable(analysis.client_type.keeps, analysis.options)
-    sizes = turn.client(answer).dimensions()
+    sizes = _dimensions(turn, answer)
     for name, array in task.keep.items():
         kind, _, suffix = name.partition("/")
         if kind not in keeps or name in analysis.kept:
@@ -47,12 +58,50 @@ def _admit(turn: Turn, answer: Answer) -> None:
         _check_array(kind, array, keeps[kind], dict(sizes) if suffix else sizes)
     analysis.keep(task.keep)
 
-    sizes = turn.client(answer).dimensions()
+    sizes = _dimensions(turn, answer)
     shapes = [_release_shapes(analysis, ask, dict(sizes)) for ask in task.asks]
     if sum(math.prod(shape) for named in shapes for shape in named.values()) > MAX_VALUES:
         raise Refusal(BAD_REQUEST, "(size)")
     steps = [analysis.steps[ask.step] for ask in task.asks]
+    _check_order(turn, answer)
     answer.sums = [Accumulator(*pair) for pair in zip(steps, shapes, strict=True)]
+    _charge(answer)
+
+
+def _dimensions(turn: Turn, answer: Answer) -> dict[str, int]:
+    client = turn.client(answer)
+    try:
+        return client.dimensions()
+    except AnalysisError as error:
+        # Dimensions follow from the study and the request alone, and so does this message.
+        raise Refusal(NO_MODEL, str(error)) from None
+
+
+def _check_order(turn: Turn, answer: Answer) -> None:
+    """A term faces the rules once it has its pooled state, so nothing may use it sooner."""
+    client = turn.client(answer)
+    if isinstance(client, FormulaClient) and len(client.rows.learned) < len(
+        client.options.learned()
+    ):
+        allowed = FormulaClient.steps(client.options)
+        if any(ask.step not in allowed for ask in answer.task.asks):
+            raise Refusal(BAD_REQUEST, "(a step before the terms have their pooled state)")
+
+
+def _charge(answer: Answer) -> None:
+    task, usage = answer.task, answer.analysis.record.usage
+    taken = [*task.keep.values(), *(a for ask in task.asks for a in ask.parameters.values())]
+    usage.rounds += 1
+    usage.asks += len(task.asks)
+    usage.bytes_in += sum(array.nbytes for array in taken)
+    usage.bytes_out += sum(
+        array.size * (WIDE_BYTES if sums.step.releases[name].bits is None else 8)
+        for sums in answer.sums
+        for name, array in sums.values.items()
+    )
+    for name, used in usage:
+        if used > getattr(answer.analysis.site.policy, f"max_{name}"):
+            raise Refusal(OVER_LIMIT, f"max_{name}")
 
 
 def _check_levels(analysis: SiteAnalysis, levels: Levels) -> None:

@@ -5,11 +5,14 @@ from collections.abc import Callable
 
 from flwr.app import Context, Message
 from flwr.clientapp.typing import ClientAppCallable
+from pydantic import ConfigDict
 
 from trefed import __version__
 from trefed.errors import Reason, Refusal
 from trefed.privacy.hashing import digest
-from trefed.protocol import Packed, Reply, Request, from_content, to_content
+from trefed.protocol import Packed, Refused, Reply, Request, from_content, to_content
+from trefed.site.audit import Audit
+from trefed.site.audit_trail import log_turn
 from trefed.site.run import SiteRun
 from trefed.site.site import Site
 from trefed.site.turn import Turn, current_turn, refusal_for
@@ -21,8 +24,15 @@ OUT_OF_TURN = Reason(
     "out_of_turn", "it was sent an old round, a changed repeat of a round, or one out of order"
 )
 
-MAX_REQUEST_BYTES = 2**28
 _WARM_RUNS = 4
+
+
+class _Head(Packed):
+    """What a request from any version of trefed holds."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    version: str
 
 
 class Latest(Packed):
@@ -35,7 +45,7 @@ class Latest(Packed):
 
 
 class TurnMod:
-    """Commits each reply to the site's store before it leaves.
+    """Commits each reply to the site's store and its audit log before it leaves.
 
     A repeated request gets the same bytes, and any other use of a past round is refused. So the
     coordinator can always resend, and no mask ever covers two values.
@@ -47,14 +57,14 @@ class TurnMod:
         self._warm: OrderedDict[tuple[str, bytes], SiteRun] = OrderedDict()
 
     def __call__(self, message: Message, context: Context, call_next: ClientAppCallable) -> Message:
-        name = ""
+        site = None
         try:
             site = self._site_for(context)
-            name = site.name
             with site.store.transaction():
                 reply = self._answer(site, message, lambda: call_next(message, context))
         except Exception as error:
-            reply = Reply(site=name, refused=refusal_for(error, name)).pack()
+            name = site.name if site else ""
+            reply = Reply(site=name, refused=_logged(site, refusal_for(error, name))).pack()
         return Message(to_content(reply), reply_to=message)
 
     def forget(self) -> None:
@@ -62,10 +72,12 @@ class TurnMod:
         self._warm.clear()
 
     def _answer(self, site: Site, message: Message, work: Callable[[], Message]) -> bytes:
-        request, fingerprint = _read(message)
+        request, fingerprint = _read(message, site.policy.max_request_mib)
         stored = site.store.get(request.run, "latest")
         latest = Latest.unpack(stored) if stored else None
         if latest and (request.round, fingerprint) == (latest.round, latest.request):
+            place = {"run": request.run, "round": request.round}
+            Audit(site.store).add("egress", "the stored reply, for a repeated request", **place)
             return latest.reply
         if request.round != (latest.round + 1 if latest else 0):
             raise Refusal(OUT_OF_TURN)
@@ -89,6 +101,7 @@ class TurnMod:
         parts = {name: answer.part for name, answer in turn.answers.items()}
         reply = Reply(site=site.name, greeting=turn.greeting, parts=parts).pack()
 
+        log_turn(turn, fingerprint, reply)
         for answer in turn.answers.values():
             answer.analysis.save()
         latest = Latest(
@@ -102,14 +115,25 @@ class TurnMod:
         return reply
 
 
-def _read(message: Message) -> tuple[Request, bytes]:
+def _logged(site: Site | None, refused: Refused) -> Refused:
+    """Log the refusal of a whole request. If that fails too, not even the reason leaves."""
+    if site is None:
+        return refused
+    try:
+        with site.store.transaction():
+            Audit(site.store).add("decision", f"refused a whole request: {refused}")
+    except Exception as error:
+        return refusal_for(error, site.name)
+    return refused
+
+
+def _read(message: Message, most_mib: int) -> tuple[Request, bytes]:
     try:
         payload = from_content(message.content)
-        if len(payload) > MAX_REQUEST_BYTES:
-            raise Refusal(OVERSIZED, f"{MAX_REQUEST_BYTES >> 20} MiB")
-        request = Request.unpack(payload)
+        if len(payload) > most_mib << 20:
+            raise Refusal(OVERSIZED, f"{most_mib} MiB")
+        if _Head.unpack(payload).version != __version__:
+            raise Refusal(OTHER_VERSION, __version__)
+        return Request.unpack(payload), digest("request", payload)
     except ValueError as error:
         raise Refusal(MALFORMED) from error
-    if request.version != __version__:
-        raise Refusal(OTHER_VERSION, __version__)
-    return request, digest("request", payload)

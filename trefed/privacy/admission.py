@@ -1,0 +1,52 @@
+"""Whether a policy allows an analysis at all. It needs no data, so `trefed plan` asks too."""
+
+from collections.abc import Iterator
+
+from trefed.clients.declaration import Disclosure
+from trefed.errors import Reason, Refusal
+from trefed.formula.inputs import SITE
+from trefed.options.base import Options
+from trefed.options.study import Study
+from trefed.privacy.policy import Policy
+
+METHOD_NOT_ALLOWED = Reason(
+    "method_not_allowed",
+    "its policy does not list the method '{subject}' (the methods rule); ask the site to allow it",
+)
+DATASET_NOT_ALLOWED = Reason(
+    "dataset_not_allowed",
+    "its policy does not allow the dataset '{subject}' (the datasets rule); ask the site for it",
+)
+COLUMN_NOT_ALLOWED = Reason(
+    "column_not_allowed",
+    "its policy does not allow the column '{subject}' (the columns rule); leave it out, or ask "
+    "the site for it",
+)
+INGRESS_NOT_ACCEPTED = Reason(
+    "ingress_not_accepted",
+    "its policy does not let in what this method sends, '{subject}' (the ingress rule); use "
+    "another method",
+)
+DP_REQUIRED = Reason(
+    "dp_required",
+    "its policy allows the method '{subject}' only with differential privacy (the require_dp "
+    "rule), which this analysis does not have",
+)
+
+
+def objections(
+    policy: Policy, study: Study, options: Options, disclosure: Disclosure, dataset: str | None
+) -> Iterator[Refusal]:
+    """Yield each reason for which the policy refuses an analysis."""
+    if policy.methods is not None and options.method not in policy.methods:
+        yield Refusal(METHOD_NOT_ALLOWED, options.method)
+    if dataset is not None and policy.datasets is not None and dataset not in policy.datasets:
+        yield Refusal(DATASET_NOT_ALLOWED, dataset)
+    for name in study.columns(options):
+        is_free = name == SITE and SITE not in policy.forbidden_columns
+        if not is_free and not policy.allows_column(name):
+            yield Refusal(COLUMN_NOT_ALLOWED, name)
+    if disclosure.ingress not in policy.ingress:
+        yield Refusal(INGRESS_NOT_ACCEPTED, disclosure.ingress)
+    if policy.requires_dp(options.method):
+        yield Refusal(DP_REQUIRED, options.method)

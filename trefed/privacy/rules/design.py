@@ -1,0 +1,173 @@
+"""The checks on an analysis's terms: those made once, and those on each round's weights."""
+
+from collections.abc import Iterator
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from trefed.arrays import Floats
+from trefed.clients.base import SumClient
+from trefed.clients.cells import factor_cells, is_binary, number_cells
+from trefed.clients.declaration import Cells, Summed
+from trefed.formula.bases import basis_of
+from trefed.formula.syntax import Node
+from trefed.formula.terms import Term, term_label
+from trefed.options.glm import FamilyOptions
+from trefed.privacy.checks import CellCheck, Check, DominanceCheck
+from trefed.privacy.policy import Policy
+from trefed.privacy.rules.dominance import Groups
+from trefed.privacy.rules.leverage import leverage_check
+from trefed.privacy.rules.pieces import Piece, is_computed, pieces_of
+from trefed.protocol import sum_name
+
+# Probabilities stop short of 0 and 1, so a saturated fit leaves every row this little weight.
+_SATURATED = 1e-9
+
+
+class DesignRules:
+    """Turns what one client declares into checks under a site's policy."""
+
+    def __init__(self, client: SumClient[Any], policy: Policy) -> None:
+        self._client, self._policy, self._rows = client, policy, client.rows
+        self._everyone = Groups(client.rows)
+
+    def standing(self, cleared: list[str]) -> list[Check]:
+        """Return the checks behind every step that are not yet `cleared`, and add them to it.
+
+        A term is checked once its pooled state is known.
+        """
+        client, done = self._client, set(cleared)
+
+        def is_new(*name: str) -> bool:
+            key = " ".join(name)
+            if key in done:
+                return False
+            done.add(key)
+            cleared.append(key)
+            return True
+
+        checks: list[Check] = [
+            self.cells(cells) for cells in client.standing_cells() if is_new("cells", cells.subject)
+        ]
+        summed = [term for term in self._summed_terms if self._is_ready(term)]
+        for term in summed:
+            if is_new("squares", term_label(term)):
+                checks += self._term_checks(term)
+        summed_parts = {part for term in self._summed_terms for part in term}
+        for part in dict.fromkeys(part for term in client.terms() for part in term):
+            for piece in pieces_of(part, client.study):
+                if self._is_ready((piece.node, *(test for test, _ in piece.branch))):
+                    is_summed = piece.kind == "summand" and part in summed_parts
+                    if is_new("piece", piece.label, str(is_summed)):
+                        checks += self._piece_checks(piece, is_summed=is_summed)
+        if len(summed) == len(self._summed_terms) and is_new("leverage"):
+            checks += self._leverage_checks()
+        return checks
+
+    def cells(self, cells: Cells, ask: int = 0) -> CellCheck:
+        """Check declared cells."""
+        return CellCheck(
+            subject=cells.subject,
+            numbers=np.asarray(np.minimum(cells.people, self._client.min_count), np.int64),
+            min_count=self._policy.min_count,
+            hides=[sum_name(ask, name) for name in cells.hides],
+            known_margin=cells.known_margin,
+            none_is_small=np.asarray(cells.none_is_small),
+            merges=cells.merges,
+        )
+
+    def summed(self, summed: Summed, ask: int = 0) -> DominanceCheck:
+        """Check declared values."""
+        groups = self._everyone
+        if summed.groups is not None:
+            groups = Groups(self._rows, summed.groups, summed.size)
+        spread = groups.of_squares(summed.values)
+        hides = [sum_name(ask, name) for name in summed.hides]
+        return self._dominance(
+            summed.subject, spread, spread[0] != 0, hides=hides, hides_all=summed.groups is None
+        )
+
+    def weights(self, weights: Floats | None, hides: list[str]) -> list[DominanceCheck]:
+        """Check a round's weights, if any count, over all the rows and within each term's cells.
+
+        A site answers for a cell only if it holds `min_count` people there. Otherwise a level
+        that is rare at one site would cost a pooled check in every round.
+        """
+        options = self._client.options
+        is_binomial = isinstance(options, FamilyOptions) and options.is_binomial
+        if weights is not None and is_binomial and weights.max() < _SATURATED:
+            weights = np.zeros_like(weights)
+        checks = []
+        for subject, groups in self._weighed.items():
+            size = groups.size if groups else 2
+            spread, watched = np.zeros((3, size)), np.zeros(size, bool)
+            if groups and weights is not None:
+                spread, watched = groups.of_weights(weights), ~watched
+                if groups is not self._everyone:
+                    watched = (groups.people >= self._policy.min_count) & (spread[0] != 0)
+            how = {"of_weights": True, "hides": hides, "hides_all": True}
+            checks.append(self._dominance(subject, spread, watched, **how))
+        return checks
+
+    @cached_property
+    def _summed_terms(self) -> list[Term]:
+        return list(dict.fromkeys(self._client.summed_terms()))
+
+    @cached_property
+    def _weighed(self) -> dict[str, Groups | None]:
+        """Everyone, the cells of each term with factors, and those of each number if it is 0/1."""
+        found: dict[str, Groups | None] = {"the fit": self._everyone}
+        for term in self._summed_terms:
+            factors, numbers = self._split(term)
+            subject = f"one group of '{term_label(tuple(factors) or term)}'"
+            if factors:
+                found[subject] = Groups(self._rows, *factor_cells(self._rows, factors))
+            elif len(term) == 1 and not basis_of(term[0]):
+                x = self._rows.number(numbers[0])
+                found[subject] = Groups(self._rows, x.astype(np.int8), 2) if is_binary(x) else None
+        return found
+
+    def _term_checks(self, term: Term) -> Iterator[Check]:
+        factors, numbers = self._split(term)
+        if numbers:
+            groups, size = factor_cells(self._rows, factors) if factors else (None, 1)
+            for x in self._columns(numbers):
+                yield self.summed(Summed(term_label(term), x, groups, size))
+
+    def _piece_checks(self, piece: Piece, *, is_summed: bool) -> Iterator[Check]:
+        x = piece.values(self._rows)
+        yield self.cells(number_cells(self._rows, piece.label, x, self._client.min_count))
+        if is_summed:
+            yield self.summed(Summed(piece.label, x))
+
+    def _leverage_checks(self) -> Iterator[Check]:
+        """Only a variable that the study computes can be made to mimic another but for someone."""
+        terms = [term for term in self._summed_terms if not self._split(term)[0]]
+        parts = dict.fromkeys(part for term in terms for part in term)
+        if computed := [part.label for part in parts if is_computed(part, self._client.study)]:
+            columns = [x for term in terms for x in self._columns(list(term))]
+            subject = ", ".join(f"'{label}'" for label in computed) + " and the other terms"
+            share = self._policy.max_dominance if self._policy.min_count > 2 else 1.0
+            yield leverage_check(subject, columns, self._rows.people, share)
+
+    def _columns(self, numbers: list[Node]) -> list[Floats]:
+        """Return a lone basis's columns, or else the product of the variables."""
+        variables = [self._rows.number(n.args[0] if basis_of(n) else n) for n in numbers]
+        if len(numbers) == 1 and (basis := basis_of(numbers[0])):
+            state = self._rows.learned[numbers[0].text] if basis.learns else np.zeros(0)
+            return list(basis.evaluate(variables[0], state))
+        return [reduce(np.multiply, variables)]
+
+    def _split(self, term: Term) -> tuple[list[Node], list[Node]]:
+        factors = [part for part in term if part.label in self._rows.levels]
+        return factors, [part for part in term if part not in factors]
+
+    def _is_ready(self, term: Term) -> bool:
+        return all(map(self._client.is_ready, term))
+
+    def _dominance(self, subject: str, spread: Floats, watched: Any, **how: Any) -> DominanceCheck:
+        share, min_count = self._policy.max_dominance, self._policy.min_count
+        return DominanceCheck(
+            subject=subject, spread=spread, watched=watched, share=share, min_count=min_count, **how
+        )

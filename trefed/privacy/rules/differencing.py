@@ -1,0 +1,168 @@
+"""The sets of rows behind an analysis's sums, and which earlier sets they are close to."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from trefed.arrays import AnyArray, Flags, Integers
+from trefed.clients.base import SumClient
+from trefed.clients.cells import is_binary
+from trefed.data.names import folded
+from trefed.formula.bases import basis_of
+from trefed.formula.inputs import values_of
+from trefed.formula.syntax import Node
+from trefed.privacy.differences import (
+    CLOSE_COHORTS,
+    CLOSE_GROUPS,
+    CLOSE_TO_EARLIER,
+    PAIR_BYTES,
+    Pair,
+)
+from trefed.privacy.hashing import digest
+from trefed.privacy.rules.pieces import is_computed, pieces_of
+from trefed.site.analysis import SiteAnalysis
+from trefed.site.row_sets import Kind, RowSet, RowSets
+
+_USED = "the rows used"
+
+
+class Differencing:
+    """One analysis's row sets.
+
+    They are the rows `used`; the `eligible` rows, whose number is those plus the dropped; the
+    rows that have each optional `column`; each `level` of a factor or 0/1 column; and those on
+    either side of each `condition` that the study writes.
+    """
+
+    def __init__(self, analysis: SiteAnalysis, client: SumClient[Any]) -> None:
+        self._analysis, self._client, self._rows = analysis, client, client.rows
+        self._height = analysis.dataset.table.height
+
+    @cached_property
+    def sets(self) -> list[RowSet]:
+        """All of them."""
+        client, rows = self._client, self._rows
+        inputs = client.options.inputs()
+        required = [item.node for item in client.study.inputs(client.options) if item.required]
+        found = [self._set("used", _USED, required, rows.positions), self.eligible]
+        for item in inputs:
+            if not item.required:
+                present = rows.values(item.node).is_not_null().to_numpy()
+                label = f"the rows that have '{item.node.label}'"
+                found.append(self._set("column", label, [item.node], rows.positions[present]))
+        parts = [part for term in client.terms() for part in term]
+        for part in dict.fromkeys([*parts, *(i.node for i in inputs if i.role != "group")]):
+            for kind, label, chosen in self._groups(part):
+                found.append(self._set(kind, label, [part], rows.positions[chosen]))
+        return list({(item.kind, item.label): item for item in found}.values())
+
+    @cached_property
+    def eligible(self) -> RowSet:
+        """The rows before the incomplete ones were dropped."""
+        rows = self._rows
+        positions = rows.positions if rows.eligible is None else rows.eligible
+        return self._set("eligible", "the eligible rows", [], positions)
+
+    def pairs(
+        self, sets: Iterable[RowSet], history: RowSets, siblings: Mapping[bytes, str]
+    ) -> Iterator[Pair]:
+        """Yield each close pair. `siblings` names the analyses of this run."""
+        dataset, enough = self._analysis.dataset_name, self._client.min_count
+        for new in sets:
+            apart: dict[int, int] = {}
+            for old in history.about_as_large(dataset, new.people, enough):
+                if not _are_compared(new, old):
+                    continue
+                if id(old.bits) not in apart:
+                    apart[id(old.bits)] = self._people_apart(new.bits, old.bits)
+                if (people := apart[id(old.bits)]) < enough:
+                    name = digest("pair", new.kind, new.label, old.owner, old.kind, old.label)
+                    words = self._words(new, old, siblings.get(old.owner)) if people else {}
+                    yield Pair(id=name[:PAIR_BYTES], owner=old.owner, people=people, **words)
+
+    def _groups(self, part: Node) -> Iterator[tuple[Kind, str, Flags]]:
+        client, rows = self._client, self._rows
+        if basis_of(part) or not client.is_ready(part):
+            return
+        conditions = [p for p in pieces_of(part, client.study) if p.kind == "condition"]
+        for piece in conditions:
+            holds = piece.values(rows)
+            yield "condition", f"the rows with {piece.label}", holds == 1
+            yield "condition", f"the rows without {piece.label}", holds == 0
+        if conditions:
+            return
+        kind: Kind = "condition" if is_computed(part, client.study) else "level"
+        label = values_of(part).label
+        if part.label in rows.levels:
+            codes = rows.codes(part)
+            for code, level in enumerate(rows.levels[part.label]):
+                yield kind, f"the rows with {label} == '{level}'", codes == code
+        elif is_binary(x := rows.number(part)):
+            for value in (0, 1):
+                yield kind, f"the rows with {label} == {value}", x == value
+
+    def _set(self, kind: Kind, label: str, nodes: list[Node], positions: Integers) -> RowSet:
+        chosen = np.full(self._height, len(positions) == self._height)
+        if len(positions) < self._height:
+            chosen[positions] = True
+        columns = frozenset(map(folded, self._client.study.needed(nodes)))
+        people = len(positions) if self._people is None else self._count(positions)
+        return RowSet(self._analysis.owner, kind, label, columns, people, np.packbits(chosen))
+
+    def _people_apart(self, ours: AnyArray, theirs: AnyArray) -> int:
+        """Count the people with a row in one set only. The dataset may have grown or shrunk."""
+        differ = np.zeros(max(len(ours), len(theirs)), np.uint8)
+        differ[: len(ours)] = ours
+        differ[: len(theirs)] ^= theirs
+        rows = int(np.bitwise_count(differ).sum())
+        if self._people is None or not rows:
+            return rows
+        positions = np.flatnonzero(np.unpackbits(differ))
+        still_here = positions[positions < self._height]
+        return self._count(still_here) + len(positions) - len(still_here)
+
+    def _count(self, positions: Integers) -> int:
+        assert self._people is not None
+        return int(np.count_nonzero(np.bincount(self._people[positions])))
+
+    @cached_property
+    def _people(self) -> Integers | None:
+        dataset = self._analysis.dataset
+        return dataset.people(dataset.person or self._client.study.cohort.person)
+
+    def _words(self, new: RowSet, old: RowSet, sibling: str | None) -> dict[str, Any]:
+        """Word a finding. Nothing of another study is named."""
+        name = self._analysis.name
+        if sibling is None:
+            return {"code": CLOSE_TO_EARLIER.code, "subject": new.label}
+        if not {new.kind, old.kind} <= {"used", "column"}:
+            other = old.label if sibling == name else f"{old.label} in analysis '{sibling}'"
+            return {"code": CLOSE_GROUPS.code, "subject": f"{new.label} and {other}"}
+        study = self._client.study
+        ours, theirs = (study.columns(study.analyses[each]) for each in (name, sibling))
+        unshared = ", ".join(f"'{column}'" for column in sorted(set(ours) ^ set(theirs)))
+        subject = f"analyses '{name}' and '{sibling}'"
+        return {
+            "code": CLOSE_COHORTS.code,
+            "subject": f"{subject} (only one uses {unshared})" if unshared else subject,
+        }
+
+
+def _are_compared(new: RowSet, old: RowSet) -> bool:
+    """Leave out the pairs that ordinary work makes.
+
+    A level in a model and the same level in a sensitivity analysis may well differ by a few
+    people, as may the levels of two separate terms.
+    """
+    kinds = {new.kind, old.kind}
+    if new.owner == old.owner and kinds != {"condition"} and kinds != {"condition", "level"}:
+        return False
+    if "eligible" in kinds:
+        return new.kind == "eligible" and kinds <= {"eligible", "used"}
+    if "column" in kinds:
+        return kinds <= {"column", "used"} and bool(new.columns & old.columns)
+    if kinds == {"condition", "level"}:
+        return not new.columns & old.columns
+    return "used" in kinds or (kinds == {"condition"} and new.label != old.label)

@@ -1,0 +1,88 @@
+"""How a sum is spread over people: its total, and its two largest contributions."""
+
+from functools import cached_property
+
+import numpy as np
+
+from trefed.arrays import Flags, Floats, Integers
+from trefed.clients.cells import is_binary, usual_value
+from trefed.data.rows import Rows
+
+_FIRST_LOOK = 8192
+# Bounds stand in for the exact figures only where they pass any policy's threshold.
+_CLEARLY_SPREAD = 0.1
+
+
+class Groups:
+    """A site's rows in `size` groups, with -1 for none. A person's rows in a group count as one.
+
+    Each method returns the rows of `DominanceCheck.spread`.
+    """
+
+    def __init__(self, rows: Rows, codes: Integers | None = None, size: int = 1) -> None:
+        self._rows, self._codes, self.size = rows, codes, size
+
+    @cached_property
+    def people(self) -> Integers:
+        """How many people are in each group."""
+        codes = np.zeros(len(self._rows), int) if self._codes is None else self._codes
+        return self._rows.people_by(codes, self.size)
+
+    def of_squares(self, x: Floats) -> Floats:
+        """Spread the squares of a column about its usual value, so that no offset hides them."""
+        centre = 0.0 if is_binary(x) else usual_value(x)
+        if self._rows.people is None and len(x) > _FIRST_LOOK:
+            reach = np.maximum(x.max() - centre, centre - x.min())
+            bounds = self._bounds((x[:_FIRST_LOOK] - centre) ** 2, reach**2)
+            if bounds is not None:
+                return bounds
+        squares = (x - centre) ** 2
+        return self._exact(np.where(np.isnan(squares), 0.0, squares))
+
+    def of_weights(self, weights: Floats) -> Floats:
+        """Spread weights."""
+        bounds = None
+        if self._rows.people is None and len(weights) > _FIRST_LOOK:
+            bounds = self._bounds(weights[:_FIRST_LOOK], weights.max())
+        return self._exact(np.abs(weights)) if bounds is None else bounds
+
+    def _bounds(self, first: Floats, largest: float) -> Floats | None:
+        """Bound the totals by the first rows' and each contribution by the largest of all."""
+        if self._codes is None:
+            totals, occupied = first.sum(keepdims=True), np.ones(1, bool)
+        else:
+            totals = np.bincount(self._codes[: len(first)] + 1, first, self.size + 1)[1:]
+            occupied = self._occupied
+        if not (2 * largest < _CLEARLY_SPREAD * totals[occupied]).all():
+            return None
+        return np.stack([totals, largest * occupied, largest * occupied])
+
+    def _exact(self, values: Floats) -> Floats:
+        units, groups = self._units
+        if units is not None:
+            values = np.asarray(np.bincount(units, values), float)
+        if groups is None:
+            top = int(values.argmax())
+            second = max(values[:top].max(initial=0.0), values[top + 1 :].max(initial=0.0))
+            return np.array([[values.sum()], [values[top]], [second]])
+        first, others = np.zeros((2, self.size + 1))
+        np.maximum.at(first, groups, values)
+        is_top = values == first[groups]
+        np.maximum.at(others, groups, np.where(is_top, 0.0, values))
+        tied = np.bincount(groups[is_top], minlength=self.size + 1) > 1
+        totals = np.bincount(groups, values, self.size + 1)
+        return np.stack([totals, first, np.where(tied, first, others)])[:, 1:]
+
+    @cached_property
+    def _occupied(self) -> Flags:
+        return self.people > 0
+
+    @cached_property
+    def _units(self) -> tuple[Integers | None, Integers | None]:
+        """Each row's unit, which is a person in a group, and each unit's group plus one."""
+        people = self._rows.people
+        groups = None if self._codes is None else self._codes.astype(np.int64) + 1
+        if people is None or groups is None:
+            return people, groups
+        distinct, units = np.unique(people * (self.size + 1) + groups, return_inverse=True)
+        return units, distinct % (self.size + 1)

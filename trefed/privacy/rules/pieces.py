@@ -1,0 +1,114 @@
+"""What is written inside a term.
+
+`I(age + (id == 7))` looks like any other number, yet beside `age` it isolates one person. So the
+conditions and operands inside a term, derived variables included, face the rules themselves.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from trefed.arrays import Floats
+from trefed.data.rows import Rows
+from trefed.errors import Reason, Refusal
+from trefed.formula import grammar
+from trefed.formula.bases import basis_of
+from trefed.formula.inputs import values_of
+from trefed.formula.syntax import Node
+from trefed.options.study import Setting
+
+TOO_INTRICATE = Reason("too_intricate", "'{subject}' has too many parts to check; simplify it")
+
+_MAX_PIECES = 2_000
+_TESTS = (
+    *grammar.ORDERINGS,
+    *grammar.EQUALITIES,
+    *grammar.MEMBERSHIPS,
+    *grammar.CONJUNCTIONS,
+    *grammar.DISJUNCTIONS,
+    *grammar.NEGATIONS,
+    *grammar.MISSINGNESS,
+)
+
+Branch = tuple[tuple[Node, bool], ...]
+"""The tests of the enclosing `ifelse` calls, and the answers that lead to a piece."""
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A `summand` reaches the term's value through sums alone, and an `operand` some other way."""
+
+    node: Node
+    kind: Literal["condition", "summand", "operand"]
+    branch: Branch = ()
+
+    @property
+    def label(self) -> str:
+        """Name the piece in the study's words."""
+        tests = [test.text if answer else f"not ({test.text})" for test, answer in self.branch]
+        return " where ".join(filter(None, [self.node.label, " and ".join(tests)]))
+
+    def values(self, rows: Rows) -> Floats:
+        """Return its numbers, with NaN for text and wherever it has no effect."""
+        values = _numbers(rows, self.node)
+        for test, answer in self.branch:
+            values = np.where(_numbers(rows, test) == answer, values, np.nan)
+        return values
+
+
+def pieces_of(part: Node, setting: Setting) -> list[Piece]:
+    """Return what is inside one part of a term. A plain column has nothing."""
+    whole = part.args[0] if basis_of(part) else values_of(part)
+    waiting = [Piece(whole, "summand")]
+    seen = set(waiting)
+    found = []
+    for piece in waiting:
+        is_test = piece.node.kind != "name" and piece.node.value in _TESTS
+        inner = [] if is_test or piece.kind == "condition" else _inside(piece, setting)
+        if is_test:
+            found.append(Piece(piece.node, "condition", piece.branch))
+        elif piece.node != whole and not piece.node.calls("I"):
+            found.append(piece)
+        fresh = [item for item in dict.fromkeys(inner) if item not in seen and item.node.columns()]
+        seen.update(fresh)
+        waiting += fresh
+        if len(waiting) > _MAX_PIECES:
+            raise Refusal(TOO_INTRICATE, part.label)
+    return list(dict.fromkeys(found))
+
+
+def is_computed(part: Node, setting: Setting) -> bool:
+    """Tell whether the study makes a variable, and does not just read it."""
+    node = values_of(part)
+    return node.kind != "name" or node.value in setting.derive
+
+
+def _inside(piece: Piece, setting: Setting) -> list[Piece]:
+    node, kind, branch = piece.node, piece.kind, piece.branch
+    if node.kind == "name":
+        definition = setting.derive.get(node.value)
+        return [Piece(grammar.parse_condition(definition), kind, branch)] if definition else []
+    if node.calls("cut"):
+        return []
+    if node.calls("ifelse"):
+        test, yes, no = node.args
+        return [
+            Piece(test, "condition", branch),
+            Piece(yes, kind, (*branch, (test, True))),
+            Piece(no, kind, (*branch, (test, False))),
+        ]
+    # A constant factor or divisor leaves a sum a sum.
+    scales = node.value in ("*", "/") and not node.args[1].columns()
+    scales |= node.value == "*" and not node.args[0].columns()
+    is_linear = scales or node.value in ("+", "-", "I", "scale")
+    return [Piece(arg, kind if is_linear else "operand", branch) for arg in node.args]
+
+
+def _numbers(rows: Rows, node: Node) -> Floats:
+    values = rows.values(node)
+    if values.dtype == pl.String:
+        return np.full(len(rows), np.nan)
+    numbers = values.cast(pl.Float64).to_numpy()
+    return np.where(np.isinf(numbers), np.nan, numbers)

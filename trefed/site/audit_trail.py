@@ -1,0 +1,86 @@
+"""What the audit log says of one turn."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from trefed.arrays import AnyArray
+from trefed.protocol import Part, Task
+from trefed.site.audit import Audit
+from trefed.site.turn import Turn
+
+# A larger array is logged by its shape and digest.
+_MOST_VALUES = 256
+
+
+def log_turn(turn: Turn, request: bytes, reply: bytes) -> None:
+    """Log what came in, what was decided and what is about to leave.
+
+    A call for a reply that is still waiting for a person changes nothing, and is not logged.
+    """
+    audit, run = Audit(turn.site.store), turn.run
+    place: dict[str, Any] = {"run": run.id, "round": turn.request.round}
+    if turn.is_opening:
+        audit.add(
+            "ingress",
+            f"a study from {run.researcher or 'an unsigned request'}",
+            **place,
+            researcher=run.researcher,
+            dataset=run.dataset_name,
+            sites=run.record.opening.sites,
+            study=run.record.opening.study,
+            policy=turn.site.policy.model_dump(),
+            request=request.hex(),
+        )
+        audit.add("egress", "the site's signed key for the run", **place)
+    elif turn.request.greetings:
+        audit.add("ingress", "the sites' signed keys for the run", **place)
+    sent = {"reply_sha256": hashlib.sha256(reply).hexdigest(), "reply_bytes": len(reply)}
+    for name, answer in turn.answers.items():
+        here, part = place | {"analysis": name}, answer.part
+        if taken := _taken(answer.task):
+            steps = dict.fromkeys(ask.step for ask in answer.task.asks)
+            summary = ", ".join([*steps, *(key for key in taken if key != "asks")])
+            audit.add("ingress", summary, **here, **taken, request=request.hex())
+        decisions = [f"refused: {part.refused}"] if part.refused else answer.decisions
+        if decisions:
+            audit.add("decision", "; ".join(decisions), **here, withheld=answer.withheld)
+        if decisions or taken or part.status != "review":
+            summary, details = _leaving(part, run.study.secure_aggregation)
+            audit.add("egress", summary, **here, **details, **sent)
+
+
+def _taken(task: Task) -> dict[str, Any]:
+    asks = [
+        {"step": ask.step, "parameters": {k: _described(v) for k, v in ask.parameters.items()}}
+        for ask in task.asks
+    ]
+    taken = {
+        "levels": task.levels,
+        "kept": {name: _described(array) for name, array in task.keep.items()},
+        "asks": asks,
+        "sealed counts": [sealed.site for sealed in task.relay],
+        "results": task.finished and task.finished.model_dump(),
+    }
+    return {name: value for name, value in taken.items() if value}
+
+
+def _described(array: AnyArray) -> Any:
+    if array.size <= _MOST_VALUES and np.isfinite(array).all():
+        return array.tolist()
+    return {"shape": array.shape, "sha256": hashlib.sha256(array.tobytes()).hexdigest()}
+
+
+def _leaving(part: Part, masked: bool) -> tuple[str, dict[str, Any]]:
+    words: list[str] = [part.status]
+    details: dict[str, Any] = {}
+    if part.offers:
+        words.append("types and common levels")
+        details["offers"] = {label: offer.model_dump() for label, offer in part.offers.items()}
+    if part.share:
+        words.append("masked sums" if masked else "unmasked sums")
+        details["sums"] = {slot.name: slot.shape for slot in part.share.slots}
+    if part.sealed:
+        words.append("counts sealed for the other sites")
+    return ", ".join(words), details

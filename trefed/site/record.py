@@ -1,0 +1,58 @@
+"""What a site stores of one analysis between rounds."""
+
+from pydantic import Field
+
+from trefed.formula.inputs import Levels
+from trefed.privacy.checks import Check, Finding
+from trefed.privacy.differences import DifferenceCheck
+from trefed.protocol import Packed, Part, Refused, Share
+from trefed.site.showing import Shown
+
+
+class Held(Packed):
+    """A masked reply that has not left, and the checks that wait on pooled counts."""
+
+    share: Share
+    checks: list[Check]
+    differences: DifferenceCheck | None
+    question: bytes
+    shown: list[Shown]
+
+
+class Waiting(Packed):
+    """A reply that waits on a person's decision about one item."""
+
+    item: int
+    part: Part
+
+
+class Usage(Packed):
+    """What an analysis has asked for so far. Each has a limit, `max_NAME`, in the policy."""
+
+    rounds: int = 0
+    asks: int = 0
+    bytes_in: int = 0
+    bytes_out: int = 0
+
+
+class AnalysisRecord(Packed):
+    """A refusal ends an analysis for good.
+
+    `cleared` names the standing checks already made. `findings` are those on the reply in hand,
+    and `approved` those that a person has accepted for the whole fit. `remembered` says that its
+    row sets are stored, and `released` that sums have left. `withheld` counts dominated trials.
+    """
+
+    admitted: bool = False
+    levels: Levels | None = None
+    cleared: list[str] = []
+    remembered: bool = False
+    usage: Usage = Field(default_factory=Usage)
+    withheld: int = 0
+    held: Held | None = None
+    findings: list[Finding] = []
+    waiting: Waiting | None = None
+    approved: list[Refused] = []
+    released: bool = False
+    finished: bool = False
+    refused: Refused | None = None
