@@ -22,6 +22,7 @@ class Accumulator:
         self.values: dict[str, AnyArray] = {name: np.zeros(size) for name, size in shapes.items()}
         self.cells: list[Cells] = []
         self.summed: list[Summed] = []
+        self.fit_weights: Floats | None = None
         self.row_weights: Floats | None = None
 
     def __contains__(self, name: str) -> bool:
@@ -66,6 +67,13 @@ class Accumulator:
     def sums_values(self, summed: Summed) -> None:
         """Declare values that this step sums, and that the client's `summed_terms` leave out."""
         self.summed.append(summed)
+
+    def weighs_fits(self, total: Floats, heaviest: Floats) -> None:
+        """Declare the weights of many fits, which are the first axis of every sum in the step.
+
+        Each has a total, and its two heaviest people's weights. A dominated fit alone is withheld.
+        """
+        self.fit_weights = np.vstack([total, np.sort(heaviest)[:, ::-1].T])
 
     def weighs_rows(self, weights: Floats) -> None:
         """Declare how much each of the client's rows counts in this step's sums."""

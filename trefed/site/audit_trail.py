@@ -39,7 +39,11 @@ def log_turn(turn: Turn, request: bytes, reply: bytes) -> None:
     sent = {"reply_sha256": hashlib.sha256(reply).hexdigest(), "reply_bytes": len(reply)}
     for name, answer in turn.answers.items():
         here, part = place | {"analysis": name}, answer.part
-        if taken := _taken(answer.task):
+        if part.refused and not answer.sums and not answer.was_pending:
+            # What was turned away at the door could be anything, and of any size.
+            taken = {}
+            audit.add("ingress", "a task that was not taken in", **here, request=request.hex())
+        elif taken := _taken(answer.task):
             steps = dict.fromkeys(ask.step for ask in answer.task.asks)
             summary = ", ".join([*steps, *(key for key in taken if key != "asks")])
             audit.add("ingress", summary, **here, **taken, request=request.hex())

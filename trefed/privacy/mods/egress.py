@@ -48,13 +48,15 @@ def _apply_rules(turn: Turn, answer: Answer) -> None:
     for position, sums in enumerate(answer.sums):
         answer.checks += [rules.cells(cells, position) for cells in sums.cells]
         answer.checks += [rules.summed(summed, position) for summed in sums.summed]
+        names = [sum_name(position, name) for name in sums.values]
+        if sums.fit_weights is not None:
+            answer.checks.append(rules.fits(sums.fit_weights, names))
         if sums.row_weights is not None:
             # An honest search overshoots at times, and steps back when it is told nothing.
             backs_off = sums.step.trial and policy.review == "automated"
-            hides = [sum_name(position, name) for name in sums.values] * backs_off
             is_void = sums.step.trial and not all(map(_is_finite, sums.values.values()))
             # Sums outside the model's domain are withheld in any case.
-            answer.checks += rules.weights(None if is_void else sums.row_weights, hides)
+            answer.checks += rules.weights(None if is_void else sums.row_weights, names * backs_off)
     if not record.remembered:
         answer.row_sets = Differencing(analysis, client)
         RowSets(turn.site.store).add(analysis.dataset_name, analysis.owner, answer.row_sets.sets)

@@ -110,6 +110,10 @@ class DesignRules:
             checks.append(self._dominance(subject, spread, watched, **how))
         return checks
 
+    def fits(self, spread: Floats, hides: list[str]) -> DominanceCheck:
+        """Check the weights of each of a batch of fits."""
+        return self._dominance("a fit", spread, np.ones(spread.shape[1], bool), hides=hides)
+
     @cached_property
     def _summed_terms(self) -> list[Term]:
         return list(dict.fromkeys(self._client.summed_terms()))
