@@ -146,6 +146,8 @@ def test_an_unsafe_file_is_refused_without_quoting_it(table, content, name, code
         ),
         ("a\n20240201\n", {"columns": {"a": {"date_format": "%Y%m%d"}}}, [datetime(2024, 2, 1)]),
         ("a\n" + "9" * 25 + "\n" + "9" * 24 + "8\n", {}, ["9" * 25, "9" * 24 + "8"]),
+        ("a\n45323\n", {"columns": {"a": {"date_format": "excel"}}}, [datetime(2024, 2, 1)]),
+        ("a\n366\n", {"columns": {"a": {"date_format": "stata"}}}, [datetime(1961, 1, 1)]),
         ("a,b\nTRUE,1\nfalse,1\n,1\n", {}, [1, 0, None]),
         ("a,b\nNone,1\nNa,1\n", {}, ["None", "Na"]),
         (
@@ -163,6 +165,13 @@ def test_an_unsafe_file_is_refused_without_quoting_it(table, content, name, code
 )
 def test_values_of_one_column(table, content, how, expected):
     assert table(content, **how).column("a").to_list() == expected
+
+
+@pytest.mark.parametrize("first", ["1", "1.5"])
+@pytest.mark.parametrize("odd", ["2 kg", "2x", "1 2", "1_0", '"1,5"', "2-", "1.2.3", "<5"])
+def test_stray_text_far_down_is_never_cut_to_a_number(table, first, odd):
+    column = table("a,b\n" + f"{first},x\n" * 300 + f"{odd},x\n").column("a")
+    assert column[-1] == odd.strip('"')
 
 
 def test_a_setting_that_does_not_fit_is_refused(table):

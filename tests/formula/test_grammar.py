@@ -11,77 +11,12 @@ from trefed.formula.grammar import FUNCTIONS, parse_condition
 from trefed.formula.syntax import column, parse
 from trefed.formula.terms import parse_formula, term_label
 
-PIECES = [
-    *[
-        "a",
-        "b",
-        "`c",
-        "d`",
-        "1",
-        "0",
-        "2.5",
-        "1e999",
-        "Inf",
-        "NA",
-        "TRUE",
-        "'x'",
-        "'2020-01-01'",
-        "(",
-        ")",
-        "[",
-        "]",
-        ",",
-        "=",
-        "~",
-        ".",
-        "+",
-        "-",
-        "*",
-        "/",
-        ":",
-        "^",
-        "**",
-    ],
-    *[
-        "%%",
-        "%in%",
-        "in",
-        "and",
-        "or",
-        "not",
-        "!",
-        "&",
-        "|",
-        "==",
-        "!=",
-        "<",
-        ">=",
-        "c(",
-        "C(",
-        "I(",
-        "log(",
-        "cut(",
-        "poly(",
-        "scale(",
-        "offset(",
-    ],
-    *[
-        "ifelse(",
-        "date(",
-        "strata(",
-        "eval(",
-        "__import__(",
-        "ref",
-        "labels",
-        "right",
-        ";",
-        "$",
-        "@",
-        "{",
-        "\\",
-        "\n",
-    ],
-]
+WORDS = """
+    a b `c d` 1 0 2.5 1e999 Inf NA TRUE 'x' '2020-01-01' ( ) [ ] , = ~ . + - * / : ^ ** %% %in% in
+    and or not ! & | == != < >= c( C( I( log( cut( poly( scale( offset( ifelse( date( strata( eval(
+    __import__( ref labels right ; $ @ { \\
+"""
+PIECES = WORDS.split()
 OPERATORS = ["+", "-", "*", "/", "^", "%%", "<", ">=", "==", "&", "|", "and", "or"]
 expressions = st.recursive(
     st.sampled_from(["a", "b", "`c d`", "`TRUE`", "`in`", "1", "2.5", "'x'", '"it\'s"']),

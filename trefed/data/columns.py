@@ -1,11 +1,10 @@
 """From a raw column to numbers, dates or text, with null for missing. It never guesses."""
 
-import re
 from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from trefed.data.dates import dates_from_text, from_temporal
+from trefed.data.dates import dates_from_text, from_temporal, stated_dates
 from trefed.data.reading import ColumnReading
 from trefed.errors import Reason, Refusal
 from trefed.formula.literals import TRUTH, level_name
@@ -62,8 +61,34 @@ def typed(
     if how.text:
         return as_text(column)
     if how.date_format and not column.dtype.is_temporal():
-        return dates_from_text(as_text(column), how.date_format)
+        return stated_dates(as_text(column), how.date_format)
     return _from_text(column, marks) if column.dtype == pl.String else column
+
+
+def untyped(
+    column: pl.Series, how: ColumnReading, decimal: str, labels: Mapping[float | str, str]
+) -> pl.Series:
+    """Apply a site's settings to each value alone. Text stays text, and no value is refused."""
+    if column.dtype == pl.Binary:
+        text = pl.Series(column.name, [cell.decode(errors="replace") for cell in column], pl.String)
+        column = text.set(text.str.contains("\ufffd"), None)
+    column = _plain(column)
+    if column.dtype == pl.String:
+        column = _tidy(column)
+    if how.missing:
+        column = column.set(_matches(column, how.missing, decimal), None)
+    if labels and how.labels:
+        column = _tidy(as_text(column).replace(_by_name(labels)))
+    if how.recode:
+        column = _recoded(column, how.recode, decimal)
+    if how.date_format and not column.dtype.is_temporal():
+        return stated_dates(as_text(column), how.date_format, strict=False)
+    if how.text:
+        return as_text(column)
+    if decimal and column.dtype == pl.String:
+        is_number = column.str.contains(_NUMBER[decimal]).fill_null(False)
+        return _respelled(column, decimal).zip_with(is_number, column)
+    return column
 
 
 def as_text(values: pl.Series) -> pl.Series:
@@ -77,8 +102,9 @@ def as_text(values: pl.Series) -> pl.Series:
 
 def decimal_marks(cells: Sequence[str], separator: str) -> str:
     """Return the decimal marks that a text file may use, given some of its cells."""
-    marked = {cell.strip() for cell in cells if "," in cell or "." in cell}
-    fits = {"".join(m for m in ".," if re.match(_NUMBER[m], cell)) for cell in marked}
+    text = pl.Series(cells, dtype=pl.String).str.strip_chars()
+    point, comma = (text.str.contains(_NUMBER[mark]) for mark in ".,")
+    fits = "." * (point & ~comma).any() + "," * (comma & ~point).any()
     # Between commas, '1,2' is more likely a list of codes than a number.
     shown = "".join(mark for mark in ".," if mark in fits and mark != separator)
     return shown or (".," if separator == ";" else "")
@@ -107,9 +133,19 @@ def _without_nan(numbers: pl.Series) -> pl.Series:
 
 
 def _tidy(text: pl.Series) -> pl.Series:
-    text = text.str.strip_chars()
+    """Strip padding, write accents one way, and make missing values null."""
+    if text.head(_FIRST_LOOK).n_unique() * 2 > len(text.head(_FIRST_LOOK)):
+        return _tidy_each(text)
+    distinct = text.unique().drop_nulls()
+    tidy = _tidy_each(distinct)
+    changed = distinct.ne_missing(tidy)
+    return text.replace(distinct.filter(changed), tidy.filter(changed)) if changed.any() else text
+
+
+def _tidy_each(text: pl.Series) -> pl.Series:
     if text.str.contains(r"[^ -~]").any():
         text = text.str.replace_all("\0", "").str.normalize("NFC").str.replace_all("\u00a0", " ")
+    text = text.str.strip_chars()
     return text.set(text.is_in(MISSING), None)
 
 
@@ -163,9 +199,12 @@ def _matches(column: pl.Series, codes: Sequence[str], marks: str) -> pl.Series:
     return (text.is_in(codes) | numbers.is_in(wanted)).fill_null(False)
 
 
+def _by_name(labels: Mapping[float | str, str]) -> dict[str, str]:
+    return {level_name(code): label for code, label in labels.items()}
+
+
 def _labelled(column: pl.Series, labels: Mapping[float | str, str]) -> pl.Series:
-    names = {level_name(code): label for code, label in labels.items()}
-    text = as_text(column)
+    names, text = _by_name(labels), as_text(column)
     has_label = text.drop_nulls().is_in(list(names))
     if not has_label.any():
         return column

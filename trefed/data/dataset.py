@@ -40,11 +40,7 @@ class Dataset:
         if not self.table.height:
             raise Refusal(EMPTY_DATASET)
         names = study.names(options)
-        units = {folded(name): unit for name, unit in self.units.items()}
-        for name in study.columns(options):
-            unit = study.variables[name].unit if name in study.variables else None
-            if unit and units.get(folded(name), unit) != unit:
-                raise Refusal(WRONG_UNIT, name)
+        self.check_units(study, options)
 
         rows = study_rows(self.table, study, names, site)
         rows.people = self.people(person)
@@ -54,6 +50,14 @@ class Dataset:
             rows = rows if holds.all() else rows.take(np.flatnonzero(holds))
         refuse_outside(rows, study, names)
         return _complete_cases(rows, study.inputs(options))
+
+    def check_units(self, study: Study, options: Options) -> None:
+        """Refuse a column that the site records in another unit than the study's."""
+        units = {folded(name): unit for name, unit in self.units.items()}
+        for name in study.columns(options):
+            unit = study.variables[name].unit if name in study.variables else None
+            if unit and units.get(folded(name), unit) != unit:
+                raise Refusal(WRONG_UNIT, name)
 
     def people(self, person: str | None) -> Integers | None:
         """Number each row's person, or return None where each row is one."""

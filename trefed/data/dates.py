@@ -27,6 +27,8 @@ _SHAPES = {
     r"\d\d?-[A-Za-z]{3}-\d{4}": ["%d-%b-%Y"],
     r"\d\d?[A-Za-z]{3}\d{4}": ["%d%b%Y"],
 }
+# The day from which each program counts, in days since 1970.
+_EPOCHS = {"excel": -25_569, "stata": -3_653, "sas": -3_653}
 _CLOCK = r"(?:[ T](\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))? ?(?:Z|UTC|([-+])(\d\d):?(\d\d)?)?)?"
 
 
@@ -49,13 +51,18 @@ def from_days(days: pl.Series) -> pl.Series:
     return (days * MICROSECONDS_A_DAY).round().cast(pl.Int64, strict=False).cast(DATE)
 
 
-def dates_from_text(text: pl.Series, stated: str | None = None) -> pl.Series:
-    """Return dates if every value is one, or else the text. A `stated` format must fit."""
-    if stated:
-        try:
-            return from_temporal(text.str.to_datetime(stated))
-        except pl.exceptions.PolarsError as error:
-            raise Refusal(WRONG_DATE_FORMAT, text.name) from error
+def stated_dates(text: pl.Series, pattern: str, *, strict: bool = True) -> pl.Series:
+    """Read dates in a site's stated format. One that does not fit is refused, or else missing."""
+    try:
+        if pattern in _EPOCHS:
+            return from_days(text.cast(pl.Float64, strict=strict) + _EPOCHS[pattern])
+        return from_temporal(text.str.to_datetime(pattern, strict=strict))
+    except pl.exceptions.PolarsError as error:
+        raise Refusal(WRONG_DATE_FORMAT, text.name) from error
+
+
+def dates_from_text(text: pl.Series) -> pl.Series:
+    """Return dates if every value is one, or else the text."""
     first = text.drop_nulls().head(1)
     for shape, orders in _SHAPES.items():
         pattern = f"^({shape}){_CLOCK}$"

@@ -1,15 +1,15 @@
 """Evaluating a checked expression on a frame. A missing operand gives a missing result, as in R."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import reduce
 
-import numpy as np
 import polars as pl
 
 from trefed.arrays import AnyArray
 from trefed.data.columns import as_text
 from trefed.data.dates import DATE, from_days, to_days
+from trefed.data.functions import ARITHMETIC, FUNCTIONS, OF_DATES, ORDERINGS, bands, choose
 from trefed.errors import Reason, Refusal
 from trefed.formula import grammar
 from trefed.formula.cuts import Cut
@@ -35,55 +35,22 @@ OTHER_SPELLING = Reason(
     "use that spelling",
 )
 
-_Binary = Callable[[pl.Series, pl.Series], pl.Series]
-_ARITHMETIC: dict[str, _Binary] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.truediv,
-    "^": operator.pow,
-    "**": operator.pow,
-    "%%": operator.mod,
-    "pmin": lambda a, b: _choose((a <= b) | (a.is_nan() & b.is_not_null()), a, b),
-    "pmax": lambda a, b: _choose((a >= b) | (a.is_nan() & b.is_not_null()), a, b),
-}
-_ORDERINGS: dict[str, _Binary] = {
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
-_FUNCTIONS: dict[str, Callable[[pl.Series], pl.Series]] = {
-    "log": pl.Series.log,
-    "log2": lambda x: x.log(2),
-    "log10": pl.Series.log10,
-    "log1p": pl.Series.log1p,
-    "exp": pl.Series.exp,
-    "sqrt": pl.Series.sqrt,
-    "abs": pl.Series.abs,
-    "floor": pl.Series.floor,
-    "ceiling": pl.Series.ceil,
-    "round": lambda x: x.round(mode="half_to_even"),
-    "+": operator.pos,
-    "-": operator.neg,
-}
-_OF_DATES: dict[str, Callable[..., pl.Series]] = {
-    "date": lambda day: day.dt.truncate("1d"),
-    "as.Date": lambda day: day.dt.truncate("1d"),
-    "year": lambda day: day.dt.year(),
-    "month": lambda day: day.dt.month(),
-    "days_between": lambda start, end: to_days(end) - to_days(start),
-    "years_between": lambda start, end: (to_days(end) - to_days(start)) / 365.25,
-    "age_at": lambda birth, day: (_digits(day) - _digits(birth)) // 10_000,
-}
-
 
 class Evaluator:
-    """`learned` holds pooled state by the call's text, and `declared` the study's own levels."""
+    """`learned` holds pooled state by the call's text, and `declared` the study's own levels.
+
+    When `lenient`, no value is refused and none affects how another row is read.
+    """
 
     def __init__(
-        self, frame: pl.DataFrame, learned: Mapping[str, AnyArray], declared: Levels
+        self,
+        frame: pl.DataFrame,
+        learned: Mapping[str, AnyArray],
+        declared: Levels,
+        *,
+        lenient: bool = False,
     ) -> None:
+        self._lenient = lenient
         self._frame, self._learned, self._declared = frame, learned, declared
 
     def values(self, node: Node) -> pl.Series:
@@ -111,20 +78,20 @@ class Evaluator:
         if name in grammar.MISSINGNESS:
             return self._any(args[0]).is_null()
         if name == "ifelse":
-            return _choose(self._condition(args[0]), *self._alike(*args[1:]))
+            return choose(self._condition(args[0]), *self._alike(*args[1:]))
         if name == "coalesce":
             first, second = self._alike(*args)
-            return _choose(first.is_null(), second, first)
+            return choose(first.is_null(), second, first)
         if name == "cut":
-            return _bands(self._number(args[0]), Cut.of(node))
+            return bands(self._number(args[0]), Cut.of(node))
         if name == "scale":
             mean, sd = self._learned.get(node.text, (0.0, 1.0))
             return (self._number(args[0]) - float(mean)) / float(sd)
-        if name in _OF_DATES:
-            return _OF_DATES[name](*(self._date(arg, self._any(arg)) for arg in args))
-        if len(args) == 1 and name in _FUNCTIONS:
-            return _FUNCTIONS[name](self._number(args[0]))
-        return self._arithmetic(node) if name in _ARITHMETIC else self._logical(node)
+        if name in OF_DATES:
+            return OF_DATES[name](*(self._date(arg, self._any(arg)) for arg in args))
+        if len(args) == 1 and name in FUNCTIONS:
+            return FUNCTIONS[name](self._number(args[0]))
+        return self._arithmetic(node) if name in ARITHMETIC else self._logical(node)
 
     def _arithmetic(self, node: Node) -> pl.Series:
         """A date plus or less some days is a date, and one date less another is days."""
@@ -133,7 +100,7 @@ class Evaluator:
         both = name in ("pmin", "pmax") or (name == "-" and (dated[1] or day_of(node.args[1])))
         if any(dated) and both:
             operands = list(map(self._date, node.args, operands))
-        result = _ARITHMETIC[name](*map(_as_number, node.args, operands))
+        result = ARITHMETIC[name](*map(_as_number, node.args, operands))
         shifts = name in ("+", "-") and sum(dated) == 1 and not both
         return from_days(result) if shifts or (any(dated) and node.kind == "call") else result
 
@@ -156,12 +123,12 @@ class Evaluator:
         if any(values.dtype == DATE for values in operands):
             operands = list(map(self._date, args, operands))
         # Polars ranks NaN above every number; in R its comparisons are missing.
-        return _ORDERINGS[name](*(x.fill_nan(None) for x in map(_as_number, args, operands)))
+        return ORDERINGS[name](*(x.fill_nan(None) for x in map(_as_number, args, operands)))
 
     def _equal(self, test: Node, left: pl.Series, other: Node) -> pl.Series:
         nodes, operands = (test.args[0], other), (left, self._any(other))
         for side in (0, 1):
-            if nodes[side].columns() and not nodes[1 - side].columns():
+            if not self._lenient and nodes[side].columns() and not nodes[1 - side].columns():
                 self._check_match(test, nodes[side], operands[side], operands[1 - side])
         first, second = self._unify(nodes, operands)
         if first.dtype.is_float():
@@ -193,11 +160,16 @@ class Evaluator:
         """Give operands one type. Beside text, a number stands for its level's name."""
         if any(values.dtype == DATE for values in operands):
             return list(map(self._date, nodes, operands))
-        if any(values.dtype != pl.String and values.count() for values in operands):
+        pairs = zip(nodes, operands, strict=True)
+        if any(values.dtype != pl.String and self._has_values(n, values) for n, values in pairs):
             operands = tuple(map(self._as_stored, nodes, operands))
         if all(values.dtype != pl.String for values in operands):
             return [values.cast(pl.Float64) for values in operands]
         return list(map(as_text, operands))
+
+    def _has_values(self, node: Node, values: pl.Series) -> bool:
+        """A column that is missing throughout could be of any type."""
+        return node.kind != "na" if self._lenient else values.count() > 0
 
     def _as_stored(self, node: Node, values: pl.Series) -> pl.Series:
         """Read '01' or 'TRUE' as the number that a column holding it has become."""
@@ -207,7 +179,7 @@ class Evaluator:
     def _date(self, node: Node, values: pl.Series) -> pl.Series:
         if (day := day_of(node)) is not None:
             return from_days(self._repeat(float(day)))
-        if values.dtype != DATE and values.count():
+        if values.dtype != DATE and self._has_values(node, values):
             raise Refusal(NOT_A_DATE, node.label)
         return values.cast(DATE) if values.dtype == DATE else from_days(values.cast(pl.Float64))
 
@@ -218,6 +190,8 @@ class Evaluator:
         values = self._any(node)
         if values.dtype == pl.Boolean:
             return values
+        if self._lenient and values.dtype.is_numeric():
+            return (values == 1).set(((values != 0) & (values != 1)).fill_null(False), None)
         if not values.dtype.is_numeric() or not ((values == 0) | (values == 1)).all():
             raise Refusal(NOT_A_CONDITION, node.label)
         return values == 1
@@ -227,23 +201,3 @@ def _as_number(node: Node, values: pl.Series) -> pl.Series:
     if values.dtype == pl.String:
         raise Refusal(TEXT_IN_NUMBERS, node.label)
     return to_days(values) if values.dtype == DATE else values.cast(pl.Float64)
-
-
-def _choose(test: pl.Series, yes: pl.Series, no: pl.Series) -> pl.Series:
-    return pl.select(pl.when(test).then(yes).when(~test).then(no)).to_series()
-
-
-def _digits(dates: pl.Series) -> pl.Series:
-    """Write dates as YYYYMMDD, so that a difference of 10,000 is a completed year."""
-    year, month, day = (
-        x.cast(pl.Int64) for x in (dates.dt.year(), dates.dt.month(), dates.dt.day())
-    )
-    return 10_000 * year + 100 * month + day
-
-
-def _bands(values: pl.Series, cut: Cut) -> pl.Series:
-    x = values.to_numpy()
-    band = np.searchsorted(cut.breaks, x, "left" if cut.right else "right")
-    if cut.include_lowest:
-        band[x == cut.breaks[0]], band[x == cut.breaks[-1]] = 1, len(cut.labels)
-    return pl.Series([None, *cut.labels, None], dtype=pl.String).gather(band)

@@ -36,7 +36,7 @@ class Rows:
     positions, of the rows lost to missing values, and `excluded` of those lost to each of the
     study's conditions in turn. `declared` holds the levels that the study itself lists.
     `eligible` are the `positions` before incomplete rows were dropped, if any were. `site` names
-    the site, so that seeded draws differ between sites.
+    the site, so that seeded draws differ between sites. `lenient` is the `Evaluator`'s.
     """
 
     frame: pl.DataFrame
@@ -49,6 +49,7 @@ class Rows:
     declared: Levels = field(default_factory=dict)
     eligible: Integers | None = None
     site: str = ""
+    lenient: bool = False
     _cache: dict[tuple[str, Node], AnyArray] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
@@ -61,7 +62,7 @@ class Rows:
 
     @property
     def _evaluator(self) -> Evaluator:
-        return Evaluator(self.frame, self.learned, self.declared)
+        return Evaluator(self.frame, self.learned, self.declared, lenient=self.lenient)
 
     def values(self, node: Node) -> pl.Series:
         """Return an input's numbers or text. A date is its days since 1970."""

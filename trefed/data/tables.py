@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from trefed.data.columns import typed
+from trefed.data.columns import typed, untyped
 from trefed.data.names import position_of, positions_of
 from trefed.data.readers import reader_for
 from trefed.data.readers.base import Reader, check_size
@@ -41,6 +41,7 @@ class Table:
             source = Reading(path=Path(source))
         self._reading = described(source) if isinstance(source, Reading) else None
         self._source = source
+        self._decimal = (self._reading and self._reading.decimal) or ""
         self._raw: dict[int, pl.Series] = {}
         self._typed: dict[int, pl.Series] = {}
 
@@ -83,20 +84,22 @@ class Table:
 
     def column(self, name: str) -> pl.Series:
         """Return one column, under the name that was asked for."""
-        position = position_of(name, self.names)
-        if position is None:
-            raise Refusal(MISSING_COLUMN, name, self.nearest(name))
+        position = self._position(name)
         if position not in self._typed:
             self._load([position])
-            how = self._settings[position][1] if position in self._settings else ColumnReading()
-            marks = self._reader.marks
-            if self._reading:
-                how = how.model_copy(update={"missing": how.missing + self._reading.missing})
-                marks = self._reading.decimal or marks
-            raw = self._raw[position].alias(name)
-            self._typed[position] = typed(raw, how, marks, self._reader.labels(position))
+            raw, labels = self._raw[position].alias(name), self._reader.labels(position)
+            marks = self._decimal or self._reader.marks
+            self._typed[position] = typed(raw, self._how(position), marks, labels)
             del self._raw[position]
         return self._typed[position].alias(name)
+
+    def values(self, name: str) -> pl.Series:
+        """Return one column, with nothing inferred from it as a whole. Text stays text."""
+        position = self._position(name)
+        if position not in self._raw:
+            (self._raw[position],) = self._reader.read([position])
+        raw, labels = self._raw[position].alias(name), self._reader.labels(position)
+        return untyped(raw, self._how(position), self._decimal, labels)
 
     def each_column(
         self, names: Iterable[str] | None = None
@@ -129,6 +132,17 @@ class Table:
                 raise Refusal(UNUSED_SETTING, name)
             settings[position] = name, how
         return settings
+
+    def _position(self, name: str) -> int:
+        position = position_of(name, self.names)
+        if position is None:
+            raise Refusal(MISSING_COLUMN, name, self.nearest(name))
+        return position
+
+    def _how(self, position: int) -> ColumnReading:
+        how = self._settings[position][1] if position in self._settings else ColumnReading()
+        everywhere = self._reading.missing if self._reading else []
+        return how.model_copy(update={"missing": how.missing + everywhere})
 
     def _load(self, positions: Iterable[int]) -> None:
         wanted = sorted(set(positions) - self._raw.keys() - self._typed.keys())

@@ -1,6 +1,6 @@
 """From a table's columns to a study's variables: declared, derived, and with missing levels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import polars as pl
@@ -25,24 +25,51 @@ BOUNDED_DATE = Reason(
     "bounded_date", "'{subject}' holds dates, which take no bounds or levels; derive a number"
 )
 
+Read = Callable[[str], pl.Series]
+
 
 def study_rows(table: Table, setting: Setting, names: Sequence[str], site: str = "") -> Rows:
     """Return all of a table's rows, with the variables that `Setting.needed` named."""
-    frame = pl.DataFrame(height=table.height)
+    return derive_rows(with_site(table, table.column, site), table.height, setting, names, site)
+
+
+def with_site(table: Table, read: Read, site: str) -> Read:
+    """Make `site` read as the site's name, unless the table has such a column."""
+
+    def read_or_name(name: str) -> pl.Series:
+        is_name = name == SITE and site and not table.has(SITE)
+        return pl.repeat(site, table.height, eager=True) if is_name else read(name)
+
+    return read_or_name
+
+
+def derive_rows(
+    read: Read,
+    height: int,
+    setting: Setting,
+    names: Sequence[str],
+    site: str,
+    *,
+    lenient: bool = False,
+) -> Rows:
+    """Make variables from the columns that `read` gives.
+
+    When `lenient`, a number is clipped to its bounds and an undeclared level is missing.
+    """
+    frame = pl.DataFrame(height=height)
     declared: Levels = {}
     for name in names:
         if name in setting.derive:
-            values = Evaluator(frame, {}, declared).values(parse_condition(setting.derive[name]))
-        elif name == SITE and site and not table.has(SITE):
-            values = pl.repeat(site, table.height, eager=True)
+            evaluator = Evaluator(frame, {}, declared, lenient=lenient)
+            values = evaluator.values(parse_condition(setting.derive[name]))
         else:
-            values = table.column(name)
+            values = read(name)
         if levels := setting.declared_levels(column(name)):
             declared[name] = levels
         if name in setting.variables:
-            values = _as_declared(values.alias(name), setting.variables[name], setting)
+            values = _as_declared(values.alias(name), setting.variables[name], setting, lenient)
         frame = frame.hstack([values.alias(name)])
-    return Rows(frame, np.arange(table.height), declared=declared, site=site)
+    return Rows(frame, np.arange(height), declared=declared, site=site, lenient=lenient)
 
 
 def refuse_outside(rows: Rows, setting: Setting, names: Sequence[str]) -> None:
@@ -53,9 +80,13 @@ def refuse_outside(rows: Rows, setting: Setting, names: Sequence[str]) -> None:
             raise Refusal(OUTSIDE, name)
 
 
-def _as_declared(values: pl.Series, variable: Variable, setting: Setting) -> pl.Series:
-    if (variable.outside or setting.outside) == "missing":
+def _as_declared(
+    values: pl.Series, variable: Variable, setting: Setting, lenient: bool
+) -> pl.Series:
+    if (variable.outside or setting.outside) == "missing" or (lenient and variable.levels):
         values = values.set(_outside(values, variable), None)
+    elif lenient and variable.bounds and values.dtype.is_numeric():
+        values = values.cast(pl.Float64).clip(*variable.bounds)
     if variable.missing:
         values = as_text(values).fill_null(variable.missing)
     if variable.levels and values.dtype == pl.String:

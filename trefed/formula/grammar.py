@@ -21,13 +21,16 @@ DISJUNCTIONS = ("|", "||", "or")
 NEGATIONS = ("!", "not")
 MISSINGNESS = ("is_missing", "is.na")
 _CONDITIONS = ORDERINGS + EQUALITIES + MEMBERSHIPS + CONJUNCTIONS + DISJUNCTIONS
+_OF_ONE_DATE = ("date", "as.Date", "year", "month")
+_OF_TWO_DATES = ("days_between", "years_between", "age_at")
+DATE_FUNCTIONS = _OF_ONE_DATE + _OF_TWO_DATES
 
 # Each function, and how many arguments it takes.
 FUNCTIONS = {
     **dict.fromkeys(("I", "log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "scale"), 1),
     **dict.fromkeys(("floor", "ceiling", "round"), 1),
-    **dict.fromkeys(("date", "as.Date", "year", "month", *MISSINGNESS), 1),
-    **dict.fromkeys(("pmin", "pmax", "coalesce", "days_between", "years_between", "age_at"), 2),
+    **dict.fromkeys((*_OF_ONE_DATE, *MISSINGNESS), 1),
+    **dict.fromkeys(("pmin", "pmax", "coalesce", *_OF_TWO_DATES), 2),
     "ifelse": 3,
 }
 FACTOR_FUNCTIONS = ("C", "factor", "as.factor")

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from trefed.formula.grammar import check_expression, conjuncts, parse_condition
 from trefed.formula.inputs import Input, calls_to_learn
@@ -45,7 +45,7 @@ class Options(Settings):
 class FormulaOptions(Options):
     """An analysis with a formula. Subclasses widen `check_formula` to allow special forms."""
 
-    formula: str
+    formula: str = Field(kw_only=False)
 
     @field_validator("formula")
     @classmethod

@@ -8,9 +8,16 @@ from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
 from trefed.errors import StudyError, did_you_mean, nearest
 from trefed.formula.cuts import Cut
-from trefed.formula.grammar import EQUALITIES, MEMBERSHIPS, MISSINGNESS, conjuncts, parse_condition
+from trefed.formula.grammar import (
+    DATE_FUNCTIONS,
+    EQUALITIES,
+    MEMBERSHIPS,
+    MISSINGNESS,
+    conjuncts,
+    parse_condition,
+)
 from trefed.formula.inputs import SITE, Input
-from trefed.formula.literals import level_name, level_number
+from trefed.formula.literals import day_of, level_name, level_number
 from trefed.formula.syntax import Node, column
 from trefed.options.base import Condition, Options
 from trefed.options.settings import Settings
@@ -181,6 +188,32 @@ class Study(Setting):
     def all_columns(self) -> set[str]:
         """Return the real columns that any of the analyses reads."""
         return {name for options in self.analyses.values() for name in self.columns(options)}
+
+    def dates(self, options: Options) -> set[str]:
+        """Return the real columns that an analysis gives to a date function or sets by a date."""
+        derived = {
+            k: parse_condition(self.derive[k]) for k in self.names(options) if k in self.derive
+        }
+        parts = [
+            part for node in [*self._nodes(options), *derived.values()] for part in node.walk()
+        ]
+        waiting = [
+            arg
+            for part in parts
+            if part.calls(*DATE_FUNCTIONS) or any(day_of(arg) is not None for arg in part.args)
+            for arg in (part.args[1:] if part.calls("ifelse") else part.args)
+        ]
+        found: set[str] = set()
+        while waiting:
+            node = waiting.pop()
+            if node.kind == "name" and node.value not in found:
+                found.add(node.value)
+                waiting += [derived[node.value]] if node.value in derived else []
+            elif node.calls("pmin", "pmax", "coalesce", "ifelse", "I"):
+                waiting += node.args[-2:]
+            elif node.kind == "infix" and node.value in ("+", "-"):
+                waiting.append(node.args[0])
+        return found - derived.keys()
 
     def _nodes(self, options: Options) -> list[Node]:
         return [item.node for item in self.inputs(options)] + self.conditions(options)

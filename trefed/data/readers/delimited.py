@@ -2,20 +2,20 @@
 
 import codecs
 import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property
-from itertools import islice
 from typing import Any
 
 import polars as pl
+import pyarrow as pa  # type: ignore[import-untyped]
+from pyarrow import csv as arrow
 
-from trefed.data.columns import decimal_marks
+from trefed.data.columns import MISSING, decimal_marks
 from trefed.data.readers.base import check_size
 from trefed.data.readers.sheets import SAMPLE_ROWS, Cells, SheetReader
 from trefed.errors import Reason, Refusal
+from trefed.formula.names import folded
 
 RAGGED = Reason(
     "ragged",
@@ -32,25 +32,17 @@ _PLAIN_NUMBER = re.compile(r"-?[0-9]{1,15}(\.[0-9]+)?([eE][-+][0-9]+)?")
 
 
 class DelimitedReader(SheetReader):
-    """Arrow reads it, because polars pads a short row and may cut a long one without a word.
+    """Arrow reads it, because polars pads a short row and may cut a long one without a word."""
 
-    A file whose every line is seen to be regular goes to polars, which is twice as fast.
-    """
-
-    faults = (csv.Error,)
+    faults = (csv.Error, UnicodeError)
 
     def open(self) -> None:
         with self.path.open("rb") as file:
-            start = file.read(_BLOCK)
-        is_utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            is_utf16 = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
         named = self.reading.encoding or ("utf-16" if is_utf16 else "utf-8")
         self._encoding = codecs.lookup(named).name
-        text = start.decode(self._encoding, errors="replace").removeprefix("\ufeff")
-        lines = list(islice(io.StringIO(text, newline=""), SAMPLE_ROWS + 1))
-        if len(lines) > 1 and len(start) == _BLOCK:
-            lines.pop()
-        self.names = []
-        if not text.strip():
+        self.names, lines = [], self._first_lines()
+        if not "".join(lines).strip():
             return
         self._separator = self.reading.separator or _separator(lines)
         parser = csv.reader(lines, delimiter=self._separator, skipinitialspace=True)
@@ -68,91 +60,55 @@ class DelimitedReader(SheetReader):
         self.names = (self.names + [""] * width)[:width]
         self.marks = decimal_marks([cell for row in self._body for cell in row], self._separator)
 
+    def _first_lines(self) -> list[str]:
+        with self.path.open(encoding=self._encoding, errors="replace", newline="") as file:
+            lines = [file.readline(_BLOCK).removeprefix("\ufeff")]
+            size = 0
+            while len(lines) < SAMPLE_ROWS and size < _BLOCK and (line := file.readline(_BLOCK)):
+                lines.append(line)
+                size += len(line)
+        return lines
+
     def cells(self, positions: Sequence[int]) -> list[pl.Series]:
         if not self._body:
             return [pl.Series(dtype=pl.String) for _ in positions]
-        if self._is_regular:
-            try:
-                return list(map(_as_text, self._read_regular(positions)))
-            except pl.exceptions.ComputeError:
-                pass  # Text turned up far down a column of numbers.
-        return list(map(_as_text, self._read_any(positions)))
-
-    @cached_property
-    def _is_regular(self) -> bool:
-        """Tell whether each line has all its separators, with none of them inside quotes."""
-        if self._encoding != "utf-8" or self._skip > 1 or len(self.names) < 2:
-            return False
-        separator = self._separator.encode()
-        others = bytes(set(range(256)) - set(separator + b'"\r\n'))
-        line = separator * (len(self.names) - 1) + b"\n"
-        with self.path.open("rb") as file:
-            while block := file.read(_BLOCK) + file.readline():
-                outline = block.translate(None, others) + b"\n" * (block[-1:] != b"\n")
-                outline = outline.replace(b'""', b"").replace(b"\r\n", b"\n")
-                if outline != line * (len(outline) // len(line)):
-                    return False
-        return True
-
-    def _read_regular(self, positions: Sequence[int]) -> list[pl.Series]:
-        schema: dict[str, pl.DataType] = {str(k): pl.String() for k in range(len(self.names))}
-        schema |= {str(position): self._plain_type(position) for position in positions}
-        scan = pl.scan_csv(
-            self.path,
-            has_header=False,
-            skip_lines=self._skip,
-            separator=self._separator,
-            schema=schema,
-            null_values={name: "NA" for name, kind in schema.items() if kind != pl.String},
-            glob=False,
+        last = len(self.names) - 1
+        wanted = dict.fromkeys([*positions, last])
+        reading = arrow.ReadOptions(
+            skip_rows=self._skip,
+            column_names=[str(position) for position in range(len(self.names))],
+            encoding=self._encoding,
+            block_size=_BLOCK,
         )
-        return scan.select(pl.nth(positions)).collect().get_columns()
-
-    def _plain_type(self, position: int) -> pl.DataType:
-        """Return the type that the first rows suggest, where the text itself does not matter."""
-        if "," in (self.reading.decimal or self.marks) or self.reading.columns:
-            return pl.String()
-        sample = [row[position] for row in self._body if row[position] not in ("", "NA")]
-        if not sample or not all(map(_PLAIN_NUMBER.fullmatch, sample)):
-            return pl.String()
-        return pl.Int64() if all(cell.lstrip("-").isdigit() for cell in sample) else pl.Float64()
-
-    def _read_any(self, positions: Sequence[int]) -> list[pl.Series]:
-        import pyarrow as pa  # type: ignore[import-untyped]
-        from pyarrow import csv as arrow
-
-        def judge(row: Any) -> str:
-            return "error" if row.text.replace(self._separator, "").strip() else "skip"
-
-        wanted = [str(position) for position in positions]
+        parsing = arrow.ParseOptions(
+            delimiter=self._separator, newlines_in_values=True, invalid_row_handler=self._judge
+        )
+        converting = arrow.ConvertOptions(
+            include_columns=list(map(str, wanted)),
+            column_types={str(k): pa.binary() for k in wanted if not self._holds_numbers(k)},
+            null_values=MISSING,
+        )
         try:
-            table = arrow.read_csv(
-                pa.input_stream(self.path, compression=None),
-                read_options=arrow.ReadOptions(
-                    skip_rows=self._skip,
-                    column_names=[str(position) for position in range(len(self.names))],
-                    encoding=self._encoding,
-                    block_size=_BLOCK,
-                ),
-                parse_options=arrow.ParseOptions(
-                    delimiter=self._separator, newlines_in_values=True, invalid_row_handler=judge
-                ),
-                convert_options=arrow.ConvertOptions(
-                    include_columns=list(dict.fromkeys([*wanted, self._last])),
-                    column_types=dict.fromkeys([*wanted, self._last], pa.binary()),
-                ),
-            )
+            with pa.input_stream(self.path, compression=None) as file:
+                frame = pl.DataFrame(arrow.read_csv(file, reading, parsing, converting))
         except UnicodeError as error:
             raise Refusal(WRONG_ENCODING, self._encoding) from error
         except pa.ArrowInvalid as error:
             raise Refusal(RAGGED) from error
-        frame = pl.DataFrame(table)
-        self._refuse_swallowed_rows(frame[self._last])
-        return [frame[name] for name in wanted]
+        if frame[str(last)].dtype in (pl.Binary, pl.String):
+            self._refuse_swallowed_rows(frame[str(last)].cast(pl.Binary))
+        return [_as_text(frame[str(position)]) for position in positions]
 
-    @property
-    def _last(self) -> str:
-        return str(len(self.names) - 1)
+    def _judge(self, row: Any) -> str:
+        return "error" if row.text.replace(self._separator, "").strip() else "skip"
+
+    def _holds_numbers(self, position: int) -> bool:
+        """Tell whether Arrow may type a column, because how its numbers are written is moot."""
+        treated = {folded(how.source or name) for name, how in self.reading.columns.items()}
+        if "," in (self.reading.decimal or self.marks) or folded(self.names[position]) in treated:
+            return False
+        cells = {row[position] for row in self._body if position < len(row)} - set(MISSING)
+        return bool(cells) and all(map(_PLAIN_NUMBER.fullmatch, cells))
 
     def _refuse_swallowed_rows(self, last: pl.Series) -> None:
         """Notice a quote left open in the last column, which takes the next rows for its text."""
@@ -164,7 +120,7 @@ class DelimitedReader(SheetReader):
 
 
 def _as_text(column: pl.Series) -> pl.Series:
-    if column.dtype.is_numeric():
+    if column.dtype not in (pl.Binary, pl.String):
         return column
     try:
         text = column.cast(pl.String)
