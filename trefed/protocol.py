@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 import msgpack
 import numpy as np
 from flwr.app import ConfigRecord, RecordDict
-from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, model_validator
 
 from trefed.arrays import AnyArray
 from trefed.errors import Refusal, explain
@@ -119,6 +119,12 @@ class Finished(Packed):
     title: str
     tables: dict[str, list[list[str]]]
     remarks: list[str]
+
+    @model_validator(mode="after")
+    def _rectangular(self) -> Self:
+        if any(len(set(map(len, lines))) != 1 for lines in self.tables.values()):
+            raise ValueError("a table needs headings, and as many cells in each row")
+        return self
 
 
 class Task(Packed):

@@ -49,14 +49,9 @@ def _admit(turn: Turn, answer: Answer) -> None:
         _check_levels(analysis, task.levels)
         analysis.agree_levels(task.levels)
 
-    keeps = applicable(analysis.client_type.keeps, analysis.options)
-    sizes = _dimensions(turn, answer)
-    for name, array in task.keep.items():
-        kind, _, suffix = name.partition("/")
-        if kind not in keeps or name in analysis.kept:
-            raise Refusal(BAD_REQUEST, "(kept values)")
-        _check_array(kind, array, keeps[kind], dict(sizes) if suffix else sizes)
-    analysis.keep(task.keep)
+    if task.keep:
+        _check_kept(analysis, task.keep, _dimensions(turn, answer))
+        analysis.keep(task.keep)
 
     sizes = _dimensions(turn, answer)
     shapes = [_release_shapes(analysis, ask, dict(sizes)) for ask in task.asks]
@@ -102,6 +97,17 @@ def _charge(answer: Answer) -> None:
     for name, used in usage:
         if used > getattr(answer.analysis.site.policy, f"max_{name}"):
             raise Refusal(OVER_LIMIT, f"max_{name}")
+
+
+def _check_kept(
+    analysis: SiteAnalysis, keep: Mapping[str, AnyArray], sizes: dict[str, int]
+) -> None:
+    keeps = applicable(analysis.client_type.keeps, analysis.options)
+    for name, array in keep.items():
+        kind, _, suffix = name.partition("/")
+        if kind not in keeps or name in analysis.kept:
+            raise Refusal(BAD_REQUEST, "(kept values)")
+        _check_array(kind, array, keeps[kind], dict(sizes) if suffix else sizes)
 
 
 def _check_levels(analysis: SiteAnalysis, levels: Levels) -> None:

@@ -36,12 +36,11 @@ class _Head(Packed):
 
 
 class Latest(Packed):
-    """The last round that a site answered in a run."""
+    """The last round that a site answered in a run. The reply is stored apart, being large."""
 
     round: int
     request: bytes
     transcript: bytes
-    reply: bytes
 
 
 class TurnMod:
@@ -78,7 +77,7 @@ class TurnMod:
         if latest and (request.round, fingerprint) == (latest.round, latest.request):
             place = {"run": request.run, "round": request.round}
             Audit(site.store).add("egress", "the stored reply, for a repeated request", **place)
-            return latest.reply
+            return site.store.get(request.run, "reply") or b""
         if request.round != (latest.round + 1 if latest else 0):
             raise Refusal(OUT_OF_TURN)
         if latest and not request.open:
@@ -104,10 +103,9 @@ class TurnMod:
         log_turn(turn, fingerprint, reply)
         for answer in turn.answers.values():
             answer.analysis.save()
-        latest = Latest(
-            round=request.round, request=fingerprint, transcript=transcript, reply=reply
-        )
+        latest = Latest(round=request.round, request=fingerprint, transcript=transcript)
         site.store.put(request.run, "latest", latest.pack())
+        site.store.put(request.run, "reply", reply)
         run.keep_only({name for name, part in parts.items() if part.status != "refused"})
         self._warm[site.name, transcript] = run
         while len(self._warm) > _WARM_RUNS:

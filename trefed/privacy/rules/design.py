@@ -18,7 +18,7 @@ from trefed.privacy.checks import CellCheck, Check, DominanceCheck
 from trefed.privacy.policy import Policy
 from trefed.privacy.rules.dominance import Groups
 from trefed.privacy.rules.leverage import leverage_check
-from trefed.privacy.rules.pieces import Piece, is_computed, pieces_of
+from trefed.privacy.rules.pieces import Piece, checked_parts, is_computed, pieces_of
 from trefed.protocol import sum_name
 
 # Probabilities stop short of 0 and 1, so a saturated fit leaves every row this little weight.
@@ -55,7 +55,7 @@ class DesignRules:
             if is_new("squares", term_label(term)):
                 checks += self._term_checks(term)
         summed_parts = {part for term in self._summed_terms for part in term}
-        for part in dict.fromkeys(part for term in client.terms() for part in term):
+        for part in checked_parts(client):
             for piece in pieces_of(part, client.study):
                 if self._is_ready((piece.node, *(test for test, _ in piece.branch))):
                     is_summed = piece.kind == "summand" and part in summed_parts

@@ -21,7 +21,7 @@ from trefed.privacy.differences import (
     Pair,
 )
 from trefed.privacy.hashing import digest
-from trefed.privacy.rules.pieces import is_computed, pieces_of
+from trefed.privacy.rules.pieces import checked_parts, is_computed, pieces_of
 from trefed.site.analysis import SiteAnalysis
 from trefed.site.row_sets import Kind, RowSet, RowSets
 
@@ -52,8 +52,7 @@ class Differencing:
                 present = rows.values(item.node).is_not_null().to_numpy()
                 label = f"the rows that have '{item.node.label}'"
                 found.append(self._set("column", label, [item.node], rows.positions[present]))
-        parts = [part for term in client.terms() for part in term]
-        for part in dict.fromkeys([*parts, *(i.node for i in inputs if i.role != "group")]):
+        for part in checked_parts(client):
             for kind, label, chosen in self._groups(part):
                 found.append(self._set(kind, label, [part], rows.positions[chosen]))
         return list({(item.kind, item.label): item for item in found}.values())

@@ -5,12 +5,13 @@ conditions and operands inside a term, derived variables included, face the rule
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
 
 from trefed.arrays import Floats
+from trefed.clients.base import SumClient
 from trefed.data.rows import Rows
 from trefed.errors import Reason, Refusal
 from trefed.formula import grammar
@@ -77,6 +78,22 @@ def pieces_of(part: Node, setting: Setting) -> list[Piece]:
         if len(waiting) > _MAX_PIECES:
             raise Refusal(TOO_INTRICATE, part.label)
     return list(dict.fromkeys(found))
+
+
+def checked_parts(client: SumClient[Any]) -> list[Node]:
+    """Return the variables whose insides face the rules.
+
+    A client that leaves an input out of its terms withholds that input's own small cells. That
+    settles a factor or a lone condition, but not a number that has more inside it.
+    """
+    parts = [part for term in client.terms() for part in term]
+    others = [
+        item.node
+        for item in client.options.inputs()
+        if item.role != "group" and item.node.label not in client.rows.levels
+    ]
+    intricate = [node for node in others if len(pieces_of(node, client.study)) > 1]
+    return list(dict.fromkeys(parts + intricate))
 
 
 def is_computed(part: Node, setting: Setting) -> bool:

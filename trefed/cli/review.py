@@ -1,0 +1,38 @@
+"""`trefed review`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from trefed.errors import TrefedError
+
+_MOST_ROWS = 60
+
+
+def review(
+    site: Annotated[Path, typer.Argument(help="The site's site.toml.")] = Path("site.toml"),
+    item: Annotated[int | None, typer.Argument(help="The item to show or decide.")] = None,
+    approve: Annotated[bool, typer.Option("--approve", help="Let the item go ahead.")] = False,
+    reject: Annotated[bool, typer.Option("--reject", help="End its analysis or study.")] = False,
+    by: Annotated[str, typer.Option(help="Who decides.")] = "",
+    why: Annotated[str, typer.Option(help="The reason, which stays in the site's log.")] = "",
+    full: Annotated[bool, typer.Option("--full", help="Show every row of long tables.")] = False,
+) -> None:
+    """List what waits for a site's output checker, show one item, or decide it."""
+    from trefed.report.review import describe, queue
+    from trefed.runtime.site_file import load_site
+    from trefed.site.reviews import Reviews
+
+    if (approve or reject or by or why) and (approve == reject or item is None):
+        raise TrefedError("to decide, give an item's number and either --approve or --reject")
+    opened = load_site(site)
+    reviews = Reviews(opened.store)
+    if item is None:
+        typer.echo(queue(reviews.waiting()))
+    elif approve or reject:
+        with opened.store.transaction():
+            reviews.decide(item, approved=approve, by=by, why=why)
+        typer.echo(f"Item {item} is {'approved' if approve else 'rejected'}.")
+    else:
+        typer.echo(describe(item, reviews.item(item), opened.policy, None if full else _MOST_ROWS))

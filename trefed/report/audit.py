@@ -1,0 +1,41 @@
+"""A site's audit log as a table, or as an export that can be verified without trefed."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable
+
+from trefed.errors import printable
+from trefed.results.tables import Table
+from trefed.site.audit import Entry
+
+_COLUMNS = ["number", "time", "event", "run", "round", "analysis", "summary"]
+
+
+def as_table(entries: Iterable[Entry]) -> str:
+    """Lay entries out for reading."""
+    found = (entry.fields for entry in entries)
+    short = (fields | {"run": fields.get("run", "")[:8]} for fields in found)
+    return Table("", _COLUMNS, [[f.get(name, "") for name in _COLUMNS] for f in short]).text()
+
+
+def as_json(entries: Iterable[Entry]) -> str:
+    """Give each entry's fields, with the `text` that its `hash` covers."""
+    return json.dumps([e.fields | {"text": e.text, "hash": e.hash} for e in entries], indent=1)
+
+
+def as_csv(entries: Iterable[Entry]) -> str:
+    """Give each entry's main fields, with the `text` that its `hash` covers."""
+    out = io.StringIO()
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow([*_COLUMNS, "text", "hash"])
+    for entry in entries:
+        fields = entry.fields
+        cells = [_inert(str(fields.get(name, ""))) for name in _COLUMNS]
+        writer.writerow([*cells, entry.text, entry.hash])
+    return out.getvalue().removesuffix("\n")
+
+
+def _inert(text: str) -> str:
+    """Keep a spreadsheet from running a name as a formula."""
+    return "'" * text.startswith(("=", "+", "-", "@")) + printable(text)

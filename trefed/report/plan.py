@@ -1,0 +1,192 @@
+"""The statement that a governance board signs. It comes from declarations, and needs no data."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping
+
+from trefed import __version__
+from trefed.analyses import find_analysis
+from trefed.clients.declaration import Value, applicable
+from trefed.errors import Refusal, printable
+from trefed.formula.inputs import SITE
+from trefed.formula.terms import term_label
+from trefed.options.base import FormulaOptions, Options
+from trefed.options.study import Study
+from trefed.privacy.admission import objections
+from trefed.privacy.mods.opening import MASKING_REQUIRED
+from trefed.privacy.policy import Policy
+from trefed.strategies.loop import study_text
+
+_REVIEW = {
+    "automated": "The rules decide, and a reply that breaks one is refused.",
+    "semi-automated": "A person approves the study, and then any reply that breaks a rule.",
+    "manual": "A person approves the study, and then every reply.",
+}
+_INGRESS = {
+    "statistics": "pooled statistics and coefficients",
+    "trees": "trees, whose splits and leaves describe groups of other sites' people",
+    "network": "a network's weights, which can hold traces of other sites' rows",
+}
+_RISKS = (
+    "The coordinator sees every round's totals, and not just the result. The rules stop mistakes "
+    "and simple probing. They do not bound what many chosen questions, or the differences between "
+    "rounds, reveal.",
+    "A refusal, a withheld total or a wait for pooled counts shows that some group is small, and "
+    "the coordinator sees at which site.",
+    "Other sites learn the pooled values that enter, and the pooled numbers behind each check.",
+    "All the other sites together with the coordinator can unmask one site's sums.",
+)
+
+
+def refusals(study: Study, policy: Policy) -> Iterator[str]:
+    """Yield each reason for which the policy would refuse part of the study."""
+    if policy.require_masking and not study.secure_aggregation:
+        yield f"The study: {Refusal(MASKING_REQUIRED)}."
+    for name, options in study.analyses.items():
+        disclosure = find_analysis(options.method).client.disclosure
+        for refusal in objections(policy, study, options, disclosure, study.cohort.dataset):
+            yield f"Analysis {_code(name)}: {printable(str(refusal))}."
+
+
+def statement(study: Study, policy: Policy) -> str:
+    """Return what a study moves, under which rules and at what risk, as Markdown."""
+    return "\n".join(_statement(study, policy))
+
+
+def signature_block(study: Study) -> str:
+    """Return the place where a board signs for exactly this study."""
+    digest = hashlib.sha256(study_text(study).encode()).hexdigest()
+    return (
+        f"## Approval\n\nFor the study with SHA-256 `{digest}`, under trefed {__version__}.\n\n"
+        "| Site | Name and role | Signature | Date |\n| --- | --- | --- | --- |\n| | | | |\n"
+    )
+
+
+def _statement(study: Study, policy: Policy) -> Iterator[str]:
+    yield "# What this study moves between sites\n"
+    if study.secure_aggregation:
+        yield (
+            "No row leaves a site. Each sum leaves masked, so that the coordinator can read only "
+            "its total over all the sites.\n"
+        )
+    else:
+        yield "No row leaves a site. **Sums are not masked: the coordinator reads each site's.**\n"
+    if refused := list(refusals(study, policy)):
+        yield from _section("## This policy refuses", refused)
+    yield from _section("## The data", _data(study))
+    yield from _section("## The rules", _rules(policy))
+    for name, options in study.analyses.items():
+        yield from _analysis(study, name, options)
+    yield from _section("## Risks that remain in every analysis", _RISKS)
+
+
+def _data(study: Study) -> Iterator[str]:
+    cohort = study.cohort
+    yield f"Dataset: {_code(cohort.dataset) if cohort.dataset else 'the one that each site holds'}."
+    read = {name for options in study.analyses.values() for name in study.columns(options)}
+    yield f"Columns read: {_codes(sorted(read))}."
+    for name, definition in study.derive.items():
+        yield f"{_code(name)} is derived as {_code(definition)}."
+    if cohort.complete:
+        yield f"Every analysis uses only rows that have {_codes(cohort.complete)}."
+
+
+def _rules(policy: Policy) -> Iterator[str]:
+    yield (
+        f"Small cells: each level, outcome, event count or written condition holds at least "
+        f"{policy.min_count} people, or none."
+    )
+    if policy.max_dominance < 1:
+        yield (
+            f"Dominance: a few people hold under {policy.max_dominance:.0%} of each summed "
+            "column's squares and of each round's weights."
+        )
+    if policy.differencing:
+        yield (
+            f"Differencing: the rows used are the same as in each earlier analysis, or differ by "
+            f"at least {policy.min_count} people."
+        )
+    yield (
+        f"Size: at most {policy.max_parameters_per_row} parameters a person at each site, and "
+        f"{policy.max_levels} levels a factor."
+    )
+    yield (
+        f"Limits for one analysis: {policy.max_rounds:,} rounds, {policy.max_asks:,} questions, "
+        f"{policy.max_bytes_in:,} bytes in and {policy.max_bytes_out:,} bytes out."
+    )
+    yield f"Review: {_REVIEW[policy.review]}"
+    if policy.sign_off:
+        yield "A person signs off the finished tables before the researcher gets them."
+    yield "Audit: each site logs every ingress, decision and egress before its reply leaves."
+
+
+def _analysis(study: Study, name: str, options: Options) -> Iterator[str]:
+    client = find_analysis(options.method).client
+    steps, disclosure = client.steps(options).values(), client.disclosure
+    given = options.model_dump(exclude_defaults=True, exclude={"method"}, by_alias=True)
+    filters = [condition.text for condition in study.conditions(options)]
+    alone = not study.secure_aggregation or SITE in study.columns(options)
+    facts = [
+        f"Method: {_code(options.method)}.",
+        *(f"{key}: {_code(str(value))}" for key, value in given.items()),
+        f"Rows: {'those with ' + _codes(filters) if filters else 'all'}.",
+        f"Rounds after the opening: {disclosure.rounds}. A pooled check or a review adds to them.",
+        f"The rules look at {_codes(_checked(options)) or 'the rows used'}.",
+        "Each site must pass them alone."
+        if alone
+        else "With three or more sites they apply to the pooled data; with fewer, to each site.",
+    ]
+    yield from _section(f"## Analysis {_code(name)}", facts)
+
+    factors = [item.node.label for item in options.inputs() if item.role in ("factor", "either")]
+    leaving = [f"**{step.meaning}** {_values(step.releases, options)}" for step in steps]
+    if factors:
+        leaving.insert(
+            0,
+            f"**At the opening, unmasked.** The type of {_codes(factors)}, and for a factor the "
+            "names of the levels that enough people at the site have.",
+        )
+    yield from _section("### What leaves each site", leaving)
+
+    entering = [f"In kind: {_INGRESS[disclosure.ingress]}."]
+    if factors:
+        entering.append(f"**Once.** The pooled levels of any factor among {_codes(factors)}.")
+    if learned := [call.text for call in options.learned()]:
+        entering.append(f"**Once.** The pooled scaling, polynomials or knots of {_codes(learned)}.")
+    if kept := _values({k: v for k, v in client.keeps.items() if k != "learned"}, options):
+        entering.append(f"**To keep.** {kept}")
+    entering += [f"**{s.meaning}** {text}" for s in steps if (text := _values(s.takes, options))]
+    yield from _section("### What enters each site", entering)
+    if disclosure.risks:
+        yield from _section("### Risks that remain", disclosure.risks)
+
+
+def _checked(options: Options) -> list[str]:
+    labels = [item.node.label for item in options.inputs() if item.role != "group"]
+    if isinstance(options, FormulaOptions):
+        labels += map(term_label, options.model.predictors.terms)
+    return list(dict.fromkeys(labels))
+
+
+def _values(values: Mapping[str, Value], options: Options) -> str:
+    text = "; ".join(
+        value.meaning + (f" ({' × '.join(map(str, value.shape))})" if value.shape else "")
+        for value in applicable(values, options).values()
+    )
+    return f"{text[0].upper()}{text[1:]}." if text else ""
+
+
+def _section(heading: str, items: Iterable[str]) -> Iterator[str]:
+    yield heading + "\n"
+    yield from (f"- {item}" for item in items)
+    yield ""
+
+
+def _code(text: str) -> str:
+    """Quote text from the study so that it cannot pass for part of the statement."""
+    fence = "`" * (text.count("`") + 1)
+    space = " " * ("`" in text)
+    return f"{fence}{space}{printable(text)}{space}{fence}"
+
+
+def _codes(texts: Iterable[str]) -> str:
+    return ", ".join(map(_code, texts))
