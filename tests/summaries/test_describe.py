@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy.optimize import linprog
 from support import close, failure, fit, forget_between_rounds, rdata, run, split
 
+import trefed
 from trefed.analyses import parse_options, parse_results
 from trefed.errors import StudyError
 from trefed.privacy.checks import CellCheck
@@ -116,7 +117,7 @@ def test_no_hidden_count_follows_from_what_is_shown_and_the_rule(cells, min_coun
     rule = {"min_count": min_count, "hides": ["rows"], "none_is_small": np.array(False)}
     check = CellCheck(subject="x", numbers=tables, known_margin=True, **rule)
     alike = defaultdict(list)
-    for table, hidden in zip(tables, check.judge(tables)["rows"], strict=True):
+    for table, hidden in zip(tables, check.judge(tables).hidden["rows"], strict=True):
         shown = protect(np.where(hidden, np.nan, table), table.sum(), min_count)
         assert not ((shown > 0) & (shown < min_count)).any()
         alike[table.sum(), tuple(np.nan_to_num(shown, nan=-1))].append(table)
@@ -182,6 +183,12 @@ def test_binary_constant_and_empty_columns():
     assert "–" in result.summary()
 
 
+def test_a_dominated_mean_is_withheld_and_the_quartiles_stay():
+    x = describe([*range(100), 10**6], range(100)).columns["x"]
+    assert figures(x.groups["a"]) == [None, None, 25, 50, 75, 0]
+    assert (x.overall.mean, x.overall.median, x.groups["b"].mean) == (None, 50, 49.5)
+
+
 def test_dates_are_shown_as_dates():
     days = pl.date_range(pl.date(2021, 1, 1), pl.date(2021, 4, 11), eager=True)
     result = fit(split(pl.DataFrame({"x": days})), method="describe", columns=["x"])
@@ -211,6 +218,18 @@ def test_a_group_of_a_few_people_is_refused():
     frame = pl.DataFrame({"x": range(104), "g": ["a"] * 100 + ["b"] * 4})
     options = {"method": "describe", "columns": ["x"], "by": "g"}
     assert "one group of 'g'" in failure(split(frame), study={"variables": GROUPS}, **options)
+
+
+def test_a_withheld_level_does_not_stop_a_model_on_the_same_rows():
+    frame = pl.DataFrame({"x": [0] * 97 + [1] * 3, "y": range(100)})
+    analyses = {
+        "table": {"method": "describe", "columns": ["x", "y"], "factors": ["x"]},
+        "model": {"method": "glm", "formula": "y ~ 1"},
+    }
+    with trefed.simulate(split(frame)) as federation:
+        results = federation.run({"analyses": analyses})
+    assert results.ok
+    assert results["table"].columns["x"].overall.levels == {"0": None}
 
 
 def test_cells_count_people():

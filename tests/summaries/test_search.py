@@ -1,4 +1,4 @@
-"""What a site refuses of a search, and the cuts that bins use."""
+"""What a site refuses of a search, and the pieces that it is made of."""
 
 import numpy as np
 import polars as pl
@@ -10,7 +10,6 @@ from support import failure, split
 from trefed.clients.series import Ranked
 from trefed.errors import AnalysisError
 from trefed.stats import brackets
-from trefed.strategies.quantile_search import cut_points
 from trefed.strategies.quantiles import QuantilesStrategy
 from trefed.strategies.rounds import ask
 
@@ -21,14 +20,14 @@ NOTHING_CLEARED = [[1.0, -1.0]]
 def play(monkeypatch):
     """Run a script in place of the Strategy, and return how the analysis ended."""
 
-    def run(script, frame=None, probabilities=(0.5,)):
+    def run(script):
         def solve(strategy):
             yield from script(strategy)
             raise AnalysisError("all answered")
 
         monkeypatch.setattr(QuantilesStrategy, "solve", solve)
-        frame = pl.DataFrame({"x": np.arange(300.0)}) if frame is None else frame
-        options = {"columns": frame.columns, "probabilities": probabilities}
+        frame = pl.DataFrame({"x": np.arange(300.0)})
+        options = {"columns": frame.columns, "probabilities": [0.5]}
         return failure(split(frame), method="quantiles", **options)
 
     return run
@@ -93,29 +92,6 @@ def test_none_beyond_a_candidate_looks_like_a_few(play):
     expected = np.where((rows < 10) | (rows > 290), np.nan, rows)
     np.testing.assert_array_equal(seen["rows"][0], expected)
     np.testing.assert_array_equal(np.isnan(seen["low"][0]), rows < 10)
-
-
-def test_cut_points_give_even_bins_and_part_every_common_value(play):
-    rng = np.random.default_rng(0)
-    frame = pl.DataFrame(
-        {
-            "smooth": 1.7e9 + rng.normal(size=4000),
-            "few": rng.integers(1, 5, 4000),
-            "constant": np.ones(4000),
-            "empty": pl.Series([None] * 4000, dtype=float),
-        }
-    )
-    cuts = []
-
-    def script(strategy):
-        (search,) = strategy.options.searches()
-        cuts.extend((yield from cut_points(strategy.study, strategy.options, search, 16)))
-
-    assert play(script, frame, np.linspace(0.1, 0.9, 8).tolist()) == "all answered"
-    up_to = np.sort(frame["smooth"]).searchsorted(cuts[0], "right")
-    assert np.abs(up_to - 250 * np.arange(1, 16)).max() <= 250 / 8
-    assert np.floor(cuts[1]).tolist() == [1, 2, 3]
-    assert len(cuts[2]) == len(cuts[3]) == 0
 
 
 @settings(max_examples=300)

@@ -60,6 +60,7 @@ def test_a_few_outliers_are_not_counted():
         (pl.Series([None] * 90, dtype=float), "no rows have a value of 'x'"),
         ([1.0, 2.0, 3.0] + [None] * 87, "min_count"),
         (np.repeat([0, 1], [87, 3]), "min_count"),
+        ([*range(89), 10**6], "dominance"),
         (["a", "b"] * 45, "holds text"),
     ],
 )

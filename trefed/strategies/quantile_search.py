@@ -13,15 +13,11 @@ import numpy as np
 from trefed.arrays import Flags, Floats, Integers
 from trefed.formula.inputs import Levels
 from trefed.formula.syntax import Node
-from trefed.options.base import Options
-from trefed.options.search import Search, own_searches
+from trefed.options.search import Search
 from trefed.options.study import Study
 from trefed.privacy.masking import Totals
 from trefed.stats import brackets
 from trefed.strategies.rounds import Rounds, ask, together
-
-# A cut between bins may miss its quantile by this share of a bin.
-_SLACK = 0.25
 
 
 @dataclass(frozen=True)
@@ -46,7 +42,7 @@ class Quantiles:
 
 
 class Searcher:
-    """One search, in all of its series or the chosen ones. Call `begin`, then narrow it once.
+    """One search, in all of its series or the chosen ones. Call `begin`, then `quantiles` once.
 
     `sizes` then count each series' values, and are NaN where too few people have one.
     """
@@ -98,7 +94,7 @@ class Searcher:
         ranks = np.stack([np.floor(places), np.ceil(places)], axis=-1)
         wanted = self.allows(places)
         owners, ranks = np.nonzero(wanted)[0], ranks[wanted]
-        ends, counts = yield from self.narrow(np.repeat(owners, 2), ranks.ravel())
+        ends, counts = yield from self._narrow(np.repeat(owners, 2), ranks.ravel())
         pairs, counts = ends[:, 1].reshape(-1, 2), counts.reshape(-1, 2, 2)
 
         share = places[wanted] - ranks[:, 0]
@@ -118,13 +114,8 @@ class Searcher:
         found[:, wanted] = np.where(exact, [values, below, up_to], np.nan)
         return Quantiles(*found)
 
-    def narrow(
-        self, owners: Integers, ranks: Floats, slack: float = 0.0
-    ) -> Rounds[tuple[Floats, Floats]]:
-        """Bracket some ranks, each in its owner's series. Return the ends and their counts.
-
-        A bracket is left once it holds one double, or less than the share `slack` of its series.
-        """
+    def _narrow(self, owners: Integers, ranks: Floats) -> Rounds[tuple[Floats, Floats]]:
+        """Bracket some ranks, each in its owner's series. Return the ends and their counts."""
         ends = self._ends[owners]
         counts = np.column_stack([np.zeros(len(owners)), self.sizes[owners]])
         live, asked, answers = np.arange(len(owners)), owners, self._first
@@ -135,8 +126,7 @@ class Searcher:
             for known, new in ((ends, answers.candidates[asked]), (counts, seen)):
                 merged = np.hstack([known[live, :1], new, known[live, 1:]])
                 known[live] = np.take_along_axis(merged, gap[:, None] + [0, 1], axis=1)
-            enough = counts[live, 1] - counts[live, 0] < slack * self.sizes[owners[live]]
-            going = ~(brackets.is_closed(*ends[live].T) | enough)
+            going = ~brackets.is_closed(*ends[live].T)
             if not going.any():
                 return ends, counts
             # Ranks that share a bracket share its candidates.
@@ -178,29 +168,3 @@ def bounds_of(study: Study, node: Node) -> tuple[float, float] | None:
     """Return the bounds that the study gives a bare column."""
     variable = study.variables.get(node.value) if node.kind == "name" else None
     return variable.bounds if variable else None
-
-
-def cut_points(
-    study: Study, options: Options, search: Search, bins: int, series: Sequence[int] | None = None
-) -> Rounds[list[Floats]]:
-    """Return sorted cuts that part each series into at most `bins` runs of about equal counts.
-
-    A run is low < x ≤ high. Each cut has `min_count` people on each side, so a series with few
-    values, or a constant one, has none.
-    """
-    number = next(k for k, own in own_searches(options).items() if own == search)
-    searcher = Searcher(study, number, search, series=series)
-    yield from searcher.begin()
-    usable = np.flatnonzero(searcher.sizes > 0)
-    ranks = np.ceil(searcher.sizes[usable, None] * np.arange(1, bins) / bins).ravel()
-    owners = np.repeat(usable, bins - 1)
-    ends, counts = yield from searcher.narrow(owners, ranks, _SLACK / bins)
-    # Where a value is shared by many rows, the nearer end of its bracket may be the lower.
-    inner = (counts > 0) & (counts < searcher.sizes[owners, None])
-    nearer = np.where(inner, np.abs(counts - ranks[:, None]), np.inf).argmin(axis=1)
-    chosen = inner & (nearer[:, None] == [0, 1])
-    cuts = []
-    for owner in range(len(searcher.sizes)):
-        mine = chosen & (owners == owner)[:, None]
-        cuts.append(ends[mine][np.unique(counts[mine], return_index=True)[1]])
-    return cuts
