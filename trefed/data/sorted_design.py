@@ -1,6 +1,7 @@
 """A design in another order than its rows', shaped (rows, columns), for sweeps down the rows."""
 
 import numpy as np
+from numba import njit
 
 from trefed.arrays import Floats, Integers
 from trefed.data.design import Design, blocks
@@ -20,18 +21,17 @@ class SortedDesign:
         small = 8 * len(order) * len(centre) <= _ALWAYS_KEPT_BYTES
         if small or len(centre) <= 2 * design.rows.frame.width:
             # Reading in order and writing whole rows misses the cache far less than the reverse.
-            places = np.full(len(design.rows), len(order))
+            places = np.full(len(design.rows), -1)
             places[order] = np.arange(len(order))
-            whole = np.empty((len(order) + 1, len(centre)))
+            self._whole = np.empty(self.shape)
             for rows in blocks(len(places)):
-                whole[places[rows]] = self._read(rows)
-            self._whole = whole[:-1]
+                _place(self._columns(rows), centre, places[rows], self._whole)
 
     def __getitem__(self, rows: slice | Integers) -> Floats:
         """Return some rows. Do not write to them."""
         if self._whole is not None:
             return self._whole[rows]
-        block = self._read(self._order[rows])
+        block = np.subtract(self._columns(self._order[rows]).T, self._centre, order="C")
         return block if self._matrix is None else block @ self._matrix
 
     def __matmul__(self, beta: Floats) -> Floats:
@@ -49,6 +49,13 @@ class SortedDesign:
                 narrower[rows] = self._whole[rows] @ matrix
             self._whole = narrower
 
-    def _read(self, rows: slice | Integers) -> Floats:
-        block = self._design.block(rows)[self._design.layout.intercept :]
-        return np.subtract(block.T, self._centre, order="C")
+    def _columns(self, rows: slice | Integers) -> Floats:
+        return self._design.block(rows)[self._design.layout.intercept :]
+
+
+@njit(nogil=True, cache=True)
+def _place(block: Floats, centre: Floats, places: Integers, whole: Floats) -> None:
+    for i in range(len(places)):
+        if places[i] >= 0:
+            for j in range(len(centre)):
+                whole[np.uint64(places[i]), j] = block[j, i] - centre[j]

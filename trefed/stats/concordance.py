@@ -1,10 +1,10 @@
-"""Harrell's concordance within strata, in O(n log n), with each row's part in it."""
+"""Harrell's concordance within strata, with each row's part in it."""
 
 import numpy as np
 from numba import njit
 
 from trefed.arrays import Floats, Integers
-from trefed.stats.risk_kernels import Timeline, compiled
+from trefed.stats.risk_kernels import Timeline
 from trefed.stats.risk_sets import RiskSets
 
 # Equal rows can get predictors that differ by rounding, depending on their place in a block.
@@ -21,55 +21,71 @@ def pair_totals(sets: RiskSets, eta: Floats, weights: Floats) -> Floats:
     """
     by_risk = np.argsort(eta)
     rises = np.diff(eta[by_risk]) > _SAME_PREDICTOR * np.abs(eta).max(initial=0.0)
-    ranks = np.zeros(len(eta), np.int64)
+    ranks = np.zeros(len(eta), np.uint64)
     ranks[by_risk[1:]] = np.cumsum(rises)
-    totals: Floats = _count_pairs(sets.timeline, ranks, int(rises.sum()).bit_length(), weights)
-    return totals * weights
-
-
-@compiled
-def _count_pairs(line: Timeline, ranks: Integers, depth: int, weights: Floats) -> Floats:
-    """Sweep back in time with two binary trees over the ranks: those at risk, and the events."""
-    first, tied, fresh, leaving, leavers = line
-    tree = np.zeros((2 << depth, 2))
-    totals = np.zeros((2, len(ranks)))
-    present = np.zeros(len(ranks), np.bool_)
-    opened = 0
-    # A row's pairs with other rows' events are those seen when it leaves, less when it joined.
-    for g in range(len(tied) + 1):
-        if g == len(tied) or fresh[g]:
-            for i in range(opened, first[g]):
-                if present[i]:
-                    totals[0, i] -= _visit(tree, depth, ranks[i], _AT_RISK, -weights[i])
-                    totals[1, i] += tree[1, _EVENTS]
-            opened = first[g]
-        if g == len(tied):
-            break
-        for k in range(leaving[g], leaving[g + 1]):
-            i = leavers[k]
-            present[i] = False
-            totals[0, i] -= _visit(tree, depth, ranks[i], _AT_RISK, -weights[i])
-            totals[1, i] += tree[1, _EVENTS]
-        for i in range(first[g], first[g + 1]):
-            if i == tied[g]:
-                for e in range(i, first[g + 1]):
-                    totals[0, e] += _visit(tree, depth, ranks[e], _EVENTS, weights[e])
-                    totals[1, e] += tree[1, _AT_RISK]
-            present[i] = True
-            totals[0, i] += _visit(tree, depth, ranks[i], _AT_RISK, weights[i])
-            totals[1, i] -= tree[1, _EVENTS]
+    bits = np.uint64(-(-int(rises.sum()).bit_length() // 4))
+    totals: Floats = _count_pairs(sets.timeline, ranks, bits, weights)
+    totals *= weights
     return totals
 
 
-@njit(inline="always")
-def _visit(tree: Floats, depth: int, rank: int, which: int, weight: float) -> float:
-    """Add a weight to one tree, and return the other tree's weight below the rank less above."""
-    node = np.uint64(rank + (1 << depth))
-    one = np.uint64(1)
-    balance = 0.0
-    for _ in range(depth):
-        tree[node, which] += weight
-        balance += tree[node ^ one, 1 - which] * (2.0 * np.int64(node & one) - 1.0)
-        node >>= one
-    tree[1, which] += weight
-    return balance
+@njit(nogil=True, cache=True, fastmath={"contract", "reassoc"})
+def _count_pairs(line: Timeline, ranks: Integers, bits: np.uint64, weights: Floats) -> Floats:
+    """Sweep back in time, keeping the weight at each rank of those at risk, and of the events.
+
+    A rank has four digits of `bits` bits, and weights are also added up by the first one, two
+    and three. Scanning four short runs with SIMD is several times faster than a binary tree.
+    """
+    first, tied, fresh, leaving, leavers = line
+    base = np.uint64(1) << bits
+    last, twice, thrice = base - np.uint64(1), bits + bits, bits + bits + bits
+    by_one, by_two = np.zeros((2, base)), np.zeros((2, base << bits))
+    by_three, by_rank = np.zeros((2, base << twice)), np.zeros((2, base << thrice))
+    signs = np.sign(np.float64(last) - np.arange(2.0 * base))
+    whole, totals = np.zeros(2), np.zeros((2, len(ranks)))
+    present = np.zeros(len(ranks), np.bool_)
+
+    def visit(row: int, kind: int, weight: float, side: float, credit: float) -> None:
+        """Add a weight to one kind, and count the row's pairs with the other kind."""
+        rank, other = ranks[row], 1 - kind
+        one, two, three = rank >> thrice, rank >> twice, rank >> bits
+        balance = 0.0
+        for j in range(base):
+            balance += (
+                by_one[other, j] * signs[last - one + j]
+                + by_two[other, (one << bits) + j] * signs[last - (two & last) + j]
+                + by_three[other, (two << bits) + j] * signs[last - (three & last) + j]
+                + by_rank[other, (three << bits) + j] * signs[last - (rank & last) + j]
+            )
+        totals[0, row] += side * balance
+        totals[1, row] += credit * whole[other]
+        whole[kind] += weight
+        by_one[kind, one] += weight
+        by_two[kind, two] += weight
+        by_three[kind, three] += weight
+        by_rank[kind, rank] += weight
+
+    # A row's pairs with other rows' events are those seen when it leaves, less when it joined.
+    opened = 0
+    for g in range(len(tied)):
+        if fresh[g]:
+            for i in range(opened, first[g]):
+                if present[i]:
+                    visit(i, _AT_RISK, -weights[i], -1.0, 1.0)
+            opened = first[g]
+        for k in range(leaving[g], leaving[g + 1]):
+            present[leavers[k]] = False
+            visit(leavers[k], _AT_RISK, -weights[leavers[k]], -1.0, 1.0)
+        for i in range(first[g], first[g + 1]):
+            if i == tied[g]:
+                for event in range(i, first[g + 1]):
+                    visit(event, _EVENTS, weights[event], 1.0, 1.0)
+            present[i] = True
+            visit(i, _AT_RISK, weights[i], 1.0, -1.0)
+    # The last stratum's rows leave together, so one running total serves them all.
+    events = by_rank[_EVENTS, : len(ranks)]
+    above_less_below = whole[_EVENTS] + events - 2 * np.cumsum(events)
+    for i in range(opened, len(ranks)):
+        totals[0, i] += present[i] * above_less_below[ranks[i]]
+        totals[1, i] += present[i] * whole[_EVENTS]
+    return totals

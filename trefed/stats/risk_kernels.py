@@ -14,6 +14,11 @@ from trefed.arrays import Flags, Floats, Integers
 
 compiled = njit(nogil=True, cache=True, error_model="numpy", fastmath={"contract"})
 
+# Unsigned indices spare each access a test for wrapping round, which would stop SIMD.
+_ONE = np.uint64(1)
+# `products.gram` is fastest on a multiple of this many rows.
+_PADDING = 512
+
 
 class Timeline(NamedTuple):
     """Who joins and leaves the risk set at each event time."""
@@ -118,63 +123,66 @@ def deviations(
     first, tied, fresh, leaving, leavers = line
     others, own, between = hazard
     columns, lines = len(mean), len(trend)
-    d = np.empty((len(joining) + len(departing), columns))
-    c = np.empty((lines, len(d)))
-    event_mean = np.zeros(columns)
-    size, members, out = state[0], state[1], 0
-    for g in range(begin, end):
+    count = len(joining) + len(departing)
+    d = np.empty((count + -count % _PADDING, columns))
+    d[count:] = 0.0
+    c = np.zeros((lines, len(d)))
+    tie = np.zeros(columns)
+    size, members, out = state[0], state[1], np.uint64(0)
+
+    # These are closures because passing arrays to a function would count references for each row.
+    def absorb(centre: Floats, size: float, risk: float) -> float:
+        """Do Welford's update with the row in d[out], and return the weight of dd'."""
+        share = risk / (size + risk) if size else 1.0
+        for j in range(np.uint64(columns)):
+            row = d[out, j]
+            d[out, j] = row - centre[j]
+            centre[j] = centre[j] + share * (row - centre[j]) if size else row
+        return share * size
+
+    def weigh(g: int, now: float, before: float) -> None:
+        for m in range(np.uint64(lines)):
+            c[m, out] = now * trend[m, g] + before * earlier[m, g]
+
+    for g in range(np.uint64(begin), np.uint64(end)):
         if fresh[g]:
             size, members = 0.0, 0.0
-        for k in range(leaving[g], leaving[g + 1]):
-            r = risk[leavers[k]]
+        for k in range(leaving[g], leaving[g + _ONE]):
+            r, row = risk[leavers[k]], np.uint64(k - leaving[begin])
             members -= r > 0
-            scatter = _absorb(
-                departing, k - leaving[begin], -r if members else 0.0, size, mean, d, out
-            )
+            for j in range(np.uint64(columns)):
+                d[out, j] = departing[row, j]
+            scatter = absorb(mean, size, -r if members else 0.0)
             size = size - r if members else 0.0
-            for m in range(lines):
-                c[m, out] = scatter * (others[g] * trend[m, g] + earlier[m, g])
-            out += 1
-        for i in range(first[g], tied[g]):
-            scatter = _absorb(joining, i - first[begin], risk[i], size, mean, d, out)
-            size, members = size + risk[i], members + (risk[i] > 0)
-            for m in range(lines):
-                c[m, out] = scatter * (others[g] * trend[m, g] + earlier[m, g])
-            out += 1
-        ending = risk[tied[g]]
-        members += ending > 0
-        for j in range(columns):
-            event_mean[j] = joining[tied[g] - first[begin], j]
-        for i in range(tied[g] + 1, first[g + 1]):
-            scatter = _absorb(joining, i - first[begin], risk[i], ending, event_mean, d, out)
-            ending, members = ending + risk[i], members + (risk[i] > 0)
-            for m in range(lines):
-                c[m, out] = scatter * (own[g] * trend[m, g] + earlier[m, g])
-            out += 1
-        scatter = _absorb(event_mean.reshape(1, columns), 0, ending, size, mean, d, out)
+            weigh(g, scatter * others[g], scatter)
+            out += _ONE
+        ending = 0.0
+        for i in range(first[g], first[g + _ONE]):
+            r, row = risk[i], np.uint64(i - first[begin])
+            members += r > 0
+            if i == tied[g]:
+                for j in range(np.uint64(columns)):
+                    tie[j] = joining[row, j]
+                ending = r
+                continue
+            for j in range(np.uint64(columns)):
+                d[out, j] = joining[row, j]
+            if i < tied[g]:
+                scatter = absorb(mean, size, r)
+                size += r
+                weigh(g, scatter * others[g], scatter)
+            else:
+                scatter = absorb(tie, ending, r)
+                ending += r
+                weigh(g, scatter * own[g], scatter)
+            out += _ONE
+        for j in range(np.uint64(columns)):
+            d[out, j] = tie[j]
+        weigh(g, between[g], absorb(mean, size, ending))
         size += ending
-        for m in range(lines):
-            c[m, out] = between[g] * trend[m, g] + scatter * earlier[m, g]
-        out += 1
+        out += _ONE
     state[0], state[1] = size, members
     return d, c
-
-
-@njit(inline="always")
-def _absorb(
-    x: Floats, row: int, risk: float, size: float, mean: Floats, d: Floats, out: int
-) -> float:
-    """Do Welford's update: set d = x - mean, move the mean, and return the weight of dd'."""
-    if size == 0:
-        for j in range(len(mean)):
-            d[out, j], mean[j] = 0.0, x[row, j]
-        return 0.0
-    share = risk / (size + risk)
-    for j in range(len(mean)):
-        gap = x[row, j] - mean[j]
-        d[out, j] = gap
-        mean[j] += share * gap
-    return share * size
 
 
 @compiled

@@ -24,7 +24,7 @@ Ties = Literal["efron", "breslow"]
 
 # Times whose relative gap is smaller differ only by rounding, as 0.1 + 0.2 and 0.3 do.
 SAME_TIME = 2e-10
-_BLOCK_ROWS = 2048
+_BLOCK_ROWS = 2040
 
 
 class SortedRows(Protocol):
