@@ -3,6 +3,7 @@
 import sys
 from datetime import date, datetime
 from decimal import Decimal
+from types import SimpleNamespace
 
 import pandas as pd
 import polars as pl
@@ -106,6 +107,16 @@ def test_value_labels(tmp_path, suffix):
     told = Table(Reading(path=path, columns={"age": {"missing": [999]}, "sex": {"labels": False}}))
     assert told.column("age").to_list() == [50, None, 60]
     assert told.column("sex").to_list() == [1, 2, None]
+
+
+def test_sas_labels_come_from_a_catalog(tmp_path, monkeypatch):
+    # No free library writes a catalog, so its reader is stood in for.
+    found = SimpleNamespace(value_labels={"SEXF": LABELS["sex"]})
+    monkeypatch.setattr(pyreadstat, "read_sas7bcat", lambda *arguments: (None, found))
+    pyreadstat.write_xport(CODED, tmp_path / "a.xpt", variable_format={"sex": "SEXF8."})
+    table = Table(Reading(path=tmp_path / "a.xpt", catalog=tmp_path / "formats.sas7bcat"))
+    assert table.column("sex").to_list() == ["Male", "Female", None]
+    assert table.column("age").to_list() == [50, 999, 60]
 
 
 def test_missing_values_that_spss_declares(tmp_path):

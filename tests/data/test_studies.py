@@ -124,8 +124,8 @@ def test_a_bad_reference_to_another_analysis(other, words):
         parse_study({"analyses": {"main": MAIN, "other": other}})
 
 
-def flow(frame, where, **cohort):
-    main = {"method": "glm", "formula": "y ~ x", "where": "k >= 60"}
+def flow(frame, where, narrower="k >= 60", **cohort):
+    main = {"method": "glm", "formula": "y ~ x", "where": narrower}
     analyses = {"flow": {"method": "exclusions", "of": "main"}, "main": main}
     with trefed.simulate(split(frame, by="id")) as federation:
         results = federation.run({"cohort": {"where": where, **cohort}, "analyses": analyses})
@@ -148,6 +148,11 @@ def test_exclusions_count_each_step_over_all_sites(monkeypatch):
 def test_a_small_exclusion_cannot_be_worked_out():
     steps = [(None, None), (None, 367), (27, 340), (20, 320)]
     assert flow(PEOPLE, "k >= 30 & k >= 33") == (None, steps)
+
+
+def test_nor_from_the_size_of_the_cohort():
+    steps = [(30, None), (None, None), (None, 340), (20, 320)]
+    assert flow(PEOPLE, "k >= 30", "k >= 33 & k >= 60") == (None, steps)
 
 
 def test_a_person_is_excluded_with_their_last_row():
@@ -178,11 +183,13 @@ def test_variables_shows_where_sites_disagree_and_no_rare_value():
     assert "secret" not in result.model_dump_json()
     assert [table.rows for table in result.tables()] == [
         [
-            ["id", "text", "text"],
-            ["sex", "text: F, M", "number: 1, 2"],
-            ["smoker", "text: no, yes", "text: no"],
-            ["age", "number", "number"],
-            ["seen", "date", "absent"],
+            ["id", "all", "text", ""],
+            ["sex", "a", "text", "F, M"],
+            ["sex", "b", "number", "1, 2"],
+            ["smoker", "a", "text", "no, yes"],
+            ["smoker", "b", "text", "no"],
+            ["age", "all", "number", ""],
+            ["seen", "a", "date", ""],
         ],
         [
             ["sex", "text at a; number at b"],
@@ -190,6 +197,17 @@ def test_variables_shows_where_sites_disagree_and_no_rare_value():
             ["seen", "absent at b"],
         ],
     ]
+
+
+@pytest.mark.parametrize("policy", [{"columns": ["K", "x", "y"]}, {"forbidden_columns": ["I_D"]}])
+def test_variables_keeps_to_the_policy_and_the_columns_asked_for(policy):
+    result = fit(split(PEOPLE), policy, method="variables", columns=["id", "k", "X"])
+    assert list(result.columns) == ["k", "x"]
+
+
+def test_a_derived_variable_does_not_get_round_the_policy():
+    study, policy = {"derive": {"k": "id + 0"}}, {"forbidden_columns": ["id"]}
+    assert "column 'id'" in failure(split(PEOPLE), policy, study, method="glm", formula="y ~ k")
 
 
 def test_variables_counts_people_not_rows():

@@ -100,7 +100,7 @@ MANY = "a,b,c\n" + "1,2,x\n" * 300
         (MANY + "1,2,3,secret\n1,2\n", "a", "ragged"),
         (MANY + '1,"secret,x\n1,2,x\n', "a", "ragged"),
         (MANY + '1,2,"secret\n1,2,x\n1,2,x\n', "a", "ragged"),
-        ("a,b\n" + "secret,1,2\n" * 9, "a", "ragged"),
+        ("a,b\n" + "secret,1,2\n" * 9, "a", "header_width"),
         (MANY + "Total,600,\n", "b", "total_row"),
         ("1,2\n3,4\n", "a", "no_header"),
         ("a,b,a\n1,2,3\n", "a", "repeated_column"),

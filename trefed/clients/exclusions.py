@@ -4,7 +4,7 @@ import numpy as np
 
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.base import SumClient
-from trefed.clients.declaration import Cells, Value, step
+from trefed.clients.declaration import Cells, Disclosure, Value, step
 from trefed.options.exclusions import ExclusionsOptions
 
 
@@ -12,7 +12,14 @@ class ExclusionsClient(SumClient[ExclusionsOptions]):
     """Dimension `steps` is the conditions in order, then missing values.
 
     The number of people at the start is never released, since it would give a hidden count back.
+    Another analysis may show how many are in the cohort, so the cohort's conditions and the later
+    steps each have a margin to protect.
     """
+
+    disclosure = Disclosure(
+        rounds="1",
+        risks=("Two tables whose early steps differ by a few people can be subtracted.",),
+    )
 
     def dimensions(self) -> dict[str, int]:
         return super().dimensions() | {"steps": len(self.rows.excluded) + 1}
@@ -23,7 +30,9 @@ class ExclusionsClient(SumClient[ExclusionsOptions]):
 
     @step(
         releases={
-            "removed": Value("people removed by each condition", ("steps",), bits=0),
+            "removed": Value(
+                "people removed by the cohort's steps, and by the rest", (2, "steps"), bits=0
+            ),
             "left": Value("people left", bits=0),
             "rows": Value("rows left", bits=0),
         }
@@ -35,7 +44,9 @@ class ExclusionsClient(SumClient[ExclusionsOptions]):
         for stage, people in enumerate(stages):
             reached[people] = stage
         counts = np.bincount(reached, minlength=len(stages))
-        sums.add("removed", counts[:-1])
+        is_shared = np.arange(len(stages) - 1) < len(self.study.cohort.conditions())
+        removed = counts[:-1] * np.stack([is_shared, ~is_shared])
+        sums.add("removed", removed)
         sums.add("left", counts[-1])
         sums.add("rows", len(self.rows))
-        sums.rests_on(Cells("the exclusions", counts[:-1], hides=("removed",), known_margin=True))
+        sums.rests_on(Cells("the exclusions", removed, hides=("removed",), known_margin=True))

@@ -8,16 +8,24 @@ from trefed.formula.names import folded as folded
 REPEATED_COLUMN = Reason("repeated_column", "its data has two columns named '{subject}'")
 
 
-def positions_of(name: str, names: Sequence[str]) -> list[int]:
-    """Return where a name stands: as it is spelled if it can, or else folded."""
-    exact = [position for position, known in enumerate(names) if known == name]
-    key = folded(name)
-    return exact or [position for position, known in enumerate(names) if key == folded(known) != ""]
+class Names:
+    """Finds a name as it is spelled if it can, or else folded."""
 
+    def __init__(self, names: Sequence[str]) -> None:
+        self._exact: dict[str, list[int]] = {}
+        self._folded: dict[str, list[int]] = {}
+        for position, name in enumerate(names):
+            self._exact.setdefault(name, []).append(position)
+            if folded(name):
+                self._folded.setdefault(folded(name), []).append(position)
 
-def position_of(name: str, names: Sequence[str]) -> int | None:
-    """Return the one place where a name stands, if any."""
-    found = positions_of(name, names)
-    if len(found) > 1:
-        raise Refusal(REPEATED_COLUMN, name)
-    return found[0] if found else None
+    def positions(self, name: str) -> list[int]:
+        """Return every place where a name stands."""
+        return self._exact.get(name) or self._folded.get(folded(name), [])
+
+    def position(self, name: str) -> int | None:
+        """Return the one place where a name stands, if any."""
+        found = self.positions(name)
+        if len(found) > 1:
+            raise Refusal(REPEATED_COLUMN, name)
+        return found[0] if found else None

@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from trefed.data.columns import typed, untyped
-from trefed.data.names import position_of, positions_of
+from trefed.data.names import Names
 from trefed.data.readers import reader_for
 from trefed.data.readers.base import Reader, check_size
 from trefed.data.readers.frames import FrameReader
@@ -72,7 +72,7 @@ class Table:
 
     def has(self, name: str) -> bool:
         """Tell whether a name finds a column."""
-        return bool(positions_of(name, self.names))
+        return bool(self._index.positions(name))
 
     def nearest(self, name: str) -> str:
         """Return the column that a name is probably a slip for, or ''."""
@@ -80,7 +80,7 @@ class Table:
 
     def prefetch(self, names: Iterable[str]) -> None:
         """Read in one pass those of some columns that exist."""
-        self._load(position for name in names for position in positions_of(name, self.names))
+        self._load(position for name in names for position in self._index.positions(name))
 
     def column(self, name: str) -> pl.Series:
         """Return one column, under the name that was asked for."""
@@ -119,22 +119,26 @@ class Table:
         return hashlib.sha256(self._reader.digest() + settings.encode()).digest()
 
     @cached_property
+    def _index(self) -> Names:
+        return Names(self.names)
+
+    @cached_property
     def _reader(self) -> Reader:
         reading = self._reading
         return reader_for(reading)(reading) if reading else FrameReader(self._source)
 
     @cached_property
     def _settings(self) -> dict[int, tuple[str, ColumnReading]]:
-        settings = {}
+        settings, found = {}, Names([name.strip() for name in self._reader.names])
         for name, how in (self._reading.columns if self._reading else {}).items():
-            position = position_of(how.source or name, [n.strip() for n in self._reader.names])
+            position = found.position(how.source or name)
             if position is None or position in settings:
                 raise Refusal(UNUSED_SETTING, name)
             settings[position] = name, how
         return settings
 
     def _position(self, name: str) -> int:
-        position = position_of(name, self.names)
+        position = self._index.position(name)
         if position is None:
             raise Refusal(MISSING_COLUMN, name, self.nearest(name))
         return position
@@ -145,7 +149,7 @@ class Table:
         return how.model_copy(update={"missing": how.missing + everywhere})
 
     def _load(self, positions: Iterable[int]) -> None:
-        wanted = sorted(set(positions) - self._raw.keys() - self._typed.keys())
+        wanted = sorted(k for k in set(positions) if k not in self._raw and k not in self._typed)
         if wanted:
             columns = self._reader.read(wanted)
             check_size(rows=len(columns[0]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 from trefed.errors import Reason
@@ -51,5 +52,10 @@ def values_of(node: Node) -> Node:
 
 def calls_to_learn(nodes: Iterable[Node]) -> list[Node]:
     """Return each distinct call that needs pooled state, in a fixed order."""
+    return list(_calls_to_learn(tuple(nodes)))
+
+
+@lru_cache(maxsize=1024)  # Every round asks again.
+def _calls_to_learn(nodes: tuple[Node, ...]) -> list[Node]:
     calls = dict.fromkeys(call for node in nodes for call in learned_calls(node))
     return [call for call in calls if (basis := basis_of(call)) is None or basis.learns]

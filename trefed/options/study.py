@@ -69,6 +69,10 @@ class Cohort(Settings):
     person: str | None = None
     complete: list[str] = []
 
+    def conditions(self) -> list[Node]:
+        """Return what a row must satisfy, in order."""
+        return conjuncts(parse_condition(self.where)) if self.where else []
+
 
 class Setting(Settings):
     """All of a study but its analyses."""
@@ -173,9 +177,9 @@ class Study(Setting):
 
     def conditions(self, options: Options) -> list[Node]:
         """Return everything that a row must satisfy to take part in an analysis, in order."""
-        shared = conjuncts(parse_condition(self.cohort.where)) if self.cohort.where else []
         other = options.follows()
-        return (self.conditions(self.analyses[other]) if other else shared) + options.conditions()
+        shared = self.conditions(self.analyses[other]) if other else self.cohort.conditions()
+        return shared + options.conditions()
 
     def names(self, options: Options) -> list[str]:
         """Return the columns and derived variables that an analysis needs, filters included."""

@@ -30,17 +30,22 @@ class VariablesResult(Result):
         return "Variables at each site"
 
     def tables(self) -> list[Table]:
-        rows: list[list[Cell]] = [
-            [name, *(_shown(column.sites.get(site)) for site in self.sites)]
-            for name, column in self.columns.items()
-        ]
+        rows: list[list[Cell]] = []
+        for name, column in self.columns.items():
+            alike: dict[tuple[str, str], list[str]] = {}
+            for site, held in column.sites.items():
+                alike.setdefault((held.type, ", ".join(held.levels)), []).append(site)
+            rows += [
+                [name, "all" if sites == self.sites else ", ".join(sites), *held]
+                for held, sites in alike.items()
+            ]
         faults: list[list[Cell]] = [
             [name, "; ".join(column.disagreements)]
             for name, column in self.columns.items()
             if column.disagreements
         ]
         return [
-            Table("variables", ["column", *(f"at {site}" for site in self.sites)], rows),
+            Table("variables", ["column", "sites", "type", "levels"], rows),
             *[Table("disagreements", ["column", "disagreement"], faults)] * bool(faults),
         ]
 
@@ -50,9 +55,3 @@ class VariablesResult(Result):
 
     def notes(self) -> list[str]:
         return ["A site lists a level only if enough of its own people have it."]
-
-
-def _shown(holding: Holding | None) -> str:
-    if holding is None:
-        return "absent"
-    return f"{holding.type}: {', '.join(holding.levels)}" if holding.levels else holding.type

@@ -30,7 +30,7 @@ def catalogue(analysis: SiteAnalysis, options: VariablesOptions) -> dict[str, Of
     if not table.header_is_certain:
         raise Refusal(UNSURE_HEADER)
     asked = set(map(folded, options.columns or table.names))
-    names = [name for name in table.names if folded(name) in asked]
+    names = [name for name in table.names if folded(name) in asked and policy.allows_column(name)]
     table.prefetch(names)
     if not table.height:
         raise Refusal(EMPTY_DATASET)

@@ -17,7 +17,7 @@ class ExclusionsStrategy(SumStrategy[ExclusionsOptions, ExclusionsResult]):
 
     def solve(self) -> Rounds[ExclusionsResult]:
         totals = yield from ask("flow")
-        removed = totals["removed"]
+        removed = totals["removed"].sum(axis=0)
         left = totals["left"] + np.append(np.cumsum(removed[::-1])[::-1], 0)
         kept = [condition.text for condition in self.study.conditions(self.options)]
         steps = [

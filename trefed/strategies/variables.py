@@ -1,5 +1,7 @@
 """Setting the sites' columns side by side."""
 
+from collections import Counter
+
 from trefed.formula.names import folded
 from trefed.options.variables import VariablesOptions
 from trefed.results.variables import Column, Holding, VariablesResult
@@ -20,10 +22,10 @@ class VariablesStrategy(SumStrategy[VariablesOptions, VariablesResult]):
         held: dict[str, dict[str, Holding]] = {}
         for site in self.sites:
             offered = self._offers[site]
-            alike = [folded(name) for name in offered]
-            for (name, offer), key in zip(offered.items(), alike, strict=True):
+            alike = Counter(map(folded, offered))
+            for name, offer in offered.items():
                 # A site that has both `bmi` and `BMI` has two columns.
-                by_site = held.setdefault(key if alike.count(key) == 1 else name, {})
+                by_site = held.setdefault(folded(name) if alike[folded(name)] == 1 else name, {})
                 by_site[site] = Holding(name=name, type=offer.kind, levels=offer.levels)
         columns = {
             next(iter(by_site.values())).name: Column(

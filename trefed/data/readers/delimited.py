@@ -22,6 +22,11 @@ RAGGED = Reason(
     "a row of its data file has more or fewer fields than the others, or a quote is not closed; "
     "the site's log has the row",
 )
+HEADER_WIDTH = Reason(
+    "header_width",
+    "the header of its data file has more or fewer fields than the rows; name every column, or "
+    "state header_row and separator",
+)
 WRONG_ENCODING = Reason(
     "wrong_encoding", "its data file is not {subject} text; save it as UTF-8, or state its encoding"
 )
@@ -56,7 +61,7 @@ class DelimitedReader(SheetReader):
         width = _usual_width(self._body)[1] or len(self.names)
         # Only separators at the ends of lines may make the header and the rows differ.
         if any(self.names[width:]) or any("".join(row[len(self.names) :]) for row in self._body):
-            raise Refusal(RAGGED)
+            raise Refusal(HEADER_WIDTH)
         self.names = (self.names + [""] * width)[:width]
         self.marks = decimal_marks([cell for row in self._body for cell in row], self._separator)
 

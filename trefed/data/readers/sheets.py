@@ -11,6 +11,7 @@ from trefed.data.readers.base import FileReader
 from trefed.errors import Reason, Refusal
 
 SAMPLE_ROWS = 200
+_FOOTER_ROWS = 5
 
 NO_HEADER = Reason(
     "no_header", "its data file has no row of column names; add one, or state header_row"
@@ -109,6 +110,6 @@ def _any_filled(columns: list[pl.Series]) -> pl.Series:
 def _refuse_totals(first: pl.Series) -> None:
     # 'Total' may be a level, as of a hip replacement, but then other rows have it too.
     if first.dtype == pl.String and first.tail(1).str.contains(_TOTAL).any():
-        earlier = first.head(-SAMPLE_ROWS // 40)
+        earlier = first.head(-_FOOTER_ROWS)
         if not earlier.str.contains(_TOTAL).any():
             raise Refusal(TOTAL_ROW)
