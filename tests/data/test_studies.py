@@ -79,6 +79,7 @@ def test_the_study_names_the_real_columns_that_it_reads():
         (STUDY | {"cohort": {"where": "is_missing(renal)"}}, "compare it with 'absent'"),
         (STUDY | {"cohort": {"where": "band == '[60,70]'"}}, "not a level of band; did you mean"),
         ({"variables": {"a": {"levels": [1, "1.0"]}}}, "listed twice"),
+        (STUDY | {"variables": {"Age": {"bounds": [0, 120]}}}, "use one spelling"),
     ],
 )
 def test_a_bad_setting_is_refused_before_any_data_is_read(setting, words):

@@ -31,12 +31,15 @@ class Dataset:
     table: Table
     person: str | None = None
     units: Mapping[str, str] = field(default_factory=dict)
+    _read_for: Study | None = field(default=None, init=False, repr=False, compare=False)
 
     def select(self, study: Study, options: Options, site: str) -> Rows:
         """Return the complete cases that pass the study's filters."""
         person = self.person or study.cohort.person
-        # A file is read once for the whole study, not once for each analysis.
-        self.table.prefetch([*study.all_columns(), *filter(None, [person])])
+        if study is not self._read_for:
+            # A file is read once for the whole study, not once for each analysis.
+            self.table.prefetch([*study.all_columns(), *filter(None, [person])])
+            self._read_for = study
         if not self.table.height:
             raise Refusal(EMPTY_DATASET)
         names = study.names(options)

@@ -18,6 +18,7 @@ from trefed.formula.grammar import (
 )
 from trefed.formula.inputs import SITE, Input
 from trefed.formula.literals import day_of, level_name, level_number
+from trefed.formula.names import folded
 from trefed.formula.syntax import Node, column
 from trefed.options.base import Condition, Options
 from trefed.options.settings import Settings
@@ -161,12 +162,19 @@ class Study(Setting):
 
     @model_validator(mode="after")
     def _refers_to_what_exists(self) -> Self:
+        declared = {folded(name): name for name in self.variables}
         for name, options in self.analyses.items():
             other = options.follows()
             if other is not None and (other not in self.analyses or self.analyses[other].follows()):
                 near = did_you_mean(nearest(other, self.analyses.keys() - {name, other}))
                 raise ValueError(f"analysis '{name}' cannot follow '{other}'{near}")
             self._check_tests(self._nodes(options))
+            for used in set(self.names(options)) - self.variables.keys():
+                if folded(used) in declared:
+                    raise ValueError(
+                        f"analysis '{name}' uses '{used}', but [variables] spells it "
+                        f"'{declared[folded(used)]}'; use one spelling"
+                    )
         return self
 
     def inputs(self, options: Options) -> list[Input]:
