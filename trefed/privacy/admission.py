@@ -1,6 +1,6 @@
 """Whether a policy allows an analysis at all. It needs no data, so `trefed plan` asks too."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from trefed.clients.declaration import Disclosure
 from trefed.errors import Reason, Refusal
@@ -35,16 +35,24 @@ DP_REQUIRED = Reason(
 
 
 def objections(
-    policy: Policy, study: Study, options: Options, disclosure: Disclosure, dataset: str | None
+    policy: Policy,
+    study: Study,
+    options: Options,
+    disclosure: Disclosure,
+    dataset: str | None = None,
+    is_column: Callable[[str], bool] = lambda name: False,
 ) -> Iterator[Refusal]:
-    """Yield each reason for which the policy refuses an analysis."""
+    """Yield each reason for which the policy refuses an analysis.
+
+    `site` is the site's name, and needs no listing, unless `is_column` finds it in the data.
+    """
     if policy.methods is not None and options.method not in policy.methods:
         yield Refusal(METHOD_NOT_ALLOWED, options.method)
     if dataset is not None and policy.datasets is not None and dataset not in policy.datasets:
         yield Refusal(DATASET_NOT_ALLOWED, dataset)
     for name in study.columns(options):
-        is_free = name == SITE and SITE not in policy.forbidden_columns
-        if not is_free and not policy.allows_column(name):
+        may_be_free = name == SITE and SITE not in policy.forbidden_columns
+        if not policy.allows_column(name) and (not may_be_free or is_column(name)):
             yield Refusal(COLUMN_NOT_ALLOWED, name)
     if disclosure.ingress not in policy.ingress:
         yield Refusal(INGRESS_NOT_ACCEPTED, disclosure.ingress)

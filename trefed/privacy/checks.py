@@ -120,7 +120,7 @@ class CellCheck(Packed):
 
 
 class DominanceCheck(Packed):
-    """A few people hold under `share` of a sum, in each of some groups.
+    """A few people hold under `share` of a sum, in each of some groups, named by `subjects`.
 
     `spread` holds each group's total, largest contribution and second largest. Pooled, the few
     are the two largest of every site, so one at each site counts as few. They are not few if
@@ -129,7 +129,7 @@ class DominanceCheck(Packed):
     """
 
     rule: Literal["dominance"] = "dominance"
-    subject: str
+    subjects: list[str]
     spread: WireArray
     watched: WireArray
     share: float
@@ -158,10 +158,13 @@ class DominanceCheck(Packed):
             return Verdict(
                 hidden=dict.fromkeys(self.hides, np.array(True) if self.hides_all else dominated)
             )
-        total, few = pooled[:2, dominated.argmax()]
-        detail = f"each site's two largest hold {few / total if total else 1:.0%} between them"
         reason = DOMINATED_WEIGHTS if self.of_weights else DOMINATED
-        return Verdict([finding(reason, self.subject, detail)])
+        shares = {
+            self.subjects[k]: pooled[1, k] / pooled[0, k] if pooled[0, k] else 1.0
+            for k in np.flatnonzero(dominated)
+        }
+        detail = "each site's two largest hold {:.0%} between them"
+        return Verdict([finding(reason, name, detail.format(s)) for name, s in shares.items()])
 
     def _dominated(self, numbers: AnyArray) -> Flags:
         total, few, squares = numbers

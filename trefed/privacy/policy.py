@@ -1,13 +1,14 @@
 """A site's rules. Nothing in a request can change them."""
 
 from collections.abc import Iterable
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from trefed.clients.declaration import Ingress
 from trefed.data.names import folded
-from trefed.options.settings import Settings
+from trefed.options.settings import Settings, read_toml
 
 
 class StandingApproval(Settings):
@@ -60,6 +61,16 @@ class Policy(Settings):
     review: Literal["automated", "semi-automated", "manual"] = "automated"
     standing_approvals: list[StandingApproval] = []
     sign_off: bool = False
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """Read a file that holds the policy's keys, or a `[policy]` table as site.toml does."""
+        given = read_toml(path)
+        return cls.checked(given.get("policy", given), str(path))
+
+    def rehearsed(self) -> Self:
+        """Return the policy for a simulation, where no one reviews. A finding is a refusal."""
+        return self.model_copy(update={"review": "automated", "sign_off": False})
 
     def allows_column(self, name: str) -> bool:
         """Tell whether a study may read a column, however it spells the name."""

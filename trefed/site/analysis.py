@@ -13,6 +13,7 @@ from trefed.errors import Refusal
 from trefed.formula.inputs import SITE, Levels
 from trefed.options.study import Study
 from trefed.privacy.hashing import digest
+from trefed.privacy.policy import Policy
 from trefed.privacy.rules.design import DesignRules
 from trefed.protocol import Refused
 from trefed.site.record import AnalysisRecord
@@ -44,6 +45,7 @@ class SiteAnalysis:
         self.kept = StoredArrays(site.store, run, self._key + "kept/")
         self._memory = StoredArrays(site.store, run, self._key + "memory/")
         self._client: SumClient[Any] | None = None
+        self.allowed_by: Policy | None = None
         self._rules: DesignRules | None = None
 
     @cached_property

@@ -87,7 +87,10 @@ class Turn:
             try:
                 work(self, answer)
             except Exception as error:
-                answer.refuse(refusal_for(error, f"{self.site.name}, analysis {name!r}"))
+                refused = refusal_for(error, f"{self.site.name}, analysis {name!r}")
+                if not self.site.policy.allows_column(refused.near):
+                    refused.near = ""
+                answer.refuse(refused)
 
 
 def refusal_for(error: Exception, where: str) -> Refused:

@@ -1,4 +1,4 @@
-"""The policy's lists of what is allowed, applied in every round in case it has been tightened."""
+"""The policy's lists of what is allowed, applied again if a site restarts with others."""
 
 from flwr.app import Context, Message
 from flwr.clientapp.typing import ClientAppCallable
@@ -16,10 +16,20 @@ def admission_mod(message: Message, context: Context, call_next: ClientAppCallab
 
 def _check(turn: Turn, answer: Answer) -> None:
     site, analysis = turn.site, answer.analysis
+    if analysis.allowed_by is site.policy:
+        return
     if site.policy.methods is None and not site.simulated:
         raise Refusal(METHOD_NOT_ALLOWED, analysis.options.method)
     # A simulated site's one dataset answers to the study's name for it.
     dataset = analysis.study.cohort.dataset if site.simulated else analysis.dataset_name
     disclosure = analysis.client_type.disclosure
-    for refusal in objections(site.policy, analysis.study, analysis.options, disclosure, dataset):
+    for refusal in objections(
+        site.policy,
+        analysis.study,
+        analysis.options,
+        disclosure,
+        dataset,
+        analysis.dataset.table.has,
+    ):
         raise refusal
+    analysis.allowed_by = site.policy

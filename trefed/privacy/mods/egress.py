@@ -56,7 +56,8 @@ def _apply_rules(turn: Turn, answer: Answer) -> None:
             backs_off = sums.step.trial and policy.review == "automated"
             is_void = sums.step.trial and not all(map(_is_finite, sums.values.values()))
             # Sums outside the model's domain are withheld in any case.
-            answer.checks += rules.weights(None if is_void else sums.row_weights, names * backs_off)
+            weights = None if is_void else sums.row_weights
+            answer.checks.append(rules.weights(weights, names * backs_off))
     if not record.remembered:
         answer.row_sets = Differencing(analysis, client)
         RowSets(turn.site.store).add(analysis.dataset_name, analysis.owner, answer.row_sets.sets)

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from functools import cached_property, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from trefed.arrays import Floats
+from trefed.arrays import Flags, Floats
 from trefed.clients.base import SumClient
 from trefed.clients.cells import factor_cells, is_binary, number_cells
 from trefed.clients.declaration import Cells, Summed
@@ -18,11 +18,17 @@ from trefed.privacy.checks import CellCheck, Check, DominanceCheck
 from trefed.privacy.policy import Policy
 from trefed.privacy.rules.dominance import Groups
 from trefed.privacy.rules.leverage import leverage_check
-from trefed.privacy.rules.pieces import Piece, checked_parts, is_computed, pieces_of
+from trefed.privacy.rules.pieces import checked_parts, is_computed, pieces_of
 from trefed.protocol import sum_name
 
 # Probabilities stop short of 0 and 1, so a saturated fit leaves every row this little weight.
 _SATURATED = 1e-9
+
+
+class _Spread(NamedTuple):
+    subject: str
+    values: Floats
+    watched: Flags
 
 
 class DesignRules:
@@ -51,16 +57,20 @@ class DesignRules:
             self.cells(cells) for cells in client.standing_cells() if is_new("cells", cells.subject)
         ]
         summed = [term for term in self._summed_terms if self._is_ready(term)]
-        for term in summed:
-            if is_new("squares", term_label(term)):
-                checks += self._term_checks(term)
+        new = [term for term in summed if is_new("squares", term_label(term))]
+        spreads = [spread for term in new for spread in self._term_squares(term)]
         summed_parts = {part for term in self._summed_terms for part in term}
         for part in checked_parts(client):
             for piece in pieces_of(part, client.study):
-                if self._is_ready((piece.node, *(test for test, _ in piece.branch))):
-                    is_summed = piece.kind == "summand" and part in summed_parts
-                    if is_new("piece", piece.label, str(is_summed)):
-                        checks += self._piece_checks(piece, is_summed=is_summed)
+                is_summed = piece.kind == "summand" and part in summed_parts
+                is_ready = self._is_ready((piece.node, *(test for test, _ in piece.branch)))
+                if is_ready and is_new("piece", piece.label, str(is_summed)):
+                    x = piece.values(self._rows)
+                    cells = number_cells(self._rows, piece.label, x, client.min_count)
+                    checks.append(self.cells(cells))
+                    spreads += [self._squares(Summed(piece.label, x))] if is_summed else []
+        if spreads:
+            checks.append(self._dominance(spreads))
         if len(summed) == len(self._summed_terms) and is_new("leverage"):
             checks += self._leverage_checks()
         return checks
@@ -77,18 +87,14 @@ class DesignRules:
             merges=cells.merges,
         )
 
-    def summed(self, summed: Summed, ask: int = 0) -> DominanceCheck:
+    def summed(self, summed: Summed, ask: int) -> DominanceCheck:
         """Check declared values."""
-        groups = self._everyone
-        if summed.groups is not None:
-            groups = Groups(self._rows, summed.groups, summed.size)
-        spread = groups.of_squares(summed.values)
         hides = [sum_name(ask, name) for name in summed.hides]
         return self._dominance(
-            summed.subject, spread, spread[0] != 0, hides=hides, hides_all=summed.groups is None
+            [self._squares(summed)], hides=hides, hides_all=summed.groups is None
         )
 
-    def weights(self, weights: Floats | None, hides: list[str]) -> list[DominanceCheck]:
+    def weights(self, weights: Floats | None, hides: list[str]) -> DominanceCheck:
         """Check a round's weights, if any count, over all the rows and within each term's cells.
 
         A site answers for a cell only if it holds `min_count` people there. Otherwise a level
@@ -98,21 +104,22 @@ class DesignRules:
         is_binomial = isinstance(options, FamilyOptions) and options.is_binomial
         if weights is not None and is_binomial and weights.max() < _SATURATED:
             weights = np.zeros_like(weights)
-        checks = []
+        spreads = []
         for subject, groups in self._weighed.items():
             size = groups.size if groups else 2
             spread, watched = np.zeros((3, size)), np.zeros(size, bool)
             if groups and weights is not None:
                 spread, watched = groups.of_weights(weights), ~watched
                 if groups is not self._everyone:
-                    watched = (groups.people >= self._policy.min_count) & (spread[0] != 0)
-            how = {"of_weights": True, "hides": hides, "hides_all": True}
-            checks.append(self._dominance(subject, spread, watched, **how))
-        return checks
+                    watched = groups.hold(self._policy.min_count) & (spread[0] != 0)
+            spreads.append(_Spread(subject, spread, watched))
+        return self._dominance(spreads, of_weights=True, hides=hides, hides_all=True)
 
     def fits(self, spread: Floats, hides: list[str]) -> DominanceCheck:
         """Check the weights of each of a batch of fits."""
-        return self._dominance("a fit", spread, np.ones(spread.shape[1], bool), hides=hides)
+        return self._dominance(
+            [_Spread("a fit", spread, np.ones(spread.shape[1], bool))], hides=hides
+        )
 
     @cached_property
     def _summed_terms(self) -> list[Term]:
@@ -132,18 +139,19 @@ class DesignRules:
                 found[subject] = Groups(self._rows, x.astype(np.int8), 2) if is_binary(x) else None
         return found
 
-    def _term_checks(self, term: Term) -> Iterator[Check]:
+    def _term_squares(self, term: Term) -> Iterator[_Spread]:
         factors, numbers = self._split(term)
         if numbers:
             groups, size = factor_cells(self._rows, factors) if factors else (None, 1)
             for x in self._columns(numbers):
-                yield self.summed(Summed(term_label(term), x, groups, size))
+                yield self._squares(Summed(term_label(term), x, groups, size))
 
-    def _piece_checks(self, piece: Piece, *, is_summed: bool) -> Iterator[Check]:
-        x = piece.values(self._rows)
-        yield self.cells(number_cells(self._rows, piece.label, x, self._client.min_count))
-        if is_summed:
-            yield self.summed(Summed(piece.label, x))
+    def _squares(self, summed: Summed) -> _Spread:
+        groups = self._everyone
+        if summed.groups is not None:
+            groups = Groups(self._rows, summed.groups, summed.size)
+        spread = groups.of_squares(summed.values)
+        return _Spread(summed.subject, spread, spread[0] != 0)
 
     def _leverage_checks(self) -> Iterator[Check]:
         """Only a variable that the study computes can be made to mimic another but for someone."""
@@ -170,8 +178,12 @@ class DesignRules:
     def _is_ready(self, term: Term) -> bool:
         return all(map(self._client.is_ready, term))
 
-    def _dominance(self, subject: str, spread: Floats, watched: Any, **how: Any) -> DominanceCheck:
-        share, min_count = self._policy.max_dominance, self._policy.min_count
+    def _dominance(self, spreads: list[_Spread], **how: Any) -> DominanceCheck:
         return DominanceCheck(
-            subject=subject, spread=spread, watched=watched, share=share, min_count=min_count, **how
+            subjects=[spread.subject for spread in spreads for _ in spread.watched],
+            spread=np.hstack([spread.values for spread in spreads]),
+            watched=np.concatenate([spread.watched for spread in spreads]),
+            share=self._policy.max_dominance,
+            min_count=self._policy.min_count,
+            **how,
         )

@@ -46,15 +46,15 @@ class Differencing:
         client, rows = self._client, self._rows
         inputs = client.options.inputs()
         required = [item.node for item in client.study.inputs(client.options) if item.required]
-        found = [self._set("used", _USED, required, rows.positions), self.eligible]
+        found = [self._set("used", _USED, required, np.ones(len(rows), bool)), self.eligible]
         for item in inputs:
             if not item.required:
                 present = rows.values(item.node).is_not_null().to_numpy()
                 label = f"the rows that have '{item.node.label}'"
-                found.append(self._set("column", label, [item.node], rows.positions[present]))
+                found.append(self._set("column", label, [item.node], present))
         for part in checked_parts(client):
             for kind, label, chosen in self._groups(part):
-                found.append(self._set(kind, label, [part], rows.positions[chosen]))
+                found.append(self._set(kind, label, [part], chosen))
         return list({(item.kind, item.label): item for item in found}.values())
 
     @cached_property
@@ -62,7 +62,8 @@ class Differencing:
         """The rows before the incomplete ones were dropped."""
         rows = self._rows
         positions = rows.positions if rows.eligible is None else rows.eligible
-        return self._set("eligible", "the eligible rows", [], positions)
+        everyone = np.ones(len(positions), bool)
+        return self._set("eligible", "the eligible rows", [], everyone, positions)
 
     def pairs(
         self, sets: Iterable[RowSet], history: RowSets, siblings: Mapping[bytes, str]
@@ -102,12 +103,22 @@ class Differencing:
             for value in (0, 1):
                 yield kind, f"the rows with {label} == {value}", x == value
 
-    def _set(self, kind: Kind, label: str, nodes: list[Node], positions: Integers) -> RowSet:
-        chosen = np.full(self._height, len(positions) == self._height)
-        if len(positions) < self._height:
-            chosen[positions] = True
+    def _set(
+        self,
+        kind: Kind,
+        label: str,
+        nodes: list[Node],
+        chosen: Flags,
+        among: Integers | None = None,
+    ) -> RowSet:
+        """Make a set of those chosen `among` some positions, or else among the client's rows."""
+        positions = self._rows.positions if among is None else among
+        # Rows that no filter or client has touched are the dataset's, in its order.
+        if len(positions) < self._height or positions is not self._analysis.rows.positions:
+            flags, chosen = chosen, np.zeros(self._height, bool)
+            chosen[positions] = flags
         columns = frozenset(map(folded, self._client.study.needed(nodes)))
-        people = len(positions) if self._people is None else self._count(positions)
+        people = int(np.count_nonzero(chosen)) if self._people is None else self._count(chosen)
         return RowSet(self._analysis.owner, kind, label, columns, people, np.packbits(chosen))
 
     def _people_apart(self, ours: AnyArray, theirs: AnyArray) -> int:
@@ -122,9 +133,9 @@ class Differencing:
         still_here = positions[positions < self._height]
         return self._count(still_here) + len(positions) - len(still_here)
 
-    def _count(self, positions: Integers) -> int:
+    def _count(self, rows: Integers | Flags) -> int:
         assert self._people is not None
-        return int(np.count_nonzero(np.bincount(self._people[positions])))
+        return int(np.count_nonzero(np.bincount(self._people[rows])))
 
     @cached_property
     def _people(self) -> Integers | None:

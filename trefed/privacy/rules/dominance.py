@@ -9,6 +9,7 @@ from trefed.clients.cells import is_binary, usual_value
 from trefed.data.rows import Rows
 
 _FIRST_LOOK = 8192
+_PLENTY = 100
 # Bounds stand in for the exact figures only where they pass any policy's threshold.
 _CLEARLY_SPREAD = 0.1
 
@@ -23,10 +24,15 @@ class Groups:
         self._rows, self._codes, self.size = rows, codes, size
 
     @cached_property
-    def people(self) -> Integers:
-        """How many people are in each group."""
+    def _people(self) -> Integers:
+        """How many people are in each group. Counts above `_PLENTY` may be understated."""
         codes = np.zeros(len(self._rows), int) if self._codes is None else self._codes
-        return self._rows.people_by(codes, self.size)
+        first = self._rows.people_by(codes[:_FIRST_LOOK], self.size)
+        return first if first.min() >= _PLENTY else self._rows.people_by(codes, self.size)
+
+    def hold(self, people: int) -> Flags:
+        """Tell which groups hold at least so many people."""
+        return self._people >= min(people, _PLENTY)
 
     def of_squares(self, x: Floats) -> Floats:
         """Spread the squares of a column about its usual value, so that no offset hides them."""
@@ -52,7 +58,7 @@ class Groups:
             totals, occupied = first.sum(keepdims=True), np.ones(1, bool)
         else:
             totals = np.bincount(self._codes[: len(first)] + 1, first, self.size + 1)[1:]
-            occupied = self._occupied
+            occupied = self.hold(1)
         if not (2 * largest < _CLEARLY_SPREAD * totals[occupied]).all():
             return None
         return np.stack([totals, largest * occupied, largest * occupied])
@@ -72,10 +78,6 @@ class Groups:
         tied = np.bincount(groups[is_top], minlength=self.size + 1) > 1
         totals = np.bincount(groups, values, self.size + 1)
         return np.stack([totals, first, np.where(tied, first, others)])[:, 1:]
-
-    @cached_property
-    def _occupied(self) -> Flags:
-        return self.people > 0
 
     @cached_property
     def _units(self) -> tuple[Integers | None, Integers | None]:
