@@ -50,7 +50,7 @@ def coordinator(
     ] = 8000,
     folder: Folder = HERE,
 ) -> None:
-    """On the SuperLink's machine: make certificates, nginx.conf, a systemd unit and a card."""
+    """On the SuperLink's machine: make certificates, nginx.conf, systemd units and a card."""
     from trefed.runtime.roles import init_coordinator
 
     card = init_coordinator(folder, address, port)

@@ -9,11 +9,12 @@ import typer
 
 def node(site: Annotated[Path, typer.Argument(help="The site's site.toml.")]) -> None:
     """Answer a project's studies, from inside a TRE."""
+    from trefed.runtime.logs import log_to_stderr
     from trefed.runtime.node import Node
     from trefed.runtime.processes import exit_on_termination
-    from trefed.runtime.site_file import SiteFile, log_to_stderr
+    from trefed.runtime.site_file import SiteFile
 
-    log_to_stderr()
+    log_to_stderr("trefed.site")
     resident = Node(SiteFile(site))
     with suppress(KeyboardInterrupt, SystemExit), exit_on_termination():
         resident.serve()

@@ -1,6 +1,5 @@
 """What a command that runs a study shows."""
 
-import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -57,5 +56,7 @@ def finish(results: "StudyResults", out: Path) -> NoReturn:
 
 def show_site_logs() -> None:
     """Print what simulated sites log, which a real site would keep to itself."""
-    for name in ("trefed.site", "trefed.coordinator"):
-        logging.getLogger(name).addHandler(logging.StreamHandler())
+    from trefed.runtime.logs import log_to_stderr
+
+    log_to_stderr("trefed.site")
+    log_to_stderr("trefed.coordinator")

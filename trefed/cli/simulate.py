@@ -1,5 +1,7 @@
 """`trefed simulate`."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -26,6 +28,10 @@ class Engine(StrEnum):
     SUPERNODES = "supernodes"
 
 
+def _splitting(meaning: str) -> object:
+    return typer.Option(help=meaning, rich_help_panel="Splitting one file into sites")
+
+
 def simulate(
     study: StudyFile,
     files: Annotated[list[Path], typer.Argument(help="A data file a site, named by its stem.")],
@@ -35,6 +41,12 @@ def simulate(
     site_logs: Annotated[
         bool, typer.Option("--site-logs", help="Show the sites' own logs, which may quote data.")
     ] = False,
+    split_by: Annotated[str | None, _splitting("A site for each value of this column.")] = None,
+    sites: Annotated[int | None, _splitting("This many sites, at random.")] = None,
+    skew: Annotated[float | None, _splitting("How unlike they are, from 0 to 1.")] = None,
+    skew_by: Annotated[str | None, _splitting("The column that differs, or else size.")] = None,
+    together: Annotated[str | None, _splitting("Rows that share its value stay together.")] = None,
+    seed: Annotated[int | None, _splitting("The seed of the random split.")] = None,
 ) -> None:
     """Rehearse a study on this machine."""
     from trefed.analyses import load_study
@@ -42,10 +54,11 @@ def simulate(
 
     parsed = load_study(study)
     rules = Policy.load(policy) if policy else Policy()
-    sites = _by_stem(files)
+    splitting = {"split_by": split_by, "sites": sites, "skew": skew, "skew_by": skew_by}
+    splitting |= {"together": together, "seed": seed}
     out.mkdir(parents=True, exist_ok=True)
-    with show_progress() as progress:
-        results = _run(engine, parsed, sites, rules, progress, site_logs)
+    with _sites(files, parsed, splitting) as by_name, show_progress() as progress:
+        results = _run(engine, parsed, by_name, rules, progress, site_logs)
     finish(results, out)
 
 
@@ -71,6 +84,24 @@ def _run(
         return run_on_flwr(study, sites, policy, progress, site_logs=site_logs)
     stock = engine == Engine.SUPERNODES
     return run_on_nodes(study, sites, policy, progress, stock=stock, site_logs=site_logs)
+
+
+@contextmanager
+def _sites(
+    files: list[Path], study: "Study", splitting: Mapping[str, object]
+) -> Iterator[dict[str, Path]]:
+    by_name = _by_stem(files)
+    given = {name: value for name, value in splitting.items() if value is not None}
+    if not given:
+        yield by_name
+        return
+    from trefed.data.splitting import Split, split_to_files
+    from trefed.runtime.processes import scratch_folder
+
+    if len(files) > 1:
+        raise StudyError("only one file can be split into sites")
+    with scratch_folder() as folder:
+        yield split_to_files(files[0], Split.checked(given, "the split"), study, folder)
 
 
 def _by_stem(files: list[Path]) -> dict[str, Path]:

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import zipfile
+from collections.abc import Mapping
 
 import tomli_w
 
@@ -14,7 +15,7 @@ COMPONENTS = {
 }
 
 
-def app_config(config: dict[str, str], components: dict[str, str] = COMPONENTS) -> str:
+def app_config(config: Mapping[str, object], components: dict[str, str] = COMPONENTS) -> str:
     """Return the pyproject.toml of an app whose run configuration defaults to `config`."""
     about = {"description": "A trefed study", "license": "Apache-2.0"}
     app = {"publisher": "trefed", "components": components, "config": config}

@@ -5,8 +5,8 @@ import json
 import secrets
 import ssl
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,6 @@ from trefed.errors import FederationError
 from trefed.runtime.faults import describe_fault, has_status
 from trefed.runtime.keys import Key
 from trefed.runtime.project import Project
-from trefed.strategies.transport import polls
 
 _QUIET = 10.0
 
@@ -63,30 +62,21 @@ class Control:
         """End the connection."""
         self._client.close()
 
-    def statuses(self) -> dict[str, str]:
-        """Return the status of each site's node that the SuperLink knows."""
+    def register(self) -> dict[str, str]:
+        """Have the SuperLink admit the project's sites, and return the status of each.
+
+        With no database, it forgets them whenever it restarts.
+        """
         nodes = self._client.ListNodes(ListNodesRequest()).nodes_info
         known = {node.public_key: node.status for node in nodes}
-        sites = self._project.sites
-        return {name: known[c.node_pem] for name, c in sites.items() if c.node_pem in known}
-
-    def register(self) -> None:
-        """Have the SuperLink admit the project's sites. With no database, it forgets them."""
-        for name in self._project.sites.keys() - self.statuses().keys():
-            key = self._project.sites[name].node_pem
+        keys = {name: card.node_pem for name, card in self._project.sites.items()}
+        for name in (name for name, key in keys.items() if key not in known):
             try:
-                self._client.RegisterNode(RegisterNodeRequest(public_key=key, name=name))
+                self._client.RegisterNode(RegisterNodeRequest(public_key=keys[name], name=name))
             except httpx.HTTPStatusError as error:
                 if not has_status(error, 412):  # Someone else has just registered it.
                     raise
-
-    def register_when_up(self, wait: float, check: Callable[[], None] = lambda: None) -> None:
-        """Register the sites with a SuperLink that may still be starting."""
-        for _ in polls(wait):
-            check()
-            with suppress(httpx.TransportError):
-                return self.register()
-        self.register()
+        return {name: known.get(key, "registered") for name, key in keys.items()}
 
     def start(self, bundle: bytes, config: dict[str, Any]) -> int:
         """Start a run of an app, and return Flower's id for it."""

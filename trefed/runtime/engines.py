@@ -18,8 +18,8 @@ from trefed.results.study import StudyResults
 from trefed.runtime.bundle import app_config
 from trefed.runtime.flower_simulation import DEFAULTS, PROGRESS_LINE
 from trefed.runtime.folders import policy_table
-from trefed.runtime.local import LocalFederation, scratch_folder
-from trefed.runtime.processes import Processes, free_port
+from trefed.runtime.local import LocalFederation
+from trefed.runtime.processes import Processes, free_port, scratch_folder
 from trefed.runtime.submit import Report, Researcher
 from trefed.runtime.superlink import LOOPBACK, SUPERLINK_ENVIRONMENT
 from trefed.strategies.loop import Progress, study_text
@@ -72,7 +72,7 @@ def run_on_flwr(
         processes.start("superlink", *link, f"--port={port}", environment=SUPERLINK_ENVIRONMENT)
         for _ in polls(_STARTUP):
             processes.check()
-            if _is_up(port):
+            if is_up(port):
                 break
         nodes = f"num-supernodes={len(files)} client-resources-num-cpus=1"
         run = processes.start(
@@ -128,7 +128,8 @@ def _write_app(
         (root / name).write_text(text, encoding="utf-8")
 
 
-def _is_up(port: int) -> bool:
+def is_up(port: int) -> bool:
+    """Tell whether a SuperLink without TLS answers on a loopback port."""
     try:
         return httpx.get(f"http://{LOOPBACK}:{port}/health", trust_env=False).is_success
     except httpx.TransportError:

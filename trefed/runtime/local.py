@@ -2,36 +2,28 @@
 
 import json
 import sys
-import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+
+import httpx
 
 from trefed.privacy.policy import Policy
 from trefed.runtime.certificates import CA
 from trefed.runtime.control import connect
 from trefed.runtime.folders import write_federation
 from trefed.runtime.keys import SITE_KEY
-from trefed.runtime.processes import Processes, exit_on_termination, free_port
+from trefed.runtime.processes import Processes, free_port
 from trefed.runtime.project import Project
 from trefed.runtime.superlink import LOOPBACK, SUPERLINK_ENVIRONMENT, superlink_command
 from trefed.strategies.transport import polls
 
 _STARTUP = 300.0
-
-
-@contextmanager
-def scratch_folder() -> Iterator[Path]:
-    """Yield a private folder that is deleted however the block ends."""
-    with (
-        exit_on_termination(),
-        tempfile.TemporaryDirectory(prefix="trefed-", ignore_cleanup_errors=True) as folder,
-    ):
-        yield Path(folder)
+_TREFED = [sys.executable, "-m", "trefed"]
 
 
 class LocalFederation(Processes):
-    """With `stock`, the sites run `flower-supernode` in place of `trefed node`."""
+    """With `stock`, Flower's own processes stand in for `trefed node` and `trefed coordinator`."""
 
     def __init__(
         self, root: Path, files: Mapping[str, Path], policy: Policy, *, stock: bool = False
@@ -44,22 +36,29 @@ class LocalFederation(Processes):
     def start_all(self) -> None:
         """Start every process, and wait until every node is online."""
         self.start_superlink()
-        # A stock SuperNode ends if its key is not registered yet.
         if self._stock:
+            # A stock SuperNode ends if its key is not registered yet.
             self.await_status("registered")
+        else:
+            self.start_coordinator()
         for site in self.folders.sites:
             self.start_site(site)
         self.await_status("online")
 
     def start_superlink(self) -> None:
         """Start the SuperLink."""
-        command = superlink_command(self.folders.coordinator, self.port)
+        command = superlink_command(self.folders.coordinator, self.port, runs_bundles=self._stock)
         self.start("superlink", *command, environment=SUPERLINK_ENVIRONMENT)
+
+    def start_coordinator(self) -> None:
+        """Start `trefed coordinator`."""
+        options = [f"--project={self.folders.project}", f"--port={self.port}"]
+        self.start("coordinator", *_TREFED, "coordinator", *options)
 
     def start_site(self, site: str) -> None:
         """Start a site's node."""
         path = self.folders.sites[site]
-        command = [sys.executable, "-m", "trefed", "node", str(path)]
+        command = [*_TREFED, "node", str(path)]
         if self._stock:
             command = [
                 "flower-supernode",
@@ -79,9 +78,9 @@ class LocalFederation(Processes):
     def await_status(self, status: str) -> None:
         """Register the sites once the SuperLink answers, and wait until all have a status."""
         with connect(self.project) as control:
-            control.register_when_up(_STARTUP, self.check)
             for _ in polls(_STARTUP):
                 self.check()
-                if set(control.statuses().values()) == {status}:
-                    return
+                with suppress(httpx.TransportError):
+                    if set(control.register().values()) == {status}:
+                        return
         raise TimeoutError(f"the nodes were not {status} within {_STARTUP:g} s")

@@ -75,7 +75,7 @@ class Node:
                 if received := fleet.receive():
                     usual = min(time.monotonic() - last_reply, 2 * usual + 0.01, 0.5)
                     message, inline = received
-                    fleet.send(self._answer(message), inline=inline)
+                    fleet.send(self.answer(message), inline=inline)
                     last_reply = time.monotonic()
             except httpx.HTTPStatusError as error:
                 if not has_status(error, 403) or error.request.url.path.endswith("pull-messages"):
@@ -86,7 +86,8 @@ class Node:
                 self._tidy()
                 last_tidied = time.monotonic()
 
-    def _answer(self, message: Message) -> Message:
+    def answer(self, message: Message) -> Message:
+        """Return the reply to a message. One that is not a request is refused as malformed."""
         given = message.metadata
         if given.message_type != MessageType.TRAIN or message.has_error():
             given.message_type = MessageType.TRAIN
@@ -111,8 +112,8 @@ class Node:
 def _describe(error: Exception, address: str) -> str:
     if has_status(error, 412):
         return (
-            f"the SuperLink at {address} refuses this site's key: the coordinator has yet to run "
-            "`trefed register`, or another node is using the key"
+            f"the SuperLink at {address} refuses this site's key: the coordinator has not "
+            "registered it yet, or another node is using the key"
         )
     if has_status(error, 401):
         return (

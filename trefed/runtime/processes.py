@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sysconfig
+import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -46,6 +47,16 @@ def exit_on_termination() -> AbstractContextManager[None]:
         raise SystemExit(128 + number)
 
     return handling(_ENDINGS, leave)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Yield a private folder that is deleted however the block ends."""
+    with (
+        exit_on_termination(),
+        tempfile.TemporaryDirectory(prefix="trefed-", ignore_cleanup_errors=True) as folder,
+    ):
+        yield Path(folder)
 
 
 class Processes:

@@ -71,8 +71,8 @@ def init_coordinator(folder: Path, address: str, port: int) -> Path:
     listen = f"{LOOPBACK}:{public_port}" if host in (LOOPBACK, "localhost") else public_port
     _write("nginx.conf", folder, port=port, listen=listen)
     command = superlink_command(folder.absolute(), port)
-    unit = {"port": port, "command": command, "environment": SUPERLINK_ENVIRONMENT}
-    _write("trefed-superlink.service", folder, **unit)
+    _write("trefed-superlink.service", folder, command=command, environment=SUPERLINK_ENVIRONMENT)
+    _write("trefed-coordinator.service", folder, port=port)
     return card
 
 

@@ -15,12 +15,14 @@ from trefed.analyses import parse_study, strategies_for
 from trefed.errors import FederationError, TrefedError
 from trefed.runtime.journal import RunJournal, open_journal
 from trefed.runtime.link_grid import LinkGrid
+from trefed.runtime.reasons import load_reasons
 from trefed.runtime.submission import FAILED, PROGRESS, RESULTS, Submission
 from trefed.strategies.loop import Deployment, Progress, StudyStrategy, log
 
 _CHUNK = 2**21
 _PROGRESS_EVERY = 0.5
 
+load_reasons()
 app = ServerApp()
 
 
@@ -31,10 +33,15 @@ def main(grid: Grid, context: Context) -> None:
         from trefed.runtime.flower_simulation import run_simulated_study
 
         run_simulated_study(grid, context)
-        return
+    else:
+        run_submission(grid, str(context.run_config["submission"]))
+
+
+def run_submission(grid: HttpGrid, text: str) -> None:
+    """Run or resume a researcher's study, and publish its sealed results."""
     link = LinkGrid(grid)
     try:
-        submission = _read(str(context.run_config["submission"]))
+        submission = _read(text)
         with open_journal(submission.run) as journal:
             sealed = journal.results or _run(link, submission, journal)
             for start in range(0, len(sealed), _CHUNK):

@@ -1,6 +1,5 @@
 """site.toml: what a TRE's operator decides."""
 
-import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -70,12 +69,3 @@ class SiteFile:
 def load_site(path: Path) -> Site:
     """Open the site that a site.toml describes."""
     return SiteFile(path).open()
-
-
-def log_to_stderr() -> None:
-    """Show the site's log, which may quote data, to whoever started this process."""
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    log = logging.getLogger("trefed.site")
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)

@@ -10,7 +10,8 @@ from trefed.errors import StudyError
 from trefed.privacy.mods.turn import TurnMod
 from trefed.runtime.client_app import make_client_app
 from trefed.runtime.folders import simulation_root, site_path
-from trefed.runtime.site_file import load_site, log_to_stderr
+from trefed.runtime.logs import log_to_stderr
+from trefed.runtime.site_file import load_site
 from trefed.site.site import Site
 
 app = ClientApp()
@@ -24,7 +25,7 @@ def answer(message: Message, context: Context) -> Message:
 
 @cache
 def _warm_app() -> ClientApp:
-    log_to_stderr()
+    log_to_stderr("trefed.site")
     return make_client_app(TurnMod(_configured_site))
 
 

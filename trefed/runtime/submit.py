@@ -53,6 +53,11 @@ class Researcher:
             raise StudyError(f"{project} lists no researcher with the key {key}")
         self._name, self._identity = name, self._key.identity
 
+    def sites(self) -> dict[str, str]:
+        """Return the status of each site's node."""
+        with connect(self.project, self._key) as control:
+            return control.register()
+
     def sign(self, study: Study, patience: Patience | None = None) -> Ticket:
         """Sign a new run of a study."""
         text, patience = study_text(study), patience or Patience()
@@ -112,7 +117,10 @@ class Researcher:
                         last_alive = time.monotonic()
                         progress(reader.latest)
                     elif time.monotonic() - last_alive > max(limit, 60):
-                        raise FederationError("the SuperLink took the run, but has not started it")
+                        raise FederationError(
+                            "the SuperLink took the run, but nothing has started it; check that "
+                            "`trefed coordinator` is running"
+                        )
                 except httpx.HTTPError as error:
                     if not is_passing(error) or time.monotonic() - last_alive > limit:
                         raise

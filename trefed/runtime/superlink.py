@@ -6,18 +6,22 @@ from trefed.runtime.certificates import CA, CERTIFICATE, KEY
 
 LOOPBACK = "127.0.0.1"
 
-# The SuperLink otherwise logs every poll, and looks for new runs only once a second.
-SUPERLINK_ENVIRONMENT = {"FLWR_LOG_LEVEL": "WARNING", "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.2"}
+# The SuperLink otherwise logs every poll.
+SUPERLINK_ENVIRONMENT = {"FLWR_LOG_LEVEL": "WARNING"}
 
 
-def superlink_command(folder: Path, port: int) -> list[str]:
-    """Return the command for a SuperLink on loopback that admits only registered nodes."""
+def superlink_command(folder: Path, port: int, *, runs_bundles: bool = False) -> list[str]:
+    """Return the command for a SuperLink on loopback that admits only registered nodes.
+
+    Unless it `runs_bundles` itself, it leaves each run to `trefed coordinator`.
+    """
     files = {"--ssl-ca-certfile": CA, "--ssl-certfile": CERTIFICATE, "--ssl-keyfile": KEY}
     return [
         "flower-superlink",
         f"--host={LOOPBACK}",
         f"--port={port}",
         "--enable-supernode-auth",
+        f"--isolation={'subprocess' if runs_bundles else 'process'}",
         "--disable-runtime-dependency-installation",
         *(f"{option}={folder / name}" for option, name in files.items()),
     ]

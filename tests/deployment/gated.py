@@ -1,0 +1,47 @@
+"""A walk whose sites stop half way for as long as a file exists, so a fault strikes mid-fit."""
+
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import walk
+from trefed.analyses import Analysis
+
+
+def padding(size):
+    """Return text that stands for a trained model."""
+    return np.random.default_rng(0).bytes(size // 2).hex()
+
+
+class GatedOptions(walk.WalkOptions):
+    gate: str = ""
+    result_size: int = 0
+
+
+class GatedClient(walk.WalkClient):
+    def fit(self, parameters, config):
+        if config["step"] == "gap" and self.options.gate:
+            taken = int(self.memory.get("taken", 0))
+            self.memory["taken"] = np.array(taken + 1)
+            if taken == self.options.rounds // 2:
+                gate = Path(self.options.gate)
+                gate.with_suffix(f".{os.getpid()}").touch()
+                while gate.exists():
+                    time.sleep(0.05)
+        return super().fit(parameters, config)
+
+
+class GatedResult(walk.WalkResult):
+    options: GatedOptions
+    model: str
+
+
+class GatedStrategy(walk.WalkStrategy):
+    def solve(self):
+        result = yield from super().solve()
+        return GatedResult(**dict(result), model=padding(self.options.result_size))
+
+
+ANALYSIS = Analysis(GatedOptions, GatedClient, GatedStrategy, GatedResult)
