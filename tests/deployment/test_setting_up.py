@@ -71,7 +71,7 @@ def test_mistakes_get_one_clear_message(root):
     with pytest.raises(StudyError, match="either --person COLUMN or --one-row-per-person"):
         init("site", "york", root / "leeds.csv", "--methods=glm", f"--folder={root / 'york'}")
     with pytest.raises(StudyError, match="did you mean 'glm'"):
-        init("site", "york", root / "leeds.csv", "--methods=glmm", "--person=id")
+        init("site", "york", root / "leeds.csv", "--methods=GLM", "--person=id")
     with pytest.raises(StudyError, match="must be HOST:PORT"):
         init("coordinator", "https://example.org", f"--folder={root / 'other'}")
     with pytest.raises(StudyError, match="needs a card for its superlink"):
