@@ -8,6 +8,7 @@ import pytest
 from support import close, errors, estimates, failure, fit, forget_between_rounds, rdata, run, split
 from survival_data import NO_RULES, by_id, rotterdam, simulated
 
+import trefed
 from trefed.analyses import parse_results
 from trefed.data import sorted_design
 
@@ -261,6 +262,31 @@ def test_times_that_differ_only_by_rounding_are_tied():
     entry = "Surv(age + nodes / 7 - nodes / 7, age + years + pgr / 3 - pgr / 3, death)"
     rounded = cox(formula=f"{entry} ~ size + nodes", **SAMPLING)
     assert_agrees(rounded, CASES["late entry, weighted"][1])
+
+
+def test_a_few_very_late_events_withhold_only_the_test_that_they_would_dominate():
+    late = pl.when(pl.col("death").cum_sum() * pl.col("death") == 1).then(1e4).otherwise("years")
+    sites = by_id(rotterdam().with_columns(years=late))
+    plain, logged = cox(sites), cox(sites, time_transform="log")
+    assert set(plain.proportional_hazards.values()) == {None}
+    assert "time_transform" in plain.summary()
+    assert None not in logged.proportional_hazards.values()
+    assert estimates(plain) == estimates(logged)
+
+
+def test_a_model_with_no_terms_is_the_null_model():
+    result = cox(formula="Surv(years, death) ~ 1", robust=True)
+    assert result.log_likelihood == close(CASES["efron"][1].likelihoods[0], 1e-9)
+    assert (result.coefficients, result.tests, result.concordance) == ({}, {}, 0.5)
+    assert "events 1,272" in result.summary()
+
+
+def test_terms_can_be_tested_by_refitting():
+    figures = CASES["efron"][1]
+    with trefed.simulate(by_id(rotterdam())) as federation:
+        result = federation.cox(FORMULA)
+        ratio = federation.lr_test(result, "age + size + nodes")
+    assert [ratio.statistic, ratio.df] == close([2 * np.diff(figures.likelihoods)[0], 4])
 
 
 def test_named_arguments_and_true_or_false_events():

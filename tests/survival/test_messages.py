@@ -89,7 +89,6 @@ def test_times_with_no_spread(formula):
         ("cox", "Surv(scale(t), e) ~ age", {}, "scale"),
         ("cox", "Surv(t, open(e)) ~ age", {}, "not one of the allowed functions"),
         ("cox", "Surv(t, e) ~ age - 1", {}, "no intercept"),
-        ("cox", "Surv(t, e) ~ strata(g)", {}, "needs a term"),
         ("cox", "Surv(t, e) ~ age + strata()", {}, "write strata"),
         ("cox", "Surv(t, e) ~ age + (1 | id)", {}, "cannot use the term"),
         ("cox", "Surv(t, e) ~ age", {"ties": "exact"}, "efron"),

@@ -8,7 +8,7 @@ import numpy as np
 
 from trefed.arrays import Floats, Integers
 from trefed.clients.accumulator import Accumulator
-from trefed.clients.declaration import Cells, Disclosure, Value, step
+from trefed.clients.declaration import Cells, Disclosure, Summed, Value, step
 from trefed.clients.survival import CLUSTERS, EVENTS, SurvivalClient, uses_sandwich
 from trefed.data.follow_up import ZERO_TIME, FollowUp, follow_up, stratum_codes
 from trefed.data.sorted_design import SortedDesign
@@ -89,6 +89,7 @@ class CoxClient(SurvivalClient[CoxOptions]):
         fit = self._likelihood(self._offset + np.zeros(len(self.sets)))
         at_times = np.add.reduceat(fit.events, self.sets.timeline.first[:-1])
         sums.total("trend", at_times * self._trend)
+        self._guard_trend(sums)
         self._add_derivatives(sums, fit, x)
         at_risk = np.zeros(len(self.rows), bool)
         at_risk[self.sets.order] = True
@@ -111,7 +112,7 @@ class CoxClient(SurvivalClient[CoxOptions]):
         sets = RiskSets(
             seen.stop, seen.event, seen.start, None if strata is None else strata[chosen]
         )
-        if not len(sets):
+        if not len(sets) or len(self.layout) == 1:
             return
         chosen, weights = chosen[sets.order], weights[sets.order]
         x = np.ascontiguousarray(self.centred(chosen)[1:].T)
@@ -163,6 +164,7 @@ class CoxClient(SurvivalClient[CoxOptions]):
         eta = x @ beta + self._offset
         fit = self._likelihood(eta)
         self._add_derivatives(sums, fit, x, self._trend - self.kept["trend_centre"])
+        self._guard_trend(sums)
         pairs = pair_totals(self.sets, eta, fit.weights)
         sums.total("pairs", pairs)
         if self.clusters is not None:
@@ -191,9 +193,19 @@ class CoxClient(SurvivalClient[CoxOptions]):
                 sums.gram(name, d, line)
         if "meat" in sums:
             sums.gram("meat", fit.unit_scores(x[:], self._units), self._unit_weights)
-        expected = np.zeros(len(self.rows))
-        expected[self.sets.order] = fit.expected
-        sums.weighs_rows(expected)
+        if len(self.sets):
+            expected = np.zeros(len(self.rows))
+            expected[self.sets.order] = fit.expected
+            sums.weighs_rows(expected)
+
+    def _guard_trend(self, sums: Accumulator) -> None:
+        """Withhold the sums that time weighs, if a few very late events would dominate them."""
+        times = np.full(len(self.rows), np.nan)
+        times[self.sets.order] = np.where(
+            self.sets.event, self.sets.at_joining(self._trend), np.nan
+        )
+        weighted = tuple(name for name in sums.values if name.startswith("trend"))
+        sums.sums_values(Summed(self.options.surv.time.label, times, hides=weighted))
 
     def _likelihood(self, eta: Floats) -> PartialLikelihood:
         weights = None if self.weights is None else self.weights[self.sets.order]
@@ -240,4 +252,4 @@ class CoxClient(SurvivalClient[CoxOptions]):
         """A row of frequency f stands for f units, each with 1/f of its score."""
         if self.copies is None or self.clusters is not None:
             return 1.0
-        return (1 / self.copies)[self.sets.order]
+        return np.asarray(1 / self.copies[self.sets.order])

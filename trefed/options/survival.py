@@ -64,8 +64,6 @@ class CoxOptions(SurvivalModelOptions):
         strata_of(formula.predictors)
         if not formula.predictors.intercept:
             raise ValueError("a Cox model has no intercept to remove; leave out '- 1' or '0 +'")
-        if not formula.predictors.terms:
-            raise ValueError("a Cox model needs a term; for curves alone use 'survival_curves'")
 
     @property
     def strata(self) -> list[Node]:

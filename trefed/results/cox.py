@@ -35,7 +35,7 @@ class CoxResult(SurvivalModelResult):
 
     def tables(self) -> list[Table]:
         trends = table_of_tests("proportional_hazards", "term", self.proportional_hazards)
-        return [*super().tables(), trends]
+        return super().tables() + [trends] * bool(trends.rows)
 
     def statistics(self) -> dict[str, Cell]:
         return super().statistics() | {
@@ -50,6 +50,11 @@ class CoxResult(SurvivalModelResult):
             "or stratum cannot be estimated.",
             f"The test of proportional hazards is for coefficients that are linear in {trend}.",
         ]
+        if None in self.proportional_hazards.values():
+            notes.append(
+                "A missing test of proportional hazards has too few event times, or a few very "
+                "late ones that would dominate it; try time_transform = 'log'."
+            )
         if self.standard_errors != "model":
             notes.append("Only the Wald and robust score tests use the robust variance.")
         return super().notes() + notes

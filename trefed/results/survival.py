@@ -8,7 +8,7 @@ from trefed.results.hypotheses import JointTest
 from trefed.results.regression import RegressionResult
 
 Tests = dict[str, JointTest | None]
-"""χ² tests by name. One whose variance is singular is None."""
+"""χ² tests by name. One whose variance is singular, or whose sums were withheld, is None."""
 
 
 def table_of_tests(name: str, heading: str, tests: Tests) -> Table:

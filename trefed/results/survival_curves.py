@@ -104,6 +104,9 @@ class SurvivalCurvesResult(Result):
             "Too few events to show any interval for: {}.": [
                 curve for curve in self.curves if not curve.intervals
             ],
+            "The last estimate rests on very few people followed that far, for: {}.": [
+                curve for curve in shown if curve.at_risk_at_end is None
+            ],
             "No one was followed to the last time, so survival then is unknown, for: {}.": [
                 curve for curve in shown if curve.intervals[-1].survival is None
             ],

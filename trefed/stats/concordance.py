@@ -40,7 +40,7 @@ def _count_pairs(line: Timeline, ranks: Integers, bits: np.uint64, weights: Floa
     base = np.uint64(1) << bits
     last, twice, thrice = base - np.uint64(1), bits + bits, bits + bits + bits
     by_one, by_two = np.zeros((2, base)), np.zeros((2, base << bits))
-    by_three, by_rank = np.zeros((2, base << twice)), np.zeros((2, base << thrice))
+    by_three, by_rank = np.zeros((2, base << twice)), np.zeros((2, len(ranks) + int(base)))
     signs = np.sign(np.float64(last) - np.arange(2.0 * base))
     whole, totals = np.zeros(2), np.zeros((2, len(ranks)))
     present = np.zeros(len(ranks), np.bool_)
@@ -83,7 +83,7 @@ def _count_pairs(line: Timeline, ranks: Integers, bits: np.uint64, weights: Floa
             present[i] = True
             visit(i, _AT_RISK, weights[i], 1.0, -1.0)
     # The last stratum's rows leave together, so one running total serves them all.
-    events = by_rank[_EVENTS, : len(ranks)]
+    events = by_rank[_EVENTS]
     above_less_below = whole[_EVENTS] + events - 2 * np.cumsum(events)
     for i in range(opened, len(ranks)):
         totals[0, i] += present[i] * above_less_below[ranks[i]]

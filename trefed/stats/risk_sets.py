@@ -91,6 +91,10 @@ class RiskSets:
     def __len__(self) -> int:
         return len(self.order)
 
+    def at_joining(self, values: Floats) -> Floats:
+        """Give each row the value of the latest event time at which it is at risk."""
+        return np.repeat(values, np.diff(self.timeline.first))
+
     @cached_property
     def runs(self) -> list[tuple[int, int]]:
         """Runs of event times whose rows fit the processor's cache."""
@@ -138,8 +142,7 @@ class PartialLikelihood:
         """Return the derivative of `value` in each η, with each event time weighted by `trend`."""
         if trend is None:
             return self.events - self.expected
-        at_joining = np.repeat(trend, np.diff(self.sets.timeline.first))
-        return self.events * at_joining - self._expected(trend)
+        return self.events * self.sets.at_joining(trend) - self._expected(trend)
 
     def factors(
         self, x: SortedRows, trends: Floats | None = None

@@ -40,7 +40,7 @@ class CoxStrategy(SurvivalStrategy[CoxOptions, CoxResult]):
         null, start = yield from together(ask("null"), ask("start"))
         self.count_events(null)
         to_z = self._choose_coordinates(null)
-        self.keep(trend_centre=null["trend"] / null["event_weight"])
+        self.keep(trend_centre=np.nan_to_num(null["trend"] / null["event_weight"]))
         self._null_covariance = to_z @ null["information"] @ to_z.T / null["event_weight"]
         curvature = to_z @ start["information"] @ to_z.T
         beta = np.linalg.lstsq(curvature, to_z @ start["target"], rcond=1e-10)[0].astype(float)
@@ -61,7 +61,7 @@ class CoxStrategy(SurvivalStrategy[CoxOptions, CoxResult]):
         found = Coordinates.from_gram(
             null["information"], np.zeros(size), float(null["event_weight"])
         )
-        if not len(found):
+        if size and not len(found):
             raise AnalysisError(
                 "no term varies among the people at risk together; each site and stratum has its "
                 "own baseline hazard, which absorbs whatever is constant within it"
@@ -95,7 +95,9 @@ class CoxStrategy(SurvivalStrategy[CoxOptions, CoxResult]):
             tests["robust_score"] = chi_square(score, to_z @ null["meat"] @ to_z.T)
         return CoxResult(
             **self.estimates(fit.parameters, covariance, exponentiate=True, without_intercept=True),
-            **self.fit_fields(fit, totals, float(null["likelihood"]), len(score), tests),
+            **self.fit_fields(
+                fit, totals, float(null["likelihood"]), len(score), tests if len(score) else {}
+            ),
             **_concordance(totals),
             proportional_hazards=self._trend_tests(totals, bread),
         )
@@ -114,7 +116,7 @@ class CoxStrategy(SurvivalStrategy[CoxOptions, CoxResult]):
                 tests[term] = chi_square(
                     rows @ score, rows @ variance @ rows.T, rows @ information @ rows.T
                 )
-        return tests | {"GLOBAL": chi_square(score, variance, information)}
+        return tests and tests | {"GLOBAL": chi_square(score, variance, information)}
 
 
 def _concordance(totals: Totals) -> dict[str, Any]:

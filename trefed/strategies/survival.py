@@ -79,7 +79,7 @@ def chi_square(
 ) -> JointTest | None:
     """Test that a vector is zero. A `reference` matrix says what size of variance is only noise."""
     scale = np.sqrt(np.abs(np.diag(variance if reference is None else reference)))
-    if not scale.all():
+    if not (len(vector) and (scale > 0).all()):
         return None
     values, vectors = np.linalg.eigh(variance / np.outer(scale, scale))
     if values[0] < 1e-12:
