@@ -42,7 +42,10 @@ PAIR_BYTES = 16
 
 
 class Pair(Packed):
-    """Two close sets. With `hides`, those sums are withheld and there is no finding."""
+    """Two close sets. With `hides`, those sums are withheld and there is no finding.
+
+    It does not count if the pair that `unless` names is of equal sets.
+    """
 
     id: bytes
     owner: bytes
@@ -50,6 +53,7 @@ class Pair(Packed):
     code: str = ""
     subject: str = ""
     hides: list[str] = []
+    unless: bytes = b""
 
 
 class MaskedPairs(Packed):
@@ -89,13 +93,20 @@ class DifferenceCheck(Packed):
             for told in everyone
         ]
         owners = [set(told.owners) for told in everyone]
+        own = {pair.id: pair.people for pair in self.pairs}
+
+        def pooled(name: bytes) -> int | None:
+            known = [listed.get(name) for listed in counts or [own]]
+            return None if None in known else sum(filter(None, known)) % 2**64
+
         verdict = Verdict()
         for pair in self._close():
-            silent = [k for k, listed in enumerate(counts) if pair.id not in listed]
-            people = pair.people
-            if counts and not silent:
-                people = sum(listed[pair.id] for listed in counts) % 2**64
-            if people >= self.min_count or any(pair.owner in owners[k] for k in silent):
+            people = pooled(pair.id) or pair.people
+            is_cleared = any(
+                pair.id not in listed and pair.owner in known
+                for listed, known in zip(counts, owners, strict=True)
+            )
+            if is_cleared or people >= self.min_count or pooled(pair.unless) == 0:
                 continue
             verdict.hidden |= dict.fromkeys(pair.hides, np.array(True))
             if not pair.hides:

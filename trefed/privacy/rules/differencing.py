@@ -78,9 +78,12 @@ class Differencing:
                 if id(old.bits) not in apart:
                     apart[id(old.bits)] = self._people_apart(new.bits, old.bits)
                 if (people := apart[id(old.bits)]) < enough:
-                    name = digest("pair", new.kind, new.label, old.owner, old.kind, old.label)
                     words = self._words(new, old, siblings.get(old.owner)) if people else {}
-                    yield Pair(id=name[:PAIR_BYTES], owner=old.owner, people=people, **words)
+                    if {new.kind, old.kind} in ({"used", "level"}, {"used", "condition"}):
+                        # On the same rows they differ by a cell, which has a rule of its own.
+                        words["unless"] = _pair_id(("used", _USED), old.owner, ("used", _USED))
+                    name = _pair_id((new.kind, new.label), old.owner, (old.kind, old.label))
+                    yield Pair(id=name, owner=old.owner, people=people, **words)
 
     def _groups(self, part: Node) -> Iterator[tuple[Kind, str, Flags]]:
         client, rows = self._client, self._rows
@@ -158,6 +161,10 @@ class Differencing:
             "code": CLOSE_COHORTS.code,
             "subject": f"{subject} (only one uses {unshared})" if unshared else subject,
         }
+
+
+def _pair_id(new: tuple[Kind, str], owner: bytes, old: tuple[Kind, str]) -> bytes:
+    return digest("pair", new, owner, old)[:PAIR_BYTES]
 
 
 def _are_compared(new: RowSet, old: RowSet) -> bool:
