@@ -3,16 +3,19 @@
 Values are compared in single precision, and a value equal to an edge lies in the bin above it.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
-from trefed.arrays import AnyArray, Integers
+from trefed.arrays import AnyArray, Flags, Integers
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.base import BAD_REQUEST
 from trefed.clients.declaration import Cells, Value
 from trefed.data.rows import Rows
 from trefed.errors import Refusal
+
+# It sorts above every number.
+_MISSING = np.float32(np.nan)
 
 
 def summary_sums(variables: str) -> dict[str, Value]:
@@ -36,44 +39,54 @@ def ascending(edges: AnyArray) -> AnyArray:
     return edges.astype(np.float32)
 
 
-def run_means(values: AnyArray, size: int) -> AnyArray:
-    """Sort values, one a person, and return the mean of each run of `size` of them.
+class Variables:
+    """Some variables to be cut into bins. `stands_for_person` flags one row of each person."""
 
-    The last run also takes those left over, so that no mean rests on fewer.
-    """
-    ordered = np.sort(values.astype(np.float32, copy=False))
-    ordered = ordered[: np.searchsorted(ordered, np.float32(np.nan))]
-    runs = len(ordered) // size
-    means = ordered[: runs * size].reshape(runs, size) @ np.full(size, 1 / size)
-    if runs:
-        means[-1] = ordered[(runs - 1) * size :].mean(dtype=float)
-    return np.asarray(means, np.float32)
-
-
-def add_summary(sums: Accumulator, means: Sequence[AnyArray], grid: AnyArray) -> None:
-    """Count each variable's run means in the cells that start at the points of its grid."""
-    below = [np.searchsorted(*pair) for pair in zip(means, ascending(grid), strict=True)]
-    sums.add("runs", np.diff(below, append=[[len(line)] for line in means]))
-
-
-def people_in_bins(rows: Rows, variables: Iterable[AnyArray], edges: AnyArray) -> Integers:
-    """Count each variable's people in the bins that end at its edges, then in the missing bin.
-
-    The last edge only closes the last bin, and is taken to be above every value.
-    """
-    counts = []
-    for values, line in zip(variables, ascending(edges), strict=True):
-        ends = np.append(line[:-1], np.float32(np.nan))
-        single = values.astype(np.float32, copy=False)
+    def __init__(
+        self, rows: Rows, columns: Iterable[AnyArray], stands_for_person: Flags, min_count: int
+    ) -> None:
+        self._rows = rows
+        singles = (values.astype(np.float32, copy=False) for values in columns)
         if rows.people is None:
-            below = np.searchsorted(np.sort(single), ends)
-            counts.append(np.diff(below, prepend=0, append=len(single)))
+            self._values = ordered = [np.sort(values) for values in singles]
         else:
-            counts.append(rows.people_by(np.searchsorted(ends, single, "right"), len(line) + 1))
-    return np.array(counts)
+            self._values = list(singles)
+            ordered = [np.sort(values[stands_for_person]) for values in self._values]
+        self._run_means = [run_means(values, min_count) for values in ordered]
+
+    def add_summary(self, sums: Accumulator, grid: AnyArray) -> None:
+        """Count each variable's run means in the cells that start at the points of its grid."""
+        means = self._run_means
+        below = [np.searchsorted(*pair) for pair in zip(means, ascending(grid), strict=True)]
+        sums.add("runs", np.diff(below, append=[[len(line)] for line in means]))
+
+    def add_trial(self, sums: Accumulator, subject: str, edges: AnyArray) -> None:
+        """Release only which bins hold too few people: their zeros are withheld."""
+        people = self.people_in_bins(edges)
+        sums.rests_on(Cells(subject, people[:, :-1], hides=("bins",)))
+        sums.rests_on(Cells(subject, people[:, -1], hides=("missing",)))
+
+    def people_in_bins(self, edges: AnyArray) -> Integers:
+        """Count each variable's people in the bins that end at its edges, then those missing.
+
+        The last edge only closes the last bin, and is taken to be above every value.
+        """
+        counts = []
+        for values, line in zip(self._values, ascending(edges), strict=True):
+            ends = np.append(line[:-1], _MISSING)
+            if self._rows.people is None:
+                counts.append(np.diff(np.searchsorted(values, ends), prepend=0, append=len(values)))
+            else:
+                bins = np.searchsorted(ends, values, "right")
+                counts.append(self._rows.people_by(bins, len(line) + 1))
+        return np.array(counts)
 
 
-def add_trial(sums: Accumulator, subject: str, people: Integers) -> None:
-    """Release only which bins hold too few people: their zeros are withheld."""
-    sums.rests_on(Cells(subject, people[:, :-1], hides=("bins",)))
-    sums.rests_on(Cells(subject, people[:, -1], hides=("missing",)))
+def run_means(ordered: AnyArray, size: int) -> AnyArray:
+    """Return the mean of each run of `size` sorted values. The last takes those left over too."""
+    present = ordered[: np.searchsorted(ordered, _MISSING)]
+    runs = len(present) // size
+    means = present[: runs * size].reshape(runs, size) @ np.full(size, 1 / size)
+    if runs:
+        means[-1] = present[(runs - 1) * size :].mean(dtype=float)
+    return np.asarray(means, np.float32)

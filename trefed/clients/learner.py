@@ -178,14 +178,12 @@ class LearnerClient(FormulaClient[LearnerOptionsT]):
     )
     def score_summary(self, sums: Accumulator, grid: AnyArray) -> None:
         """Summarise the held-out predictions, so that they can be cut into bins."""
-        scores = self._predicted[:, self.stands_for_person[self.held_out]]
-        binning.add_summary(sums, [binning.run_means(p, self.min_count) for p in scores], grid)
+        self._scores.add_summary(sums, grid)
 
     @step(takes={"edges": _EDGES}, releases=binning.trial_sums("outputs"), when=_bins_scores)
     def score_trial(self, sums: Accumulator, edges: AnyArray) -> None:
         """Say which bins of held-out predictions hold too few people."""
-        people = binning.people_in_bins(self._held_out_rows, self._predicted, edges)
-        binning.add_trial(sums, _SCORE_BINS, people)
+        self._scores.add_trial(sums, _SCORE_BINS, edges)
 
     @step(
         takes={"edges": _EDGES},
@@ -207,15 +205,19 @@ class LearnerClient(FormulaClient[LearnerOptionsT]):
             bins = np.searchsorted(line[:-1], predicted.astype(np.float32), "right")
             for place, values in enumerate([None, events[output], predicted], 3 * output):
                 sums.binned("bins", bins + place * size, values)
-        rows = self._held_out_rows
-        sums.rests_on(Cells(_SCORE_BINS, binning.people_in_bins(rows, self._predicted, edges)))
-        by_class = rows.people_by(y.astype(int), self.dimensions()["classes"])
+        sums.rests_on(Cells(_SCORE_BINS, self._scores.people_in_bins(edges)))
+        by_class = self._held_out_rows.people_by(y.astype(int), self.dimensions()["classes"])
         for people in by_class.reshape(-1, self.outputs):
             sums.rests_on(Cells("the held-out classes", people, ("bins",), known_margin=True))
 
     @cached_property
     def _predicted(self) -> Floats:
         return np.asarray(self.final_predictions(), float)
+
+    @cached_property
+    def _scores(self) -> binning.Variables:
+        chosen = self.stands_for_person[self.held_out]
+        return binning.Variables(self._held_out_rows, self._predicted, chosen, self.min_count)
 
     @cached_property
     def _held_out_rows(self) -> Rows:

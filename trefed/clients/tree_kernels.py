@@ -51,6 +51,7 @@ def add_histograms(
         chosen, rows = features[k], order[tree, start:end]
         for slot, feature in enumerate(chosen):
             starts[slot + 1] = starts[slot] + sizes[feature] + 1
+        every = len(chosen) == by_row.shape[1] and (chosen == np.arange(len(chosen))).all()
         for plane, lanes in enumerate(statistics[tree % len(statistics)]):
             table[: starts[-1] * LANES] = 0.0
             for place, row in enumerate(rows):
@@ -60,8 +61,12 @@ def add_histograms(
                 w = np.float64(weights[tree, row]) if weights.size else 1.0
                 first = lanes[row, 0] * (w if plane else 1.0)
                 added = (first, w * lanes[row, 1], w * lanes[row, 2], w * lanes[row, 3])
-                for slot in range(len(chosen)):
-                    add_lanes(table, starts[slot] + by_row[row, chosen[slot]], added)
+                if every:
+                    for slot in range(len(chosen)):
+                        add_lanes(table, starts[slot] + by_row[row, slot], added)
+                else:
+                    for slot in range(len(chosen)):
+                        add_lanes(table, starts[slot] + by_row[row, chosen[slot]], added)
             for b in range(starts[-1]):
                 for lane in range(min(LANES, out.shape[2] - plane * LANES)):
                     out[k, b, plane * LANES + lane] = table[b * LANES + lane]

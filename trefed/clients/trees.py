@@ -107,14 +107,12 @@ class TreeClient(LearnerClient[TreeOptionsT]):
     )
     def feature_summary(self, sums: Accumulator, grid: AnyArray) -> None:
         """Summarise each predictor, so that it can be cut into bins."""
-        binning.add_summary(sums, self._run_means, grid)
+        self._variables.add_summary(sums, grid)
 
     @step(takes={"edges": _EDGES}, releases=binning.trial_sums("features"))
     def feature_trial(self, sums: Accumulator, edges: AnyArray) -> None:
         """Say which of the predictors' bins hold too few people."""
-        columns = feature_columns(self.rows, self.options.features)
-        people = binning.people_in_bins(self.rows, columns, edges)
-        binning.add_trial(sums, "a bin of a predictor", people)
+        self._variables.add_trial(sums, "a bin of a predictor", edges)
 
     @step(
         takes={
@@ -210,13 +208,14 @@ class TreeClient(LearnerClient[TreeOptionsT]):
         return Growth(np.zeros((self.outputs, len(self.rows))), None)
 
     @cached_property
-    def _run_means(self) -> list[AnyArray]:
-        chosen = slice(None) if self.rows.people is None else self.stands_for_person
+    def _variables(self) -> binning.Variables:
         columns = feature_columns(self.rows, self.options.features)
-        return [binning.run_means(values[chosen], self.min_count) for values in columns]
+        return binning.Variables(self.rows, columns, self.stands_for_person, self.min_count)
 
     @cached_property
     def _binned(self) -> BinnedRows:
+        # The sorted copies have served their purpose.
+        vars(self).pop("_variables", None)
         features = self.options.features
         levels = [len(self.rows.levels.get(feature.label, ())) for feature in features]
         bins = FeatureBins(binning.ascending(self.kept["edges"]), self.kept["few_missing"], levels)

@@ -49,7 +49,8 @@ class Splits(NamedTuple):
 
     def take(self, chosen: AnyArray) -> "Splits":
         """Return some of the splits."""
-        return self._make(column[chosen] for column in self)
+        columns: list[AnyArray] = [column[chosen] for column in self]
+        return Splits(*columns)
 
     @property
     def request(self) -> dict[str, AnyArray]:

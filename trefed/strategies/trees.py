@@ -6,7 +6,7 @@ import numpy as np
 
 from trefed.arrays import AnyArray, Floats
 from trefed.errors import AnalysisError
-from trefed.formula.inputs import SITE
+from trefed.options.pooling import pools_counts
 from trefed.options.trees import MAX_BINS, TreeOptions
 from trefed.results.tree import Tree
 from trefed.stats.bins import FeatureBins
@@ -48,12 +48,7 @@ class TreeStrategy(LearnerStrategy[TreeOptionsT, ResultT]):
 
     def plan(self, criterion: Criterion, units: list[float], gamma: float, **more: Any) -> Plan:
         """Settle how trees grow. `units` are what the sites divide a histogram's sums by."""
-        study = self.study
-        pools = (
-            study.secure_aggregation
-            and len(self.sites) >= 3
-            and SITE not in study.columns(self.options)
-        )
+        pools = pools_counts(self.study, self.options, len(self.sites))
         return Plan(
             bins=self.bins,
             criterion=criterion,
