@@ -1,0 +1,9 @@
+"""The elastic net, from lasso to ridge."""
+
+from trefed.analyses import Analysis
+from trefed.clients.elastic_net import ElasticNetClient
+from trefed.options.elastic_net import ElasticNetOptions
+from trefed.results.elastic_net import ElasticNetResult
+from trefed.strategies.elastic_net import ElasticNetStrategy
+
+ANALYSIS = Analysis(ElasticNetOptions, ElasticNetClient, ElasticNetStrategy, ElasticNetResult)

@@ -1,0 +1,186 @@
+"""A site's sums for an elastic net. The penalty never enters: the coordinator applies it."""
+
+from functools import cached_property
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from trefed.arrays import Floats, Integers
+from trefed.clients.accumulator import Accumulator
+from trefed.clients.base import BAD_REQUEST
+from trefed.clients.declaration import Cells, Disclosure, Summed, Value, step
+from trefed.clients.family import FamilyClient, at
+from trefed.clients.folds import blocks_within, deal, fold_cells
+from trefed.clients.regression import RegressionClient
+from trefed.data.rows import Rows
+from trefed.errors import Refusal
+from trefed.formula.bases import basis_of
+from trefed.formula.terms import Term
+from trefed.options.elastic_net import MAX_PENALTIES, ElasticNetOptions
+from trefed.stats.products import gram
+
+if TYPE_CHECKING:
+    from trefed.clients.penalised import CoxDeviance, Evaluation, FamilyDeviance
+
+_BATCH = {
+    "fold": Value("which fold to leave out, or 0 for none"),
+    "betas": Value("coefficients of each fit", ("fits", "terms")),
+}
+_DEVIANCE = {"deviance": Value("each fit's deviance", ("fits",))}
+_SLOPES = {**_DEVIANCE, "score": Value("the design times each fit's residuals", ("fits", "terms"))}
+
+
+def _iterates(options: Any) -> bool:
+    return bool(options.family != "gaussian")
+
+
+class ElasticNetClient(RegressionClient[ElasticNetOptions]):
+    """Rows are ordered by fold and then by person. A request can only name a whole fold."""
+
+    disclosure = Disclosure(
+        rounds="2 for the Gaussian family; otherwise 7 to 30, and up to 200 if the fit is hard",
+        risks=(
+            "The cross-products of the design hold the two-way tables of separate terms, whose "
+            "cells may be small. With cross-validation they hold those tables within each fold.",
+            "A path evaluates the score at up to some hundreds of coefficient vectors, which says "
+            "more about the data than the few that a plain regression needs.",
+        ),
+    )
+
+    def arrange(self, rows: Rows) -> Rows:
+        folds = self.options.folds
+        self.runs = [slice(0, len(rows))]
+        if not folds:
+            return rows if rows.people is None else rows.take(np.argsort(rows.people, stable=True))
+        dealt = deal(rows, folds, self.options.seed).astype(np.int8)
+        ends = np.cumsum(np.bincount(dealt, minlength=folds)).tolist()
+        self.runs = [slice(*pair) for pair in pairwise([0, *ends])]
+        return rows.take(np.lexsort((dealt,) if rows.people is None else (rows.people, dealt)))
+
+    @cached_property
+    def plain(self) -> Any:
+        """The client of the model without a penalty, which reads and checks the outcome."""
+        kind: Any = FamilyClient
+        if self.options.family == "cox":
+            from trefed.clients.cox import CoxClient
+
+            kind = CoxClient
+        return kind(self.study, self.options.plain, self.rows, self.kept, {}, self.min_count)
+
+    def dimensions(self) -> dict[str, int]:
+        sizes = super().dimensions() | {"folds": len(self.runs)}
+        if "terms" in sizes:
+            sizes["pairs"] = sizes["terms"] * (sizes["terms"] + 1) // 2
+        return sizes | {"variables": sizes["columns"] + 1}
+
+    def parameter_count(self) -> int:
+        return int(self.plain.parameter_count())
+
+    def summed_terms(self) -> list[Term]:
+        return list(self.plain.summed_terms())
+
+    def standing_cells(self) -> list[Cells]:
+        """A fold's sums are released, or can be had by subtraction, so it has cells of its own."""
+        cells = super().standing_cells()
+        if not self.options.folds:
+            return cells
+        ready = [term for term in dict.fromkeys(self.terms()) if all(map(self.is_ready, term))]
+        return cells + fold_cells(self.rows, self.runs, ready, self.min_count)
+
+    @step(
+        releases={
+            "gram": Value(
+                "sums and cross-products of the design and the outcome, in each fold",
+                ("folds", "variables", "variables"),
+            ),
+            "exposure": Value(
+                "sum of the offset, or of the exposure",
+                when=lambda options: options.family in ("binomial", "poisson"),
+            ),
+        }
+    )
+    def moments(self, sums: Accumulator) -> None:
+        """Pool the means and SDs of the design, and all that a Gaussian fit needs."""
+        family, offset = self.options.family, self.design.offset
+        weights = self.weights if family == "cox" else self.plain.prior
+        y = self.plain.follow_up.event.astype(float) if family == "cox" else self.plain.y
+        if family == "gaussian" and offset is not None:
+            y = y - offset
+        level = np.median(y[self.sample(255)])
+        grams = np.zeros(sums.values["gram"].shape)
+        for total, run in zip(grams, self.runs, strict=True):
+            for rows in blocks_within(run):
+                x = self.centred(rows, 1)
+                x[-1] = y[rows] - level
+                total += gram(x, at(weights, rows))
+        sums.add("gram", grams)
+        sums.uncentre("gram", np.append(self.local_centre[1:], level))
+        if "exposure" in sums:
+            exposure = np.zeros(len(y)) if offset is None else offset
+            exposure = np.exp(exposure) if family == "poisson" else exposure
+            sums.total("exposure", exposure * at(weights, slice(None)))
+        if weights is not None:
+            sums.weighs_rows(weights)
+        if self.options.folds:
+            self._declare_fold_values(sums)
+
+    @step(takes=_BATCH, releases=_SLOPES, trial=True, when=_iterates)
+    def slopes(self, sums: Accumulator, fold: Integers, betas: Floats) -> None:
+        """Evaluate the deviance and score of several fits."""
+        left_out, betas = self._checked(fold, betas)
+        self._add(sums, self._deviance.training(betas, left_out, curvature=False))
+
+    @step(
+        takes=_BATCH,
+        releases={
+            **_SLOPES,
+            "information": Value("each fit's weighted cross-products", ("fits", "pairs")),
+        },
+        trial=True,
+        when=_iterates,
+    )
+    def curvatures(self, sums: Accumulator, fold: Integers, betas: Floats) -> None:
+        """Evaluate the deviance, score and information of several fits."""
+        left_out, betas = self._checked(fold, betas)
+        self._add(sums, self._deviance.training(betas, left_out, curvature=True))
+
+    @step(
+        takes=_BATCH,
+        releases=_DEVIANCE,
+        when=lambda options: _iterates(options) and bool(options.folds),
+    )
+    def held_out(self, sums: Accumulator, fold: Integers, betas: Floats) -> None:
+        """Evaluate the deviance of several fits on the fold that they left out."""
+        left_out, betas = self._checked(fold, betas)
+        self._add(sums, self._deviance.held_out(betas, left_out))
+
+    @cached_property
+    def _deviance(self) -> "CoxDeviance | FamilyDeviance":
+        """A Gaussian fit has no need of the compiled kernels, so they are loaded here."""
+        from trefed.clients.penalised import CoxDeviance, FamilyDeviance
+
+        return (CoxDeviance if self.options.family == "cox" else FamilyDeviance)(self.plain)
+
+    def _declare_fold_values(self, sums: Accumulator) -> None:
+        """Someone who is lost in the whole may still stand out in their fold's sums."""
+        folds = np.repeat(np.arange(len(self.runs)), [run.stop - run.start for run in self.runs])
+        for node, *others in dict.fromkeys(self.summed_terms()):
+            if not (others or basis_of(node) or node.label in self.rows.levels):
+                subject = f"{node.label} within a fold"
+                sums.sums_values(Summed(subject, self.rows.number(node), folds, len(self.runs)))
+
+    def _checked(self, fold: Integers, betas: Floats) -> tuple[slice, Floats]:
+        if float(fold) not in range(1 + (self.options.folds or 0)):
+            raise Refusal(BAD_REQUEST, "(fold)")
+        if not 0 < len(betas) <= MAX_PENALTIES or not betas.size:
+            raise Refusal(BAD_REQUEST, "(betas)")
+        return self.runs[int(fold) - 1] if fold else slice(0, 0), np.array(betas, float, order="C")
+
+    def _add(self, sums: Accumulator, found: "Evaluation") -> None:
+        sums.add("deviance", found.deviance)
+        sums.weighs_fits(found.weight, found.heaviest)
+        if "score" in sums:
+            sums.add("score", found.score)
+        if "information" in sums:
+            sums.add("information", found.information[:, *np.triu_indices(found.score.shape[1])])

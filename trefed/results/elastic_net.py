@@ -1,0 +1,121 @@
+"""The result of an elastic net."""
+
+from collections.abc import Sequence
+from typing import NoReturn, Self
+
+import numpy as np
+
+from trefed.arrays import Floats
+from trefed.data.tables import Source
+from trefed.errors import StudyError
+from trefed.options.elastic_net import ElasticNetOptions
+from trefed.results.base import Cell, Record, Table
+from trefed.results.regression import Coefficient, RegressionResult
+from trefed.stats.links import LINKS, LinkName
+
+_LINKS: dict[str, LinkName] = {"gaussian": "identity", "binomial": "logit"}
+
+
+class PenaltyPath(Record):
+    """Each list has an entry for each penalty, largest first. `nonzero` omits the intercept.
+
+    `cut_short` means that the next penalty of the default path had no converged fit.
+    """
+
+    penalties: list[float]
+    coefficients: dict[str, list[float]]
+    nonzero: list[int]
+    deviance_explained: list[float]
+    cut_short: bool
+
+
+class CrossValidation(Record):
+    """The held-out mean deviance at each penalty, and its standard error across the folds.
+
+    Both are None where a few people would dominate some fold's deviance.
+    """
+
+    mean: list[float | None]
+    std_error: list[float | None]
+    best_penalty: float
+    one_se_penalty: float
+
+
+class ElasticNetResult(RegressionResult):
+    """`coefficients` are those at `penalty`, in the columns' own units, and have no errors."""
+
+    options: ElasticNetOptions
+    penalty: float
+    null_deviance: float
+    path: PenaltyPath
+    cross_validation: CrossValidation | None
+
+    def at(self, penalty: float) -> Self:
+        """Return the result at the path's penalty that equals this one to four figures."""
+        gaps = np.abs(np.array(self.path.penalties) - penalty)
+        place = int(gaps.argmin())
+        if not gaps[place] <= 5e-4 * penalty:
+            raise StudyError(
+                f"{penalty:.4g} is not on the path; the nearest is {self.path.penalties[place]:.4g}"
+            )
+        lines = self.path.coefficients.items()
+        coefficients = {name: Coefficient(estimate=line[place]) for name, line in lines}
+        changes = {"penalty": self.path.penalties[place], "coefficients": coefficients}
+        return self.model_copy(update=changes)
+
+    def predict(self, rows: Source) -> Floats:
+        """Return the mean outcome, or Cox's relative risk, or NaN where a variable is missing."""
+        return LINKS[_LINKS.get(self.options.family, "log")].mean(self.linear_predictor(rows))
+
+    def cov_params(self) -> NoReturn:
+        raise StudyError("penalised estimates have no covariance, tests or intervals")
+
+    def conf_int(self, alpha: float = 0.05) -> NoReturn:
+        self.cov_params()
+
+    def title(self) -> str:
+        options = self.options
+        kind = {0.0: "ridge", 1.0: "lasso"}.get(options.l1_ratio, "elastic net")
+        return f"{options.formula}  ({kind}, {options.family})"
+
+    def tables(self) -> list[Table]:
+        estimates: list[list[Cell]] = [[name, c.estimate] for name, c in self.coefficients.items()]
+        tables = [Table("coefficients", ["term", "estimate"], estimates)]
+        columns: dict[str, Sequence[Cell]] = {
+            "penalty": self.path.penalties,
+            "not zero": self.path.nonzero,
+            "deviance explained": self.path.deviance_explained,
+        }
+        if self.cross_validation:
+            columns["held-out deviance"] = self.cross_validation.mean
+            columns["std error"] = self.cross_validation.std_error
+        if len(self.path.penalties) > 1 or self.cross_validation:
+            lines = zip(*columns.values(), strict=True)
+            tables.append(Table("path", list(columns), [list(line) for line in lines]))
+        return tables
+
+    def statistics(self) -> dict[str, Cell]:
+        place = self.path.penalties.index(self.penalty)
+        figures: dict[str, Cell] = {
+            "penalty": self.penalty,
+            "l1 ratio": self.options.l1_ratio,
+            "coefficients not zero": self.path.nonzero[place],
+            "deviance explained": self.path.deviance_explained[place],
+        }
+        if self.cross_validation:
+            figures["best penalty"] = self.cross_validation.best_penalty
+            figures["one-standard-error penalty"] = self.cross_validation.one_se_penalty
+        return super().statistics() | figures
+
+    def notes(self) -> list[str]:
+        notes = ["Penalised estimates are shrunk towards zero, and have no standard errors."]
+        if len(self.path.penalties) > 1 and not self.cross_validation:
+            notes.append("No penalty has been chosen from the path; give folds to choose one.")
+        if self.path.cut_short:
+            notes.append(
+                "The path ends early, because the fit at the next penalty did not converge or "
+                "rested on too few people."
+            )
+        if self.options.family == "cox":
+            notes.append("Each site has its own baseline hazard. Ties follow Breslow.")
+        return notes
