@@ -1,11 +1,14 @@
 """Splitting one table into sites."""
 
+import subprocess
+import sys
+
 import numpy as np
 import polars as pl
 import pytest
 from support import close, estimates, fit
 
-from trefed.analyses import parse_study
+from trefed.analyses import parse_results, parse_study
 from trefed.data.splitting import Split, split, split_to_files
 from trefed.errors import StudyError
 
@@ -26,6 +29,16 @@ def test_by_a_column_into_files_with_safe_names(tmp_path):
     assert files == {name: tmp_path / f"{name}.parquet" for name in ("south", "North-East")}
     line = np.polyfit(FRAME["row"], FRAME["y"], 1)[::-1]
     assert estimates(fit(files, **MODEL)) == close(list(line))
+
+
+def test_from_the_command_line(tmp_path):
+    FRAME.write_csv(tmp_path / "all.csv")
+    (tmp_path / "study.toml").write_text('[analyses.main]\nmethod = "glm"\nformula = "y ~ row"')
+    arguments = "simulate study.toml all.csv --sites 4 --skew 0.8 --skew-by row --together id"
+    subprocess.run([sys.executable, "-m", "trefed", *arguments.split()], cwd=tmp_path, check=True)
+    results = parse_results((tmp_path / "results" / "results.json").read_text())
+    assert results.sites == ["site1", "site2", "site3", "site4"]
+    assert estimates(results["main"]) == close(list(np.polyfit(FRAME["row"], FRAME["y"], 1)[::-1]))
 
 
 def test_at_random_with_unequal_sizes_keeps_each_person_whole():
