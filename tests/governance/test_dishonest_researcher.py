@@ -1,5 +1,7 @@
 """Each attempt first succeeds with its rule off, and then fails under the default policy."""
 
+from contextlib import suppress
+
 import numpy as np
 import polars as pl
 import pytest
@@ -7,6 +9,7 @@ from probing import RULES_OFF, deal, glm, marked, people
 from support import close, estimates, failure, fit
 
 import trefed
+from trefed.clients.glm import GlmClient
 from trefed.errors import AnalysisError
 from trefed.privacy.policy import Policy
 from trefed.protocol import Refused
@@ -106,6 +109,30 @@ def test_two_filters_that_differ_by_one(first, second):
         subtract(federation)
 
 
+def test_naming_another_person_column_does_not_hide_a_difference():
+    with trefed.simulate(deal(PEOPLE.with_columns(home=pl.col("id") // 6))) as federation:
+        federation.using(cohort={"person": "home"}).glm("income ~ 1")
+        with pytest.raises(AnalysisError, match="differencing"):
+            federation.glm("income ~ 1", where="id != 7")
+
+
+def test_a_policy_can_ration_the_refusals_that_would_spell_out_a_value():
+    def find_the_oldest(federation):
+        for age in range(85, 92):
+            with suppress(AnalysisError):
+                federation.using(variables={"age": {"bounds": [0, age]}}).glm("age ~ 1")
+                return age
+        return None
+
+    sites = deal(PEOPLE[:150])
+    with trefed.simulate(sites) as federation:
+        assert find_the_oldest(federation) == np.ceil(PEOPLE["age"][:150].max())
+    with trefed.simulate(sites, Policy(max_refusals_a_day=3)) as federation:
+        assert find_the_oldest(federation) is None
+        with pytest.raises(AnalysisError, match="max_refusals_a_day"):
+            federation.glm("income ~ 1")
+
+
 def test_a_filter_that_differs_by_one_from_a_level():
     level = PEOPLE["sex"][7]
 
@@ -163,8 +190,6 @@ def test_an_identifier_used_as_a_factor():
 def test_data_carried_out_in_an_error(monkeypatch):
     def quote_a_row(client, sums):
         raise ValueError(f"cannot use {client.y[0]}")
-
-    from trefed.clients.glm import GlmClient
 
     vars(quote_a_row).update(vars(GlmClient.constants))
     monkeypatch.setattr(GlmClient, "constants", quote_a_row)

@@ -140,7 +140,7 @@ class DominanceCheck(Packed):
 
     def shared(self) -> AnyArray:
         """Return the total, the two largest's sum, and the sum of their squares."""
-        spread = np.nan_to_num(self.spread, nan=np.inf)
+        spread = np.nan_to_num(self.spread, nan=np.finfo(float).max)
         total, first, second = spread / np.maximum(spread[0] / _LARGEST_TOTAL, 1.0)
         largest = np.minimum([first, second], _HUGE)
         return np.stack([total, np.minimum(first + second, total), (largest**2).sum(axis=0)])

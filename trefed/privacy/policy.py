@@ -32,7 +32,7 @@ class StandingApproval(Settings):
 
 
 class Policy(Settings):
-    """The thresholds follow ACRO's and DataSHIELD's figures. Limits are for one analysis.
+    """The thresholds follow ACRO's and DataSHIELD's figures.
 
     `methods` has no default at a real site. Any other list that is left out allows everything.
     """
@@ -57,6 +57,7 @@ class Policy(Settings):
     max_bytes_out: PositiveInt = 2**35
     max_request_mib: Annotated[int, Field(ge=1, le=2_000)] = 256
     max_withheld: PositiveInt = 50
+    max_refusals_a_day: PositiveInt = 200
 
     review: Literal["automated", "semi-automated", "manual"] = "automated"
     standing_approvals: list[StandingApproval] = []

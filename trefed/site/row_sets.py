@@ -23,7 +23,7 @@ class RowSet:
     kind: Kind
     label: str
     columns: frozenset[str]
-    people: int
+    rows: int
     bits: AnyArray
 
 
@@ -35,9 +35,9 @@ class RowSets:
         self._run("CREATE TABLE IF NOT EXISTS row_set_owners (owner BLOB PRIMARY KEY)")
         self._run("CREATE TABLE IF NOT EXISTS row_set_bits (digest BLOB PRIMARY KEY, bits BLOB)")
         self._run(
-            "CREATE TABLE IF NOT EXISTS row_sets (dataset TEXT, people INTEGER, owner BLOB,"
+            "CREATE TABLE IF NOT EXISTS row_sets (dataset TEXT, size INTEGER, owner BLOB,"
             " kind TEXT, label TEXT, columns TEXT, digest BLOB,"
-            " PRIMARY KEY (dataset, people, owner, kind, label))"
+            " PRIMARY KEY (dataset, size, owner, kind, label))"
         )
         self._bits: dict[bytes, AnyArray] = {}
 
@@ -51,7 +51,7 @@ class RowSets:
             self._run("INSERT OR IGNORE INTO row_set_bits VALUES (?, ?)", (digest, bits))
             self._run(
                 "INSERT OR IGNORE INTO row_sets VALUES (?, ?, ?, ?, ?, ?, ?)",
-                (dataset, item.people, owner, item.kind, item.label, columns, digest),
+                (dataset, item.rows, owner, item.kind, item.label, columns, digest),
             )
 
     def withdraw(self, owner: bytes) -> None:
@@ -63,12 +63,12 @@ class RowSets:
         """Return every analysis that this site has answered, is answering or has refused."""
         return [owner for (owner,) in self._run("SELECT owner FROM row_set_owners")]
 
-    def about_as_large(self, dataset: str, people: int, within: int) -> list[RowSet]:
-        """Return the sets whose size is less than `within` from `people`."""
+    def about_as_large(self, dataset: str, rows: int, within: int) -> list[RowSet]:
+        """Return the sets whose size is less than `within` from `rows`."""
         found = self._run(
-            "SELECT owner, kind, label, columns, people, digest FROM row_sets"
-            " WHERE dataset = ? AND people > ? AND people < ?",
-            (dataset, people - within, people + within),
+            "SELECT owner, kind, label, columns, size, digest FROM row_sets"
+            " WHERE dataset = ? AND size > ? AND size < ?",
+            (dataset, rows - within, rows + within),
         ).fetchall()
         return [
             RowSet(owner, kind, label, frozenset(columns.split()), size, self._load(digest))

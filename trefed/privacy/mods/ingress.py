@@ -89,6 +89,7 @@ def _charge(answer: Answer) -> None:
     usage.rounds += 1
     usage.asks += len(task.asks)
     usage.bytes_in += sum(array.nbytes for array in taken)
+    usage.bytes_in += sum(len(name) for names in (task.levels or {}).values() for name in names)
     usage.bytes_out += sum(
         array.size * (WIDE_BYTES if sums.step.releases[name].bits is None else 8)
         for sums in answer.sums

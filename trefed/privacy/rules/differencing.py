@@ -70,9 +70,10 @@ class Differencing:
     ) -> Iterator[Pair]:
         """Yield each close pair. `siblings` names the analyses of this run."""
         dataset, enough = self._analysis.dataset_name, self._client.min_count
+        most_rows = 1 if self._people is None else int(np.bincount(self._people).max())
         for new in sets:
             apart: dict[int, int] = {}
-            for old in history.about_as_large(dataset, new.people, enough):
+            for old in history.about_as_large(dataset, new.rows, enough * most_rows):
                 if not _are_compared(new, old):
                     continue
                 if id(old.bits) not in apart:
@@ -121,8 +122,8 @@ class Differencing:
             flags, chosen = chosen, np.zeros(self._height, bool)
             chosen[positions] = flags
         columns = frozenset(map(folded, self._client.study.needed(nodes)))
-        people = int(np.count_nonzero(chosen)) if self._people is None else self._count(chosen)
-        return RowSet(self._analysis.owner, kind, label, columns, people, np.packbits(chosen))
+        rows = int(np.count_nonzero(chosen))
+        return RowSet(self._analysis.owner, kind, label, columns, rows, np.packbits(chosen))
 
     def _people_apart(self, ours: AnyArray, theirs: AnyArray) -> int:
         """Count the people with a row in one set only. The dataset may have grown or shrunk."""
@@ -134,11 +135,8 @@ class Differencing:
             return rows
         positions = np.flatnonzero(np.unpackbits(differ))
         still_here = positions[positions < self._height]
-        return self._count(still_here) + len(positions) - len(still_here)
-
-    def _count(self, rows: Integers | Flags) -> int:
-        assert self._people is not None
-        return int(np.count_nonzero(np.bincount(self._people[rows])))
+        people = int(np.count_nonzero(np.bincount(self._people[still_here])))
+        return people + len(positions) - len(still_here)
 
     @cached_property
     def _people(self) -> Integers | None:
