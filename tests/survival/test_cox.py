@@ -304,7 +304,7 @@ def test_a_rebuilt_site_gives_the_same_answer(monkeypatch):
 def test_a_wide_factor_design_gives_the_same_answer_without_a_dense_copy(monkeypatch):
     options = {"formula": "Surv(age, age + years, death) ~ C(year)", "where": "year > 1982"}
     dense = cox(**options, robust=True)
-    monkeypatch.setattr(sorted_design, "_ALWAYS_KEPT_BYTES", 0)
+    monkeypatch.setattr(sorted_design, "keeps_whole", lambda design, columns: False)
     streamed = cox(**options, robust=True)
     assert estimates(streamed) + errors(streamed) == close(estimates(dense) + errors(dense), 1e-9)
 

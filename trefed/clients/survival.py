@@ -44,7 +44,8 @@ class SurvivalClient(RegressionClient[SurvivalOptionsT]):
 
     def summed_terms(self) -> list[Term]:
         """Times are ranked or logged, so a very long one does not stand out in any sum."""
-        response = [(item.node,) for item in self.options.surv.inputs()]
+        response = {(item.node,) for item in self.options.surv.inputs()}
+        response -= set(self.options.model.predictors.terms)
         return [term for term in super().summed_terms() if term not in response]
 
     def add_events(self, sums: Accumulator, event: Flags) -> None:

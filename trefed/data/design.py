@@ -58,6 +58,12 @@ class Design:
         return self.rows.codes(part) if part.label in self.rows.levels else self.rows.number(part)
 
 
+def keeps_whole(design: Design, columns: int) -> bool:
+    """Tell whether a dense copy of some of a design's columns is worth its memory."""
+    small = 8 * columns * len(design.rows) <= _ALWAYS_KEPT_BYTES
+    return small or columns <= 2 * design.rows.frame.width
+
+
 class StandardDesign:
     """A design in the pooled coordinates in which a model is fitted."""
 
@@ -65,8 +71,7 @@ class StandardDesign:
         self._design, self._coordinates = design, coordinates
         self.shape = (len(coordinates), len(design.rows))
         self._whole: Floats | None = None
-        size = 8 * self.shape[0] * self.shape[1]
-        if size <= _ALWAYS_KEPT_BYTES or self.shape[0] <= 2 * design.rows.frame.width:
+        if keeps_whole(design, len(coordinates)):
             self.whole()
 
     def block(self, rows: slice) -> Floats:

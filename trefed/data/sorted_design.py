@@ -4,10 +4,7 @@ import numpy as np
 from numba import njit
 
 from trefed.arrays import Floats, Integers
-from trefed.data.design import Design, blocks
-
-# A larger matrix is kept whole only if it is not much bigger than the columns it comes from.
-_ALWAYS_KEPT_BYTES = 2**26
+from trefed.data.design import Design, blocks, keeps_whole
 
 
 class SortedDesign:
@@ -18,8 +15,7 @@ class SortedDesign:
         self.shape = (len(order), len(centre))
         self._matrix: Floats | None = None
         self._whole: Floats | None = None
-        small = 8 * len(order) * len(centre) <= _ALWAYS_KEPT_BYTES
-        if small or len(centre) <= 2 * design.rows.frame.width:
+        if keeps_whole(design, len(centre)):
             # Reading in order and writing whole rows misses the cache far less than the reverse.
             places = np.full(len(design.rows), -1)
             places[order] = np.arange(len(order))

@@ -22,8 +22,6 @@ _LIKELY_LAST = 1e-3
 # A likelihood that still rises when the log hazard has this SD is on its way to infinity, and
 # would underflow before its steps showed it.
 _WIDEST_PREDICTOR = 20.0
-# Below this, the fixed-point resolution of 2^-120 would cost a sum of squares its digits.
-_SMALLEST_SD = 1e-12
 
 
 class CoxStrategy(SurvivalStrategy[CoxOptions, CoxResult]):
@@ -66,10 +64,7 @@ class CoxStrategy(SurvivalStrategy[CoxOptions, CoxResult]):
                 "no term varies among the people at risk together; each site and stratum has its "
                 "own baseline hazard, which absorbs whatever is constant within it"
             )
-        self.coordinates = replace(found, columns=found.columns + 1)
-        for column in self.coordinates.columns[found.scale < _SMALLEST_SD]:
-            raise AnalysisError(f"'{self.layout.names[column]}' varies too little; rescale it")
-        self.keep(**self.coordinates.arrays())
+        self.adopt(replace(found, columns=found.columns + 1))
         return found.matrix(centred=True) @ np.eye(size)[found.columns]
 
     def _evaluate(self, beta: Floats) -> Rounds[Point[Totals]]:

@@ -48,11 +48,15 @@ class RegressionStrategy(SumStrategy[RegressionOptionsT, ResultT]):
         else:
             centre, gram = np.zeros(len(self.layout)), exact.to_float(moments[1:, 1:])
         coordinates = Coordinates.from_gram(gram, centre, self.total_weight, rotate=rotate)
+        self.adopt(coordinates.without_first() if intercept_cancels else coordinates)
+        return self.cross_products(moments)
+
+    def adopt(self, coordinates: Coordinates) -> None:
+        """Fit in these coordinates, and hand them to the sites."""
         for column in coordinates.columns[coordinates.scale < _SMALLEST_SD]:
             raise AnalysisError(f"'{self.layout.names[column]}' varies too little; rescale it")
-        self.coordinates = coordinates.without_first() if intercept_cancels else coordinates
-        self.keep(**self.coordinates.arrays())
-        return self.cross_products(moments)
+        self.coordinates = coordinates
+        self.keep(**coordinates.arrays())
 
     def cross_products(
         self, about_origin: AnyArray, extra_centre: tuple[float, ...] = ()
