@@ -134,8 +134,8 @@ def summary(result):
 
 def test_cox_at_one_site_is_glmnets(whole):
     # glmnet(x, Surv(dtime / 1e4, death), "cox", alpha = 0.5, weights = d$w,
-    #        penalty.factor = c(0, 1, 1, 1, 1, 1, 1)). It parts censoring from a tied event by adding
-    # 2e-14, which would be lost on times in days.
+    #        penalty.factor = c(0, 1, 1, 1, 1, 1, 1)). It parts censoring from a tied event by
+    # adding 2e-14, which would be lost on times in days.
     options = {"method": "elastic_net", "formula": f"Surv(dtime, death) ~ {X}", "family": "cox"}
     result = fit({"only": whole}, **options, **WEIGHTED, l1_ratio=0.5, unpenalised=["age"])
     path = result.path

@@ -29,6 +29,18 @@ def _squared_distances(z: Floats, centres: Floats, out: Floats) -> None:
                 out[k, i] += (z[j, i] - a) ** 2
 
 
+@njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
+def _mark(nearest: Floats, cluster: int, distances: Floats, out: Floats) -> tuple[float, float]:
+    """Mark a cluster's rows with 1, and return their count and total distance."""
+    members, spread = 0.0, 0.0
+    for i in range(TILE):
+        member = 1.0 if nearest[i] == cluster else 0.0
+        out[i] = member
+        members += member
+        spread += member * distances[i]
+    return members, spread
+
+
 @njit(nogil=True, cache=True)
 def assign(
     tiles: Floats, rows: int, centres: Floats, labels: Integers
@@ -53,10 +65,9 @@ def assign(
                 least[i] = min(distance, so_far)
         nearest[count:] = -1.0
         for cluster in range(k):
-            for i in range(TILE):
-                work[cluster, i] = nearest[i] == cluster
-            sizes[cluster] += total(work[cluster])
-            inertia[cluster] += inner(work[cluster], least)
+            members, spread = _mark(nearest, cluster, least, work[cluster])
+            sizes[cluster] += members
+            inertia[cluster] += spread
         sums += np.dot(work, z.T, part)
         for i in range(min(count, len(labels))):
             labels[tile * TILE + i] = nearest[i]

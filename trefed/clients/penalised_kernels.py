@@ -9,7 +9,7 @@ from trefed.arrays import Flags, Floats
 from trefed.clients.vector_maths import TILE, exp, scratch
 
 # log(1 + e) = 2 atanh(u) for u = e/(2 + e), which is at most 1/3.
-_ATANH = tuple(2 / power for power in range(31, 0, -2))
+_ATANH = 2 / np.arange(31, 0, -2)
 
 
 class Block(NamedTuple):
@@ -36,15 +36,15 @@ class Tally(NamedTuple):
     heaviest: Floats
 
 
-@njit(nogil=True, cache=True, fastmath={"contract"}, error_model="numpy")
+@njit(nogil=True, cache=True, fastmath={"contract"}, error_model="numpy", forceinline=True)
 def _logistic(eta: float) -> tuple[float, float, float]:
     """Return log(1 + exp η) and its first two derivatives."""
     e = exp(-abs(eta))
     reciprocal = 1 / ((1 + e) * (2 + e))
     larger, u = (2 + e) * reciprocal, e * (1 + e) * reciprocal
     series = 0.0
-    for coefficient in _ATANH:
-        series = series * (u * u) + coefficient
+    for term in range(len(_ATANH)):
+        series = series * (u * u) + _ATANH[term]
     return max(eta, 0.0) + series * u, larger if eta > 0 else e * larger, e * larger * larger
 
 

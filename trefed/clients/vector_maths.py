@@ -24,7 +24,7 @@ _LOG_2_HIGH = float(np.float32(math.log(2)))
 _LOG_2_LOW = -1.904654299957768e-09
 # Adding this rounds to a whole number, and leaves that number in the lowest bits.
 _ROUNDER = 1.5 * 2.0**52
-_TAYLOR = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
+_TAYLOR = np.array([1 / math.factorial(power) for power in range(13, -1, -1)])
 _EXPONENT_LIMIT = 700.0
 
 
@@ -87,7 +87,7 @@ def tiled(rows: int, columns: int, fill: Callable[[slice, Floats], None]) -> Flo
     return tiles
 
 
-@njit(nogil=True, cache=True, fastmath={"contract"})
+@njit(nogil=True, cache=True, fastmath={"contract"}, forceinline=True)
 def exp(x: float) -> float:
     """Return eˣ to the last digit or so, holding x within ±700.
 
@@ -98,8 +98,8 @@ def exp(x: float) -> float:
     whole = shifted - _ROUNDER
     rest = x - whole * _LOG_2_HIGH - whole * _LOG_2_LOW
     series = 0.0
-    for coefficient in _TAYLOR:
-        series = series * rest + coefficient
+    for term in range(len(_TAYLOR)):
+        series = series * rest + _TAYLOR[term]
     power = np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
     return series * power
 

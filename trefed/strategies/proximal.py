@@ -204,8 +204,8 @@ class Sample:
         sources: dict[Fit, Fit] = {}
         chosen: list[Fit] = []
         for fit in sorted((fit for fit in fits if fit.need > 1), key=lambda fit: -fit.need):
-            near = [other for other in chosen if fit.distance(other.trial) < _NEAR]
-            if near and not fit.struggling:
+            reach = _NEAR / 4 if fit.struggling else _NEAR
+            if near := [other for other in chosen if fit.distance(other.trial) < reach]:
                 sources[fit] = near[0]
             elif len(chosen) < room:
                 chosen.append(sources.setdefault(fit, fit))
