@@ -10,7 +10,7 @@ from trefed.formula.syntax import column
 def units_of(rows: Rows, cluster: str | None) -> Integers:
     """Number the smallest groups of rows that part neither a person nor a cluster.
 
-    A person's number is their place in the dataset, so analyses with one seed and different
+    A person's number is their place in the dataset, so analyses that differ only in their
     filters hold out the same people.
     """
     if cluster is None:

@@ -96,7 +96,9 @@ class LearnerClient(FormulaClient[LearnerOptionsT]):
     @cached_property
     def is_held_out(self) -> Flags:
         """Whether each row is kept from training. Each unit is drawn independently."""
-        return np.asarray(self.draw() < self.options.holdout)
+        # With the same draws, two close shares would give training sets a few people apart.
+        share = self.options.holdout
+        return np.asarray(self.draw(*share.as_integer_ratio()) < share)
 
     @cached_property
     def training(self) -> Integers:

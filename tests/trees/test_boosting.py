@@ -1,0 +1,140 @@
+"""Boosted trees against XGBoost.
+
+Where every value of a predictor has its own bin and no leaf is small, both must grow the same trees.
+"""
+
+import numpy as np
+import polars as pl
+import pytest
+import support
+import xgboost
+from sklearn.metrics import log_loss, roc_auc_score
+
+FORMULA = "y ~ a + b + c"
+OBJECTIVES = {
+    "gaussian": "reg:squarederror",
+    "binomial": "binary:logistic",
+    "multinomial": "multi:softprob",
+    "poisson": "count:poisson",
+}
+
+
+def coarse(family, rows=3_000, seed=0):
+    """Return a number, a number that is often missing for a reason, a factor and an outcome."""
+    rng = np.random.default_rng(seed)
+    a, b, c = rng.integers(8, size=rows), rng.integers(5, size=rows), rng.integers(6, size=rows)
+    lacks = rng.random(rows) < 0.2
+    signal = np.sin(a) + np.where(lacks, -0.7, 0.2 * b) + np.array([0, 1, -1, 0.5, -0.4, 1.4])[c]
+    exposure = rng.uniform(0.5, 2, rows)
+    y = {
+        "gaussian": 30 * (signal + rng.normal(size=rows)) + 100,
+        "binomial": (rng.logistic(size=rows) < signal).astype(int),
+        "multinomial": np.digitize(signal + rng.logistic(size=rows), [0, 1.5]),
+        "poisson": rng.poisson(exposure * np.exp(0.5 * signal + 1)),
+    }[family]
+    columns = {"a": a, "b": np.where(lacks, np.nan, b), "c": np.array(list("uvwxyz"))[c]}
+    return pl.DataFrame({**columns, "y": y, "t": exposure}).fill_nan(None)
+
+
+def boost(sites, **options):
+    return support.fit(sites, **{"method": "boosted_trees", "formula": FORMULA, **options})
+
+
+def pooled(frame, family, trees, margin=None, **settings):
+    x = frame.select("a", "b", pl.col("c").cast(pl.Enum(list("uvwxyz")))).to_pandas()
+    rows = xgboost.DMatrix(x, frame["y"], enable_categorical=True, base_margin=margin)
+    settings |= {"objective": OBJECTIVES[family], "max_cat_to_onehot": 1, "nthread": 1}
+    settings |= {"num_class": 3} if family == "multinomial" else {}
+    return xgboost.train(settings, rows, trees).predict(rows)
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("gaussian", {"min_child_weight": 10}),
+        ("gaussian", {"min_child_weight": 200, "reg_lambda": 50, "reg_alpha": 300, "gamma": 9e3}),
+        ("binomial", {"min_child_weight": 5}),
+        ("binomial", {"min_child_weight": 5, "max_delta_step": 0.3}),
+        ("multinomial", {"min_child_weight": 8}),
+        ("poisson", {"min_child_weight": 300}),
+    ],
+)
+def test_grows_the_trees_of_pooled_xgboost(family, settings):
+    frame, settings = coarse(family), {"max_depth": 3, "learning_rate": 0.4, **settings}
+    fit = boost(support.split(frame), family=family, holdout=0, n_estimators=4, **settings)
+    assert fit.predict(frame) == support.close(pooled(frame, family, 4, **settings), rel=1e-5)
+
+
+def test_an_offset_is_xgboosts_base_margin():
+    frame, settings = coarse("poisson"), {"max_depth": 2, "learning_rate": 0.5}
+    options = {"formula": f"{FORMULA} + offset(log(t))", "family": "poisson", "holdout": 0}
+    fit = boost(support.split(frame), n_estimators=3, **options, **settings)
+    margin = np.log(frame["t"].to_numpy() * frame["y"].sum() / frame["t"].sum())
+    expected = pooled(frame, "poisson", 3, margin, **settings)
+    assert fit.predict(frame) == support.close(expected, rel=1e-5)
+    assert fit.booster().predict(fit.dmatrix(frame)) == support.close(expected, rel=1e-5)
+
+
+def test_the_split_of_the_rows_and_the_size_of_messages_change_nothing():
+    frame, options = coarse("gaussian"), {"holdout": 0, "n_estimators": 2, "max_depth": 4}
+    sharp = dict(zip("pqrs", frame.sort("y").iter_slices(750), strict=True))
+    whole = support.run(support.split(frame), method="boosted_trees", formula=FORMULA, **options)
+    pieces = support.run(
+        sharp, method="boosted_trees", formula=FORMULA, max_message_mb=0.001, **options
+    )
+    assert pieces["main"].predict(frame) == support.close(whole["main"].predict(frame))
+    assert pieces.exchanges > whole.exchanges
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1e-9, 0), (1e9, 0), (1, 1e11)])
+def test_the_outcomes_unit_changes_nothing(scale, shift):
+    frame, options = coarse("gaussian", 600), {"holdout": 0, "n_estimators": 2, "max_depth": 2}
+    moved = frame.with_columns(pl.col("y") * scale + shift)
+    expected = pooled(frame, "gaussian", 2, max_depth=2, learning_rate=0.1, min_child_weight=10)
+    predicted = boost(support.split(moved), **options).predict(frame)
+    assert (predicted - shift) / scale == support.close(expected, rel=1e-5)
+
+
+def test_stops_early_and_scores_the_best_trees():
+    sites = support.split(coarse("binomial", 1_500))
+    fit = boost(sites, family="binomial", learning_rate=0.8, max_depth=3, patience=3)
+    losses = fit.curve.held_out
+    assert fit.stopped_early
+    assert len(fit.trees) == fit.best_step == np.argmin(losses) == len(losses) - 4
+    assert fit.metrics.loss == support.close(min(losses), rel=1e-5)
+    frame = pl.concat(sites.values())
+    summed = np.dot(
+        [fit.curve.training[fit.best_step], min(losses)], [fit.n - fit.n_held_out, fit.n_held_out]
+    )
+    assert summed / fit.n == support.close(log_loss(frame["y"], fit.predict(frame)), rel=1e-5)
+    new = coarse("binomial", seed=1)
+    assert fit.metrics.auc == pytest.approx(roc_auc_score(new["y"], fit.predict(new)), abs=0.06)
+
+
+def test_noise_gives_a_constant_model():
+    frame = coarse("gaussian", 900).with_columns(pl.col("y").shuffle(0))
+    fit = boost(support.split(frame), learning_rate=1.0, patience=1, max_depth=5)
+    assert not fit.trees
+    assert "constant" in fit.notes()[-1]
+    assert fit.booster().predict(fit.dmatrix(frame)) == support.close(fit.predict(frame))
+
+
+def test_samples_rows_and_columns_by_the_seed():
+    sites = support.split(coarse("gaussian"))
+    options = {"holdout": 0, "n_estimators": 6, "max_depth": 2, "subsample": 0.5}
+    first, again, other = (
+        boost(sites, seed=seed, colsample_bytree=0.4, **options) for seed in (1, 1, 2)
+    )
+    assert first.trees == again.trees != other.trees
+    assert [tree.people[0] for tree in first.trees] == pytest.approx([1_500] * 6, abs=120)
+    used = [set(tree.feature) - {-1} for tree in first.trees]
+    assert {len(features) for features in used} == {1}
+    assert len(set.union(*used)) > 1
+
+
+@pytest.mark.parametrize("share", [0.34, 0.67])
+def test_a_node_may_be_denied_the_best_column(share):
+    frame = coarse("gaussian", 900).with_columns(y=pl.col("y") + 1e3 * pl.col("a"))
+    options = {"holdout": 0, "n_estimators": 12, "max_depth": 2, "learning_rate": 0.01}
+    fit = boost(support.split(frame), colsample_bynode=share, **options)
+    assert 0 < np.mean([tree.feature[0] == 0 for tree in fit.trees]) < 1

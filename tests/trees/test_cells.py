@@ -1,0 +1,141 @@
+"""No bin and no node holds only a few people, and a site refuses a coordinator that tries."""
+
+import numpy as np
+import polars as pl
+import pytest
+import support
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from trefed.strategies.growth import Splits
+from trefed.strategies.trees import TreeStrategy
+
+BOOSTING = {"method": "boosted_trees", "holdout": 0, "n_estimators": 2, "learning_rate": 1.0}
+
+
+def slope(rows=600, seed=0):
+    rng = np.random.default_rng(seed)
+    x, z = rng.normal(size=(2, rows))
+    return pl.DataFrame({"x": x, "z": z, "y": 3 * x + z + rng.normal(size=rows)})
+
+
+def smallest_leaf(fit, frame, person=None):
+    x = frame.select("x", "z").to_numpy().astype(np.float32)
+    ids = frame[person] if person else np.arange(frame.height)
+    return min(
+        pl.DataFrame({"leaf": tree.leaves(x), "id": ids})
+        .unique()["leaf"]
+        .value_counts()["count"]
+        .min()
+        for tree in fit.trees
+    )
+
+
+def edges_of(sites, **options):
+    """Fit one stump, and return the bins that were agreed."""
+    seen, prepare = [], TreeStrategy.prepare
+
+    def watched(strategy):
+        yield from prepare(strategy)
+        seen.append(strategy.bins)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(TreeStrategy, "prepare", watched)
+        support.fit(sites, **BOOSTING | {"n_estimators": 1, "max_depth": 1, **options})
+    return seen[0].edges[0, : seen[0].sizes[0] - 1]
+
+
+@pytest.mark.parametrize("min_count", [10, 25])
+def test_leaves_are_as_small_as_min_count_allows(min_count):
+    frame = slope()
+    policy = {"min_count": min_count}
+    fit = support.fit(support.split(frame), policy, formula="y ~ x + z", max_depth=9, **BOOSTING)
+    assert min_count <= smallest_leaf(fit, frame) < 1.5 * min_count
+
+
+@pytest.mark.parametrize("method", ["boosted_trees", "random_forest"])
+def test_leaves_count_people_and_not_rows(method):
+    frame = pl.concat([slope(300).with_row_index("id")] * 6)
+    frame = frame.with_columns(z=np.random.default_rng(1).normal(size=1_800))
+    options = {"method": method, "formula": "y ~ x + z", "holdout": 0, "n_estimators": 2}
+    fit = support.fit(support.split(frame, by="id"), study={"cohort": {"person": "id"}}, **options)
+    assert min(len(tree.left) for tree in fit.trees) > 7
+    assert smallest_leaf(fit, frame, "id") >= 10
+
+
+@pytest.mark.parametrize("by", [None, "y"])
+def test_with_two_sites_each_passes_alone(by):
+    frame = slope(1_200)
+    sites = dict(zip("ab", (frame.sort(by) if by else frame).iter_slices(600), strict=True))
+    fit = support.fit(sites, formula="y ~ x + z", **BOOSTING)
+    assert min(smallest_leaf(fit, rows) for rows in sites.values()) >= 10
+    # The noise alone has an SD of 1, and the outcome one of 3.3.
+    assert (fit.predict(frame) - frame["y"].to_numpy()).std() < 1.2
+
+
+def test_a_few_missing_values_join_a_bin():
+    frame = slope().with_columns(pl.when(pl.int_range(600) > 2).then("x"))
+    frame = frame.with_columns(y=pl.when(pl.col("x").is_null()).then(25).otherwise("y"))
+    fit = support.fit(support.split(frame), formula="y ~ x + z", **BOOSTING)
+    assert fit.n == 600
+    assert smallest_leaf(fit, frame) >= 10
+    errors = fit.predict(frame) - frame["y"].to_numpy()
+    assert fit.curve.training[-1] == support.close(np.mean(errors**2))
+
+
+SHAPES = {
+    "normal": lambda rng, n: rng.normal(size=n),
+    "times": lambda rng, n: 1.7e9 + rng.uniform(0, 1e6, n),
+    "tiny": lambda rng, n: 1e-20 * rng.lognormal(0, 3, n),
+    "coded": lambda rng, n: np.where(rng.random(n) < 0.1, 9_999_999, rng.normal(25, 3, n)),
+    "mostly zero": lambda rng, n: rng.exponential(size=n) * (rng.random(n) < 0.4),
+}
+
+
+@settings(max_examples=12)
+@given(st.sampled_from(list(SHAPES)), st.integers(0, 99), st.sampled_from([8, 32]), st.booleans())
+def test_bins_hold_enough_people_and_follow_the_data(shape, seed, most, is_sorted):
+    rng = np.random.default_rng(seed)
+    frame = pl.DataFrame({"x": SHAPES[shape](rng, 2_400), "y": rng.normal(size=2_400)})
+    parts = (frame.sort("x") if is_sorted else frame).iter_slices(800)
+    edges = edges_of(dict(zip("abc", parts, strict=True)), formula="y ~ x", max_bin=most)
+    values = frame["x"].to_numpy().astype(np.float32)
+    counts = np.bincount(np.searchsorted(edges, values, "right"))
+    assert 0.7 * most <= len(counts) <= most
+    assert counts[counts > 0].min() >= 10
+    commonest = np.unique(values, return_counts=True)[1].max()
+    assert counts.max() < commonest + 2 * 2_400 / most
+
+
+def test_a_rare_flag_in_many_rows_gets_its_own_bin():
+    frame = slope(30_000).with_columns(x=(pl.int_range(30_000) < 12).cast(int))
+    edges = edges_of(support.split(frame), formula="y ~ x")
+    assert ((edges > 0) & (edges <= 1)).any()
+
+
+def test_sites_refuse_a_small_node(monkeypatch):
+    monkeypatch.setattr(TreeStrategy, "min_people", 1.0)
+    message = support.failure(support.split(slope()), formula="y ~ x + z", **BOOSTING)
+    assert "small cell" in message
+    assert "a tree node" in message
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda splits, sides: (splits + np.array([99, 0]), sides),
+        lambda splits, sides: (splits - np.array([0, 9]), sides),
+        lambda splits, sides: (splits * 1.0, sides),
+        lambda splits, sides: (splits, np.tile(sides, 40)),
+        lambda splits, sides: (splits.repeat(2, axis=0), sides.repeat(2, axis=0)),
+    ],
+)
+def test_sites_refuse_malformed_splits(monkeypatch, spoil):
+    honest = Splits.request.fget
+
+    def request(splits):
+        return dict(zip(("splits", "sides"), spoil(**honest(splits)), strict=True))
+
+    monkeypatch.setattr(Splits, "request", property(request))
+    message = support.failure(support.split(slope()), formula="y ~ x + z", **BOOSTING)
+    assert "not one that the analysis declares" in message
