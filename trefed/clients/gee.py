@@ -15,7 +15,7 @@ from trefed.stats.estimating import Equations, NoRootError, find_rough_root
 from trefed.stats.gee import Residuals, quasi_likelihood
 from trefed.stats.glm import Contributions
 
-_SAMPLED_BLOCKS = 5
+_SAMPLED_BLOCKS = 10
 _TRIED = np.tanh(np.linspace(-2.0, 5.0, 22) + 0.1)
 _SQUARE = ("terms", "terms")
 
@@ -152,9 +152,12 @@ class GeeClient(ClusteredClient):
     @step(takes=_MEAN, releases={"quasi": Value("quasi-likelihood")}, trial=True)
     def quasi(self, sums: Accumulator, beta: Floats, log_theta: Floats | None = None) -> None:
         """Evaluate the quasi-likelihood behind the QIC."""
+        weights = np.empty(len(self.rows))
         for rows in sums.blocks(len(self.rows)):
             part = self._at(rows, self.x.block(rows), beta, log_theta)
             sums.total("quasi", quasi_likelihood(part))
+            weights[rows] = part.expected
+        sums.weighs_rows(weights)
 
     def _first_alpha(self, blocks: list[Block], beta: Floats, log_theta: Floats | None) -> Floats:
         """Return zeros, or for AR(1) the best of a range, since its loss may have many minima."""

@@ -115,12 +115,18 @@ class ClusteredClient(GlmClient[GeeOptions]):
     def _gaps(self) -> Floats:
         return self.clusters.gaps(np.asarray(self._times(self.rows)))
 
+    @cached_property
+    def _distinct_gaps(self) -> dict[int, tuple[Floats, Integers]]:
+        blocks = (rows for rows, _ in self.clusters.blocks())
+        return {rows.start: np.unique(self._gaps[rows], return_inverse=True) for rows in blocks}
+
     def lags(self, rows: slice) -> tuple[Floats, Integers]:
-        """Return the distinct gaps before some rows, in steps, and which of them each row has."""
+        """Return the distinct gaps before a block's rows, in steps, and which each row has."""
         if not self.kept["time_step"] > 0:
             raise Refusal(BAD_REQUEST, "(time_step)")
-        lags, which = np.unique(self._gaps[rows] / self.kept["time_step"], return_inverse=True)
-        return np.where(_whole(lags), np.rint(lags), lags), which
+        gaps, which = self._distinct_gaps[rows.start]
+        lags = gaps / self.kept["time_step"]
+        return np.rint(lags) if _whole(lags[1:]).all() else lags, which
 
     def correlation(self, alpha: Floats, rows: slice, starts: Integers) -> Correlation:
         """Return the working correlation of a run of whole clusters."""

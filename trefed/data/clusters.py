@@ -8,9 +8,10 @@ import numpy as np
 import polars as pl
 
 from trefed.arrays import AnyArray, Flags, Floats, Integers
-from trefed.data.design import BLOCK_ROWS
 from trefed.data.rows import Rows
 from trefed.formula.syntax import Node
+
+_BLOCK_ROWS = 4096
 
 Block = tuple[slice, Integers]
 """A run of whole clusters, and their first rows counted from its start."""
@@ -49,6 +50,6 @@ class Clusters:
     def blocks(self) -> Iterator[Block]:
         """Cut the rows into runs that fit the processor's cache, unless one cluster does not."""
         edges = np.append(self.starts, len(self.is_first))
-        cuts = np.searchsorted(edges, np.arange(0, edges[-1], BLOCK_ROWS))
+        cuts = np.searchsorted(edges, np.arange(0, edges[-1], _BLOCK_ROWS))
         for first, last in pairwise(np.unique(np.append(cuts, len(self)))):
             yield slice(edges[first], edges[last]), edges[first:last] - edges[first]

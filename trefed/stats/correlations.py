@@ -79,13 +79,18 @@ class Autoregressive(Correlation):
     def __init__(self, alpha: Floats, starts: Integers, gaps: Floats, which: Integers) -> None:
         super().__init__(alpha, starts, len(which))
         self._gaps, self._which = gaps, which
+        self._known: dict[tuple[int, int], Floats] = {}
 
     def _links(self, order: int, power: int = 1) -> Floats:
         """Return a derivative of α^(power·gap), which ties each row to the one before."""
-        lags = power * self._gaps
-        factor = np.prod([np.sign(lags), *(lags - k for k in range(order))], axis=0)
-        links = factor * self.alpha ** np.where(factor != 0, lags - order, 0.0)
-        return np.where(np.abs(self.alpha) < 1, links, np.nan)[self._which]
+        if (order, power) not in self._known:
+            lags = power * self._gaps
+            factor = np.prod([np.sign(lags), *(lags - k for k in range(order))], axis=0)
+            links = factor * self.alpha ** np.where(factor != 0, lags - order, 0.0)
+            # At α = 0 a fraction of a lag has no derivative, but R itself is still needed.
+            links[np.isinf(links)] = 0.0
+            self._known[order, power] = np.where(np.abs(self.alpha) < 1, links, np.nan)[self._which]
+        return self._known[order, power]
 
     def solve(self, values: Floats) -> Floats:
         beside = -self._links(0)[1:] * self._innovation[1:]
@@ -137,11 +142,13 @@ class Unstructured(Correlation):
         self._clusters = np.repeat(np.arange(len(starts)), self.sizes)
         self._occasions = occasions
         self._places = self._clusters * times + occasions
+        self._sources = np.full(len(starts) * times, -1)
+        self._sources[self._places] = np.arange(len(occasions))
 
     def _on_grid(self, values: Floats) -> Floats:
         """Return lines shaped (clusters, times), with zero where a cluster has no row."""
-        grid = np.zeros((len(values), len(self.starts) * self._times))
-        grid[:, self._places] = values
+        grid = np.take(values, self._sources, axis=1)
+        grid[:, self._sources < 0] = 0.0
         return grid.reshape(len(values), -1, self._times)
 
     @cached_property
@@ -161,9 +168,10 @@ class Unstructured(Correlation):
         return np.asarray(root.swapaxes(1, 2) @ root)[which]
 
     def solve(self, values: Floats) -> Floats:
-        solved = self._inverses @ self._on_grid(np.atleast_2d(values)).transpose(1, 2, 0)
-        by_row: Floats = solved.reshape(-1, solved.shape[2])[self._places]
-        return by_row.T.reshape(values.shape)
+        grid = self._on_grid(np.atleast_2d(values))
+        solved = np.empty_like(grid)
+        np.matmul(grid.swapaxes(0, 1), self._inverses, out=solved.swapaxes(0, 1))
+        return np.take(solved.reshape(len(grid), -1), self._places, axis=1).reshape(values.shape)
 
     def precision(self) -> Floats:
         return np.asarray(self._inverses[self._clusters, self._occasions, self._occasions])

@@ -11,9 +11,11 @@ from scipy.linalg import block_diag
 
 from trefed.arrays import Floats
 from trefed.errors import AnalysisError
-from trefed.stats.newton import MAX_EVALUATIONS, TOLERANCE, Asked, Told
+from trefed.stats.newton import MAX_EVALUATIONS, Asked, Told
 
 _MAX_INVALID = 8
+HIGHEST = 1 - 1e-9
+"""A correlation above this cannot be told from 1."""
 
 
 class Equations:
@@ -44,8 +46,10 @@ class Equations:
             )
             self._expected = block_diag(sums["information"], np.diag(np.abs(curvature)))
             self._scale = np.sqrt(np.maximum(np.diag(self._expected), np.finfo(float).tiny))
-            units = [np.sqrt(pearson / rows), weight / rows]
-            self._units = np.repeat(units, [self.size, len(fitted)])
+            # Close to ±1, what counts is the change in α's distance from there.
+            room = np.minimum(100 * (1 - np.abs(parameters[self.size :])), 1.0)
+            beta_units = np.full(self.size, np.sqrt(pearson / rows))
+            self._units = np.append(beta_units, room * weight / rows)
 
     @property
     def usable(self) -> bool:
@@ -55,10 +59,7 @@ class Equations:
     @cached_property
     def classical_step(self) -> Floats:
         """The step that updates β as if α were known, and α as if β were."""
-        step = self._solve(self._expected)
-        if np.abs(step[: self.size]).max() <= 1e-13 * np.abs(self.parameters[: self.size]).max():
-            step[: self.size] = 0.0
-        return step
+        return self._solve(self._expected)
 
     @cached_property
     def newton_step(self) -> Floats:
@@ -67,15 +68,14 @@ class Equations:
         It is not taken towards a root that classical steps would move away from.
         """
         rates = np.linalg.eigvals(-self.jacobian / self._scale / self._scale[:, None]).real
-        if rates.min() < -1e-8 or not self.classical_step[: self.size].any():
-            return self.classical_step
-        return self._solve(-self.jacobian)
+        return self.classical_step if rates.min() < -1e-8 else self._solve(-self.jacobian)
 
     @cached_property
     def distance(self) -> float:
-        """About how far off the root is, in standard errors."""
+        """About how far off the root is, in standard errors, beyond the parameters' rounding."""
         step = self.classical_step / self._units
-        return float(np.sqrt(abs(step @ self._expected @ step)))
+        rounding = 1e-15 * np.linalg.norm(self.parameters * self._scale / self._units)
+        return float(np.sqrt(abs(step @ self._expected @ step)) - rounding)
 
     def _solve(self, matrix: Floats) -> Floats:
         """One site alone may have aliased columns, whose coefficients must stay put."""
@@ -98,7 +98,7 @@ def find_root(
     alpha: Floats,
     lowest: float = -1.0,
     *,
-    tolerance: float = TOLERANCE,
+    tolerance: float,
     max_evaluations: int = MAX_EVALUATIONS,
 ) -> Generator[Asked, Told, Equations]:
     """Return the equations within `tolerance` standard errors of a root, with `lowest` < α < 1.
@@ -111,7 +111,7 @@ def find_root(
     length, invalid, classical_left, setbacks, by_newton = 1.0, 0, 0, 0, False
     for _ in range(max_evaluations):
         parameters, trial = here + length * (target - here), None
-        if ((parameters[len(beta) :] > lowest) & (parameters[len(beta) :] < 1)).all():
+        if all(lowest < value < HIGHEST for value in parameters[len(beta) :]):
             trial = yield from evaluate(parameters)
         usable = trial if trial and trial.usable else None
         if point and by_newton and not (usable and usable.distance < point.distance):

@@ -50,8 +50,10 @@ class Profile:
         With few groups the likelihood can be flat or convex there, and the two are blended.
         """
         scoring = newton_step(Point(0.0, self.gradient, self.expected, None))
-        change_in_residual = np.clip(1 - self._traces @ scoring / self.freedom, 0.01, 100.0)
-        step = covariances.valid_step(here, self.gradient, self.expected * change_in_residual)
+        # The share of σ² that the step leaves. Far off, with unequal groups, it can be negative.
+        share = 1 - float(self._traces @ scoring) / self.freedom
+        share = share if share > 1e-10 else 0.01
+        step = covariances.valid_step(here, self.gradient, self.expected * share)
         for span, groups in levels:
             own = covariances.within(span)
             if 2 * step[own] @ self.if_rest_known[np.ix_(own, own)] @ step[own] > _NEAR * groups:

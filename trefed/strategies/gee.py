@@ -11,9 +11,9 @@ from trefed.options.gee import GeeOptions
 from trefed.privacy.masking import Totals
 from trefed.results.gee import GeeResult
 from trefed.stats.correlations import unstructured_matrix
-from trefed.stats.estimating import Equations, NoRootError, find_root
+from trefed.stats.estimating import HIGHEST, Equations, NoRootError, find_root
 from trefed.stats.gee import TIME_STEPS
-from trefed.stats.newton import Optimum
+from trefed.stats.newton import TOLERANCE, Optimum
 from trefed.strategies.family import Start
 from trefed.strategies.glm import DevianceStrategy
 from trefed.strategies.regression import invert
@@ -64,8 +64,15 @@ class GeeStrategy(DevianceStrategy[GeeOptions, GeeResult]):
             plain, root = yield from together(
                 self._independent(start), self._from_own_fits(start.beta)
             )
-        root = root or (yield from self._from_independence(plain.parameters[:size]))
-        beta, alpha = np.split(root.parameters + root.newton_step, [size])
+        try:
+            root = root or (yield from self._from_independence(plain.parameters[:size]))
+            beta, alpha = np.split(root.parameters + root.newton_step, [size])
+        except NoRootError as failure:
+            if failure.invalid is None or not failure.invalid[-1] <= self._lowest == 0:
+                raise self._no_root(failure) from None
+            # Irregular times allow no negative α, so the least-squares fit is on the edge.
+            beta, alpha = plain.parameters[:size], np.zeros(1)
+            root = yield from self._equations(np.append(beta, alpha))
         quasi = float(root.sums["quasi"])
         return self._gee_result(beta, root.sums, plain, quasi, self._describe(alpha, root))
 
@@ -105,16 +112,25 @@ class GeeStrategy(DevianceStrategy[GeeOptions, GeeResult]):
             return None
         beta = beta + np.linalg.lstsq(totals["information"], totals["move"], rcond=1e-13)[0]
         try:
-            return (yield from find_root(self._equations, beta, _mean_alpha(totals), self._lowest))
+            return (yield from self._find_root(beta, totals))
         except AnalysisError:
             return None
 
     def _from_independence(self, beta: Floats) -> Rounds[Equations]:
         totals = yield from ask("own_fit", beta=beta, **self._shape)
-        try:
-            return (yield from find_root(self._equations, beta, _mean_alpha(totals), self._lowest))
-        except NoRootError as failure:
-            raise self._no_root(failure) from None
+        return (yield from self._find_root(beta, totals))
+
+    def _find_root(self, beta: Floats, own_fits: Totals) -> Rounds[Equations]:
+        """Start at the sites' mean α. If they withheld it, avoid 0, where AR(1) can be stationary.
+
+        The last step is still taken, so the tolerance is that of the standard errors. A step
+        changes them by about its own size over the root of the number of clusters.
+        """
+        total, pairs = own_fits["alpha"]
+        alpha = np.nan_to_num(total / np.maximum(pairs, np.finfo(float).tiny), nan=0.1)
+        tolerance = TOLERANCE * np.sqrt(self._clusters)
+        root = yield from find_root(self._equations, beta, alpha, self._lowest, tolerance=tolerance)
+        return root
 
     def _equations(self, parameters: Floats) -> Rounds[Equations]:
         beta, alpha = np.split(parameters, [len(self.coordinates)])
@@ -127,10 +143,8 @@ class GeeStrategy(DevianceStrategy[GeeOptions, GeeResult]):
             return AnalysisError(f"{failure} with correlation '{name}'; try a simpler one")
         alpha = failure.invalid[len(self.coordinates) :]
         worst = alpha[np.argmax(np.abs(alpha))]
-        if abs(worst) >= 1:
-            cause = f"an estimate of {worst:.3g} is not between -1 and 1"
-        elif name == "ar1" and worst <= self._lowest:
-            cause = "it is not positive, as it must be when times are irregular"
+        if abs(worst) >= HIGHEST:
+            cause = f"an estimate of {worst:.3g} is not strictly between -1 and 1"
         elif name == "exchangeable" and worst < 0:
             cause = f"{worst:.3g} is too negative for the largest cluster"
         elif (
@@ -171,8 +185,9 @@ class GeeStrategy(DevianceStrategy[GeeOptions, GeeResult]):
         options, bread = self.options, invert(totals["information"])
         covariance = bread @ totals["meat"] @ bread
         pearson = float(totals["dispersion"][0] if correlation else totals["pearson"])
+        rows = self._weight if options.weight_type == "sampling" else self.n
         ignoring = plain.point.detail
-        precision = ignoring["information"] * self._weight / ignoring["pearson"]
+        precision = ignoring["information"] * rows / ignoring["pearson"]
         penalty = float(np.sum(precision * covariance))
         return GeeResult(
             **self.estimates(
@@ -180,16 +195,10 @@ class GeeStrategy(DevianceStrategy[GeeOptions, GeeResult]):
             ),
             **correlation,
             clusters=self._clusters,
-            dispersion=pearson / self._weight,
+            dispersion=pearson / rows,
             theta=np.exp(self._shape["log_theta"]) if self._shape else options.theta,
             quasi_likelihood=quasi,
             qic=2 * (penalty - quasi),
             qicu=2 * (len(beta) - quasi),
             cic=penalty,
         )
-
-
-def _mean_alpha(own_fits: Totals) -> Floats:
-    """Where the sites withheld theirs, any α but 0 will do: AR(1) can be stationary there."""
-    total, pairs = own_fits["alpha"]
-    return np.asarray(np.nan_to_num(total / np.maximum(pairs, np.finfo(float).tiny), nan=0.1))
