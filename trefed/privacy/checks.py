@@ -151,7 +151,9 @@ class DominanceCheck(Packed):
 
     def judge(self, pooled: AnyArray) -> Verdict:
         """Apply the rule to the pooled numbers."""
-        dominated = self._dominated(self.shared()) & self._dominated(pooled)
+        # A total too large to share was scaled down, so the pooled one would understate it.
+        is_alone = ~(self.spread[0] <= _LARGEST_TOTAL)
+        dominated = self._dominated(self.shared()) & (is_alone | self._dominated(pooled))
         if not dominated.any():
             return Verdict()
         if self.hides:

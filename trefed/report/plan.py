@@ -7,9 +7,9 @@ from trefed import __version__
 from trefed.analyses import find_analysis
 from trefed.clients.declaration import Value, applicable
 from trefed.errors import Refusal, printable
-from trefed.formula.inputs import SITE
 from trefed.formula.terms import term_label
 from trefed.options.base import FormulaOptions, Options
+from trefed.options.pooling import MIN_SITES_TO_POOL, pools_counts
 from trefed.options.study import Study
 from trefed.privacy.admission import objections
 from trefed.privacy.mods.opening import MASKING_REQUIRED
@@ -124,7 +124,7 @@ def _analysis(study: Study, name: str, options: Options) -> Iterator[str]:
     steps, disclosure = client.steps(options).values(), client.disclosure
     given = options.model_dump(exclude_defaults=True, exclude={"method"}, by_alias=True)
     filters = [condition.text for condition in study.conditions(options)]
-    alone = not study.secure_aggregation or SITE in study.columns(options)
+    alone = not pools_counts(study, options, MIN_SITES_TO_POOL)
     facts = [
         f"Method: {_code(options.method)}.",
         *(f"{key}: {_code(str(value))}" for key, value in given.items()),

@@ -10,7 +10,8 @@ from trefed.clients.base import BAD_REQUEST, SumClient
 from trefed.data.dataset import Dataset
 from trefed.data.rows import Rows
 from trefed.errors import Refusal
-from trefed.formula.inputs import SITE, Levels
+from trefed.formula.inputs import Levels
+from trefed.options.pooling import pools_counts
 from trefed.options.study import Study
 from trefed.privacy.hashing import digest
 from trefed.privacy.policy import Policy
@@ -20,8 +21,6 @@ from trefed.site.record import AnalysisRecord
 from trefed.site.row_sets import RowSets
 from trefed.site.site import Site
 from trefed.site.store import StoredArrays
-
-MIN_SITES_TO_POOL = 3
 
 
 def owner_of(run: str, analysis: str) -> bytes:
@@ -56,11 +55,7 @@ class SiteAnalysis:
     @cached_property
     def pools_counts(self) -> bool:
         """Whether rules apply to the pooled counts. Otherwise this site's part could be told."""
-        return (
-            self.study.secure_aggregation
-            and len(self.site.roster) >= MIN_SITES_TO_POOL
-            and SITE not in self.study.columns(self.options)
-        )
+        return pools_counts(self.study, self.options, len(self.site.roster))
 
     def client(self, min_count: int) -> SumClient[Any]:
         """Return the client, building it if need be."""
