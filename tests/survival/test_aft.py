@@ -279,6 +279,14 @@ def test_an_uncensored_lognormal_fit_is_least_squares_however_tight():
     assert result.scale == close(np.std(y - np.polyval(line, x)))
 
 
+def test_one_extreme_time_does_not_stop_the_fit():
+    extreme = pl.when(pl.col("pid") == 7).then(1e9).otherwise("dtime")
+    result = aft(by_id(rotterdam().with_columns(dtime=extreme)), formula="Surv(dtime, death) ~ age")
+    found = [*estimates(result), result.scale, result.log_likelihood]
+    assert found == close([13.03021914, -0.05769248366, 2.021358276, -12954.62436])
+    assert result.null_log_likelihood < result.log_likelihood
+
+
 def test_a_rebuilt_site_gives_the_same_answer(monkeypatch):
     forget_between_rounds(monkeypatch)
     options, figures = CASES["lognormal intervals"]

@@ -77,7 +77,6 @@ def test_a_term_that_orders_the_events_is_a_monotone_likelihood(term):
 def test_a_time_that_is_also_a_term_must_not_be_dominated():
     frame = rotterdam().with_columns(dtime=pl.when(PID == 7).then(1e9).otherwise("dtime"))
     assert "max_dominance" in refused("aft", "Surv(dtime, death) ~ dtime", frame)
-    assert fit(by_id(frame), method="aft", formula="Surv(dtime, death) ~ age").n == 2982
 
 
 @pytest.mark.parametrize("formula", ["Surv(dtime * 0 + 5) ~ age", "Surv(dtime) ~ log(dtime)"])

@@ -36,7 +36,7 @@ class AftStrategy(SurvivalStrategy[AftOptions, AftResult]):
         flat[0] = null.beta[0] * self.layout.intercept
         olsen = self._start(start, flat, null.scale)
         fit, null_likelihood = yield from together(
-            self._fit(olsen, olsen.parameters(flat, null.scale)), self._null_likelihood(null)
+            self._fit(olsen, _cautious(olsen, flat, null.scale)), self._null_likelihood(null)
         )
         return self._result(olsen, fit, null_likelihood)
 
@@ -91,9 +91,10 @@ class AftStrategy(SurvivalStrategy[AftOptions, AftResult]):
 
         if not self.layout.intercept:
             return None
+        fallback = _cautious(olsen, olsen.beta, olsen.scale)
         try:
             # Only the value matters, and the last step corrects it to third order.
-            null = yield from minimise(evaluate, olsen.origin, tolerance=1e-2)
+            null = yield from minimise(evaluate, olsen.origin, fallback, tolerance=1e-2)
         except NoOptimumError:
             return None
         return float(-null.point.value - null.point.gradient @ newton_step(null.point) / 2)
@@ -119,6 +120,11 @@ class AftStrategy(SurvivalStrategy[AftOptions, AftResult]):
             log_scale=log_scale if olsen.free else None,
             scale_covariance=(self.to_terms @ covariance[:size, size]).tolist(),
         )
+
+
+def _cautious(olsen: Olsen, beta: Floats, scale: float) -> Floats:
+    """Return a start so wide that an extreme time neither overflows nor takes all the weight."""
+    return olsen.parameters(beta, 3 * scale if olsen.free else scale)
 
 
 def _information(totals: Totals) -> Floats:

@@ -42,7 +42,11 @@ class SurvivalStrategy(RegressionStrategy[SurvivalOptionsT, ResultT]):
     def no_fit(self, failure: NoOptimumError) -> AnalysisError:
         """Explain why Newton's method found no optimum."""
         if not failure.direction.any():
-            return AnalysisError("the likelihood overflows at every start; check any offset")
+            return AnalysisError(
+                "the fit cannot start, because a few extreme times or offsets overflow the "
+                "likelihood or carry nearly all its weight (the max_dominance rule); leave them "
+                "out with `where`"
+            )
         if failure.runaway:
             return AnalysisError(
                 f"monotone likelihood: the coefficient of {self.culprits(failure)} is infinite, as "
