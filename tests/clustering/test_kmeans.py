@@ -165,6 +165,20 @@ def test_a_row_with_a_missing_value_has_no_cluster(quakes):
     assert np.array_equal(fit(split(quakes), **QUAKES).predict(new), [2, np.nan], equal_nan=True)
 
 
+def test_a_column_too_fine_for_fixed_point_is_refused(quakes):
+    sites = split(quakes.with_columns(pl.col("lat") * 1e-15))
+    assert "'lat' varies too little" in failure(sites, **QUAKES)
+
+
+def test_own_starts_find_many_groups_in_many_dimensions():
+    rng = np.random.default_rng(1)
+    centres = rng.normal(0, 3, (12, 20))
+    x = centres[rng.choice(12, 4000, p=np.arange(3, 15) / 102)] + rng.normal(size=(4000, 20))
+    frame = pl.DataFrame(x)
+    result = fit(split(frame), method="kmeans", columns=frame.columns, k=12)
+    assert result.inertia == close(pooled(x, centres).inertia_)
+
+
 def test_a_constant_column_cannot_be_standardised(quakes):
     sites = split(quakes.with_columns(lat=pl.lit(2.5)))
     assert "'lat' is constant" in failure(sites, **QUAKES, standardise=True)

@@ -166,6 +166,16 @@ def test_repeating_each_persons_row_leaves_cross_validation_alone():
     assert b.cross_validation.mean == close(a.cross_validation.mean)
 
 
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "cox"])
+def test_a_site_may_have_fewer_people_than_folds(family):
+    frame = made_up(columns=1).with_columns(t=np.random.default_rng(1).exponential(size=900))
+    sites = split(frame[7:]) | {"tiny": frame[:7]}
+    formula = "Surv(t, y) ~ x0" if family == "cox" else "y ~ x0"
+    result = fit(sites, **net(frame, family, folds=10, path_length=3, formula=formula))
+    assert result.n == 900
+    assert result.cross_validation.mean[-1] < result.cross_validation.mean[0]
+
+
 def test_a_level_that_is_small_within_a_fold_is_refused():
     frame = made_up("gaussian").with_columns(x0=(pl.int_range(pl.len()) < 30).cast(int))
     assert run(split(frame), **net(frame, "gaussian")).ok

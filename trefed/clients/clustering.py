@@ -88,7 +88,7 @@ class ClusteringClient(SumClient[ClusteringOptionsT]):
     )
     def lloyd(self, sums: Accumulator, centres: Floats) -> None:
         """Add up the rows nearest to each centre."""
-        if not len(centres):
+        if not 0 < len(centres) <= self.options.most_cells:
             raise Refusal(BAD_REQUEST, "(centres)")
         labels = np.empty(0 if self.rows.people is None else len(self.rows), np.int64)
         found = kernels.assign(self.tiles, len(self.rows), for_kernel(centres), labels)

@@ -20,6 +20,7 @@ from trefed.options.base import Options
 MAX_CLUSTERS = 100
 MAX_RUNS = 500
 _RESTARTS = 10
+_CELLS_A_CLUSTER = 8
 
 Count = Annotated[int, Field(ge=1, le=MAX_CLUSTERS, strict=True)]
 Points = Annotated[list[list[float]], Field(min_length=1, max_length=MAX_CLUSTERS)]
@@ -70,6 +71,13 @@ class ClusteringOptions(Options):
     def starts(self) -> int:
         """How many starts each number of clusters gets."""
         return 1 if self.given_start[1] else self.restarts or _RESTARTS
+
+    @property
+    def most_cells(self) -> int:
+        """The most centres that a step may have. A start cuts the rows finer than k."""
+        return (
+            self.counts[-1] if self.given_start[1] else _CELLS_A_CLUSTER * max(self.counts[-1], 4)
+        )
 
     def inputs(self) -> list[Input]:
         return [Input(column(name), "number") for name in self.columns]

@@ -14,8 +14,9 @@ from trefed.strategies.rounds import Rounds, ask, each
 
 ClusteringOptionsT = TypeVar("ClusteringOptionsT", bound=ClusteringOptions)
 
-_CELLS_A_CLUSTER = 8
 _ROWS_A_CELL = 20
+# Below this, the fixed-point resolution would cost a sum of squares its digits.
+_SMALLEST_SD = 1e-12
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,15 @@ class ClusteringStrategy(SumStrategy[ClusteringOptionsT, ResultT]):
         self.mean, gram = exact.about_mean((yield from ask("moments")).exact("gram"))
         rows = gram[0, 0]
         self.covariance = gram[1:, 1:] / rows
-        self.origin, self.scale = np.zeros_like(self.mean), np.ones_like(self.mean)
-        if standardise:
-            self.origin = self.mean
-            self.scale = np.sqrt(np.maximum(np.diag(gram)[1:], 0) / max(rows - 1, 1))
-            for position in np.flatnonzero(self.scale <= 1e-14 * np.abs(self.mean)):
-                raise AnalysisError(f"'{self.options.columns[position]}' is constant; leave it out")
+        sd = np.sqrt(np.maximum(np.diag(gram)[1:], 0) / max(rows - 1, 1))
+        for name, spread, mean in zip(self.options.columns, sd, self.mean, strict=True):
+            constant = spread <= 1e-14 * abs(mean)
+            if constant and standardise:
+                raise AnalysisError(f"'{name}' is constant; leave it out")
+            if not constant and spread < _SMALLEST_SD:
+                raise AnalysisError(f"'{name}' varies too little; rescale it")
+        self.origin = self.mean if standardise else np.zeros_like(sd)
+        self.scale = sd if standardise else np.ones_like(sd)
         self.keep(origin=self.origin, scale=self.scale)
 
     def own_starts(self) -> Rounds[list[list[Groups]]]:
@@ -58,7 +62,7 @@ class ClusteringStrategy(SumStrategy[ClusteringOptionsT, ResultT]):
         """
         rng = np.random.default_rng(self.options.seed)
         most = max(self.options.counts)
-        cells = max(2 * most, min(_CELLS_A_CLUSTER * max(most, 4), self.n // _ROWS_A_CELL))
+        cells = max(2 * most, min(self.options.most_cells, self.n // _ROWS_A_CELL))
         sketches = yield from each(
             [self._sketch(self._draw(rng, cells)) for _ in range(self.options.starts)]
         )

@@ -18,6 +18,7 @@ from trefed.strategies.proximal import Fit, Model, Sample, Solution
 from trefed.strategies.regression import RegressionStrategy
 from trefed.strategies.rounds import Rounds, ask, each
 
+# Below this, the fixed-point resolution would cost a sum of squares its digits.
 _SMALLEST_SD = 1e-12
 
 
@@ -94,8 +95,9 @@ class ElasticNetStrategy(RegressionStrategy[ElasticNetOptions, ElasticNetResult]
         if self.options.family != "cox" and not varies[-1]:
             raise AnalysisError(f"the outcome '{self.options.model.response.label}' never varies")
         kept = np.flatnonzero(varies[:-1])
-        for column in kept[sd[kept] < _SMALLEST_SD] + intercept:
-            raise AnalysisError(f"'{self.layout.names[column]}' varies too little; rescale it")
+        names = [*self.layout.names[intercept:], self.options.model.response.label]
+        for position in np.flatnonzero(varies & (sd < _SMALLEST_SD)):
+            raise AnalysisError(f"'{names[position]}' varies too little; rescale it")
         self._outcome_centre = mean[-1] if intercept else 0.0
         self.coordinates = Coordinates(kept + intercept, mean[kept] * intercept, sd[kept])
         if self._has_intercept:
