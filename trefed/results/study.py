@@ -1,11 +1,42 @@
 """The results of a whole study, as results.json holds them."""
 
-from typing import Literal
+import hashlib
+import platform
+from datetime import UTC, datetime
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal, Self
 
 from pydantic import SerializeAsAny
 
-from trefed.errors import AnalysisError
+from trefed import __version__
+from trefed.errors import AnalysisError, did_you_mean, nearest
 from trefed.results.base import Failure, Record, Result
+
+
+class Provenance(Record):
+    """The `study` as the sites received it, and the coordinator's software and clock."""
+
+    study: str
+    versions: dict[str, str]
+    finished: datetime
+
+    @classmethod
+    def now(cls, study: str) -> Self:
+        """Record a run that has just ended here."""
+        return cls(study=study, versions=_versions(), finished=datetime.now(UTC))
+
+    @property
+    def study_hash(self) -> str:
+        """The SHA-256 that `trefed plan` gives the study."""
+        return hashlib.sha256(self.study.encode()).hexdigest()
+
+
+@cache
+def _versions() -> dict[str, str]:
+    libraries = {name: version(name) for name in ("flwr", "numpy", "scipy")}
+    return {"trefed": __version__, **libraries, "Python": platform.python_version()}
 
 
 class StudyResults(Record):
@@ -15,6 +46,8 @@ class StudyResults(Record):
     exchanges: int
     seconds: float
     sites: list[str]
+    simulated: bool = False
+    provenance: Provenance | None = None
     analyses: dict[str, SerializeAsAny[Result] | Failure]
 
     @property
@@ -22,7 +55,21 @@ class StudyResults(Record):
         """Whether every analysis gave a valid result."""
         return not any(isinstance(outcome, Failure) for outcome in self.analyses.values())
 
+    def save(self, folder: str | Path) -> Path:
+        """Write results.json, report.html, the tables and any models. Return the report's path."""
+        from trefed.report.files import write_results
+
+        return write_results(self, Path(folder))
+
+    def __repr__(self) -> str:
+        return "\n\n".join(f"{name!r}: {outcome!r}" for name, outcome in self.analyses.items())
+
+    __str__ = __repr__
+
     def __getitem__(self, name: str) -> Result:
+        if name not in self.analyses:
+            near = did_you_mean(nearest(name, self.analyses))
+            raise KeyError(f"the study has no analysis '{name}'{near}")
         outcome = self.analyses[name]
         if isinstance(outcome, Failure):
             raise AnalysisError(f"analysis '{name}': {outcome.error}")
