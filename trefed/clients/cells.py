@@ -57,12 +57,17 @@ def usual_value(x: Floats) -> float:
 
 def is_binary(x: Floats) -> bool:
     """Tell whether every value is 0 or 1."""
-    return all(((part == 0) | (part == 1)).all() for part in (x[:_FIRST_LOOK], x))
+    return set(x[:16].tolist()) <= {0, 1} and bool(((x == 0) | (x == 1)).all())
 
 
 def _people(
     rows: Rows, factors: Sequence[Node], numbers: Sequence[Floats], enough: int
 ) -> Integers:
+    if not factors and len(numbers) == 1 and rows.people is None:
+        # So many distinct values leave enough people in every set, whichever value is usual.
+        first = numbers[0][: enough + 1]
+        if len(set(first[~np.isnan(first)].tolist())) > enough:
+            return np.full(3, enough)
     people = _count(rows, factors, numbers, _FIRST_LOOK)
     if people.min() < enough and len(rows) > _FIRST_LOOK:
         people = _count(rows, factors, numbers, len(rows))

@@ -6,6 +6,7 @@ depend on the site's data or policy.
 """
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import combinations_with_replacement
 from typing import Literal
 
@@ -140,6 +141,10 @@ class DominanceCheck(Packed):
 
     def shared(self) -> AnyArray:
         """Return the total, the two largest's sum, and the sum of their squares."""
+        return self._shared
+
+    @cached_property
+    def _shared(self) -> AnyArray:
         spread = np.nan_to_num(self.spread, nan=np.finfo(float).max)
         total, first, second = spread / np.maximum(spread[0] / _LARGEST_TOTAL, 1.0)
         largest = np.minimum([first, second], _HUGE)

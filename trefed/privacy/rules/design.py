@@ -104,12 +104,14 @@ class DesignRules:
         is_binomial = isinstance(options, FamilyOptions) and options.is_binomial
         if weights is not None and is_binomial and weights.max() < _SATURATED:
             weights = np.zeros_like(weights)
-        spreads = []
+        spreads, nothing = [], (np.zeros((3, 2)), np.zeros(2, bool))
         for subject, groups in self._weighed.items():
-            size = groups.size if groups else 2
-            spread, watched = np.zeros((3, size)), np.zeros(size, bool)
-            if groups and weights is not None:
-                spread, watched = groups.of_weights(weights), ~watched
+            if groups is None:
+                spread, watched = nothing
+            elif weights is None:
+                spread, watched = np.zeros((3, groups.size)), np.zeros(groups.size, bool)
+            else:
+                spread, watched = groups.of_weights(weights), np.ones(1, bool)
                 if groups is not self._everyone:
                     watched = groups.hold(self._policy.min_count) & (spread[0] != 0)
             spreads.append(_Spread(subject, spread, watched))

@@ -61,6 +61,8 @@ class Piece:
 
 def pieces_of(part: Node, setting: Setting) -> list[Piece]:
     """Return what is inside one part of a term. A plain column has nothing."""
+    if not is_computed(part, setting):
+        return []
     whole = part.args[0] if basis_of(part) else values_of(part)
     waiting = [Piece(whole, "summand")]
     seen = set(waiting)
