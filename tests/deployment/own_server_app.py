@@ -19,12 +19,14 @@ app = ServerApp()
 def main(grid, context):
     nodes = list(grid.get_node_ids())
     arrays = RecordDict({"model": ArrayRecord([np.ones(3), np.zeros(2)])})
+    too_large = context.run_config["too-large"]
     requests = {
         "not MessagePack": Message(to_content(b"\xc1 nonsense"), nodes[0], "train"),
         "no record": Message(RecordDict(), nodes[0], "train"),
         "arrays": Message(arrays, nodes[0], "train"),
         "another type": Message(to_content(b""), nodes[0], "query"),
-        "oversized": Message(to_content(bytes(context.run_config["too-large"])), nodes[0], "train"),
+        "oversized": Message(to_content(bytes(too_large)), nodes[0], "train"),
+        "too large to download": Message(to_content(bytes(9 * too_large)), nodes[0], "train"),
     }
     names = {message.object_id: name for name, message in requests.items()}
     outcome = {}

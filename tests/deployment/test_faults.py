@@ -184,7 +184,7 @@ def test_bad_requests_are_refused_and_the_nodes_serve_another_server_app(
         federation.kill("superexec")
     assert json.loads(out.read_text()) == {
         **dict.fromkeys(["not MessagePack", "no record", "arrays", "another type"], "malformed"),
-        "oversized": "oversized",
+        **dict.fromkeys(["oversized", "too large to download"], "oversized"),
         "point": undisturbed(2),
     }
 
@@ -196,7 +196,7 @@ def stand_in(federation):
     federation.running[name].terminate()
     assert federation.running.pop(name).wait(PATIENCE) == 0
     file = SiteFile(federation.folders.sites["leeds"])
-    with closing(Fleet(file.project.superlink, file.key)) as fleet:
+    with closing(Fleet(file.project.superlink, file.key, 2**20)) as fleet:
         fleet.join()
 
         def run(behave):
@@ -239,7 +239,7 @@ def test_a_malformed_reply_names_its_site(stand_in):
 
 
 def test_an_unknown_node_is_refused(federation, tmp_path):
-    stranger = Fleet(federation.project.superlink, Key.create(tmp_path / "key"))
+    stranger = Fleet(federation.project.superlink, Key.create(tmp_path / "key"), 2**20)
     with closing(stranger), pytest.raises(httpx.HTTPStatusError, match="412"):
         stranger.join()
 

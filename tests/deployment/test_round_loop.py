@@ -127,7 +127,7 @@ def test_a_fault_in_one_strategy_costs_the_others_nothing(grid, monkeypatch, cap
 @pytest.mark.parametrize("stop_after", [1, 2, 4])
 def test_a_run_resumes_from_any_round(grid, tmp_path, stop_after):
     def attempt(study, rounds=None):
-        with closing(RunJournal(tmp_path, "run")) as journal:
+        with closing(RunJournal(tmp_path)) as journal:
             return run(grid, study, rounds=rounds, run="ab" * 16, journal=journal)
 
     assert not attempt(walk(4), stop_after).ok
@@ -144,7 +144,7 @@ def test_a_finished_journal_keeps_only_results_and_an_old_one_goes(grid, tmp_pat
     with open_journal("old") as old:
         assert (old.results, list(old.entries())) == (b"sealed", [])
     long_ago = time.time() - KEEP_RUNS_FOR - 60
-    for path in [*old.folder.iterdir(), old.folder]:
+    for path in [*old.folder.rglob("*"), old.folder]:
         os.utime(path, (long_ago, long_ago))
     with open_journal("new") as new:
         pass

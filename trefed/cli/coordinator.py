@@ -17,9 +17,10 @@ def coordinator(
     from trefed.runtime.logs import log_to_stderr
     from trefed.runtime.processes import exit_on_termination
     from trefed.runtime.project import Project
-    from trefed.runtime.superlink import LOOPBACK
+    from trefed.runtime.superlink import LOOPBACK, keep_loopback_local
 
     log_to_stderr("trefed.coordinator")
+    keep_loopback_local()
     own = Project.load(project).at(f"{LOOPBACK}:{port}")
     with suppress(KeyboardInterrupt, SystemExit), exit_on_termination():
         coordinate(own)

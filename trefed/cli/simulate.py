@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from trefed.results.study import StudyResults
     from trefed.runtime.submit import Report
 
+_NO_CHECKER = "No one reviews a rehearsal: what a site would hold for its checker is refused here."
+
 
 class Engine(StrEnum):
     """What runs the ServerApp and the ClientApps."""
@@ -53,7 +55,9 @@ def simulate(
     from trefed.privacy.policy import Policy
 
     parsed = load_study(study)
-    rules = Policy.load(policy) if policy else Policy()
+    given = Policy.load(policy) if policy else Policy()
+    if (rules := given.rehearsed()) != given:
+        typer.echo(_NO_CHECKER, err=True)
     splitting = {"split_by": split_by, "sites": sites, "skew": skew, "skew_by": skew_by}
     splitting |= {"together": together, "seed": seed}
     out.mkdir(parents=True, exist_ok=True)

@@ -131,7 +131,7 @@ def _write_app(
 def is_up(port: int) -> bool:
     """Tell whether a SuperLink without TLS answers on a loopback port."""
     try:
-        return httpx.get(f"http://{LOOPBACK}:{port}/health", trust_env=False).is_success
+        return httpx.get(f"http://{LOOPBACK}:{port}/health").is_success
     except httpx.TransportError:
         return False
 

@@ -29,18 +29,28 @@ from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
+from trefed.protocol import to_content
 from trefed.runtime.keys import Key
 from trefed.runtime.project import SuperLinkCard
-from trefed.runtime.wire import Download, Upload, is_inline, is_small
+from trefed.runtime.wire import MAX_INLINE_BYTES, Download, Upload, is_inline, is_small
 
 # A message, its RecordDict and trefed's one record.
 _MAX_OBJECTS = 3
 
 
-class Fleet:
-    """One node. `node_id` is the last that it was given, or 0."""
+class _TooLargeError(ValueError):
+    pass
 
-    def __init__(self, superlink: SuperLinkCard, key: Key, node_id: int = 0) -> None:
+
+class Fleet:
+    """One node. `node_id` is the last that it was given, or 0.
+
+    It does not download a request that is well beyond `max_bytes`.
+    """
+
+    def __init__(
+        self, superlink: SuperLinkCard, key: Key, max_bytes: int, node_id: int = 0
+    ) -> None:
         public = key.private.public_key()
         self._client = FleetHttpClient.from_server_address(
             superlink.address,
@@ -50,6 +60,8 @@ class Fleet:
         )
         # A TRE connects to the address that it has pinned, and to no other.
         self._client._client.follow_redirects = False
+        self._client._client.event_hooks["response"].append(self._check_size)
+        self._max_bytes = max_bytes
         self._public_key = public_key_to_bytes(public)
         self.node_id = node_id
         self._joined = False
@@ -123,7 +135,7 @@ class Fleet:
         return Node(node_id=self.node_id)
 
     def _attempt(self, download: Download) -> Message | None:
-        """Return an empty message in place of a malformed one, so that the site refuses it."""
+        """In place of a malformed or oversized request, return one that the site will refuse."""
         given = download.envelope.metadata
         pull = make_pull_object_fn_protobuf(self._client.PullObject, self._node, given.run_id)
         try:
@@ -132,6 +144,9 @@ class Fleet:
             message = download.attempt(pull)
         except (httpx.HTTPError, ObjectPullError):
             raise
+        except _TooLargeError:
+            stand_in = to_content(bytes(self._max_bytes + 1))
+            message = make_message(metadata=metadata_from_proto(given), content=stand_in)
         except Exception:
             message = make_message(metadata=metadata_from_proto(given), content=RecordDict())
         if message is not None and download.wanted:
@@ -141,6 +156,10 @@ class Fleet:
                 )
             )
         return message
+
+    def _check_size(self, response: httpx.Response) -> None:
+        if int(response.headers.get("content-length", 0)) > self._max_bytes + MAX_INLINE_BYTES:
+            raise _TooLargeError
 
     def _beat(self) -> None:
         while not self._closed.wait(HEARTBEAT_MIN_INTERVAL / 2):

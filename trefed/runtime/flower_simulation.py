@@ -50,7 +50,7 @@ def run_simulated_study(grid: Grid, context: Context) -> None:
             files = _deal(config["example"], nodes, root)
         if len(files) != nodes:
             raise StudyError(f"add --federation-config num-supernodes={len(files)}, a node a site")
-        write_federation(root, files, policy, signed=False)
+        write_federation(root, files, policy.rehearsed(), signed=False)
         strategy = StudyStrategy(study, strategies_for(study), list(files), _printer())
         strategy.start(grid)
     finally:

@@ -19,7 +19,7 @@ from trefed.runtime.superlink import LOOPBACK, SUPERLINK_ENVIRONMENT, superlink_
 from trefed.strategies.transport import polls
 
 _STARTUP = 300.0
-_TREFED = [sys.executable, "-m", "trefed"]
+_TREFED = [sys.executable, "-P", "-m", "trefed"]
 
 
 class LocalFederation(Processes):

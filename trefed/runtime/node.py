@@ -46,7 +46,8 @@ class Node:
             find_analysis("glm")  # Most of what any method imports, so that no study waits for it.
             known = self._id_file.read_text() if self._id_file.exists() else ""
             node_id = int(known) if known.isdigit() else 0
-            with closing(Fleet(file.project.superlink, file.key, node_id)) as fleet:
+            max_bytes = file.settings.policy.max_request_mib << 20
+            with closing(Fleet(file.project.superlink, file.key, max_bytes, node_id)) as fleet:
                 self._stay_connected(fleet)
 
     def _stay_connected(self, fleet: Fleet) -> NoReturn:

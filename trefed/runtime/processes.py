@@ -15,7 +15,7 @@ from typing import Any, NoReturn, Self
 import psutil
 
 from trefed.errors import FederationError
-from trefed.runtime.superlink import LOOPBACK
+from trefed.runtime.superlink import LOOPBACK, keep_loopback_local
 
 _ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
@@ -64,9 +64,10 @@ class Processes:
 
     def __init__(self, folder: Path, environment: Mapping[str, str] = {}) -> None:
         self._folder = folder
+        keep_loopback_local()
         # Flower starts its own helpers by name.
         path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
-        self._environment = {**os.environ, "PATH": path, "no_proxy": LOOPBACK, **environment}
+        self._environment = {**os.environ, "PATH": path, **environment}
         self.running: dict[str, psutil.Popen] = {}
         self._orphans: list[psutil.Process] = []
 

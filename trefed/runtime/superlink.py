@@ -1,5 +1,6 @@
 """How the stock SuperLink is started, by a coordinator and in a rehearsal alike."""
 
+import os
 from pathlib import Path
 
 from trefed.runtime.certificates import CA, CERTIFICATE, KEY
@@ -25,3 +26,10 @@ def superlink_command(folder: Path, port: int, *, runs_bundles: bool = False) ->
         "--disable-runtime-dependency-installation",
         *(f"{option}={folder / name}" for option, name in files.items()),
     ]
+
+
+def keep_loopback_local() -> None:
+    """Keep a web proxy that the environment names out of connections to this machine."""
+    listed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+    if LOOPBACK not in listed:
+        os.environ["no_proxy"] = ",".join(filter(None, [listed, LOOPBACK]))
