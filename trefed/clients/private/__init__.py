@@ -1,0 +1,1 @@
+"""Clients under differential privacy. No step here may fail, or refuse, because of the data."""

@@ -1,0 +1,1 @@
+"""Strategies under differential privacy: a few rounds, each of which spends a share of ε."""
