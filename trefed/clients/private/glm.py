@@ -1,0 +1,87 @@
+"""A site's clipped sums for a generalised linear model."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from trefed.arrays import Flags, Floats
+from trefed.clients.declaration import Disclosure, Value, step
+from trefed.clients.family import FamilyOptionsT
+from trefed.clients.private.clipping import ByGroup, ClippingAccumulator
+from trefed.clients.private.regression import WHITENING, PrivateRegressionClient
+from trefed.data.rows import Rows
+from trefed.formula.syntax import Node, column, infix
+from trefed.options.glm import GlmOptions
+from trefed.stats.glm import Contributions
+
+_SQUARE = ("terms", "terms")
+
+
+class PrivateFamilyClient(PrivateRegressionClient[FamilyOptionsT]):
+    """A regression with a family and a link. An outcome outside the family's range is missing."""
+
+    def valid(self, rows: Rows) -> Flags:
+        allowed = self.options.distribution.allows(self._outcome(rows))
+        return super().valid(rows) & allowed
+
+    @cached_property
+    def y(self) -> Floats:
+        """The outcome. A binomial one is a share of the trials."""
+        return self._outcome(self.rows)
+
+    def contributions(self, linear: Floats, weights: Floats) -> Contributions:
+        """Return what the rows contribute, given Xβ without the offset."""
+        options, offset = self.options, self.design.offset
+        if options.has_trials:
+            trials = infix("+", *options.model.response.args)
+            weights = weights * self.rows.number(trials) / np.add(*self.span(trials))
+        eta = linear if offset is None else linear + offset
+        return Contributions(options.distribution, options.link_name, self.y, eta, weights)
+
+    @step(releases={"outcome": Value("the outcome"), "offset": Value("the offset")})
+    def location(self, sums: ClippingAccumulator) -> None:
+        """Learn roughly where the outcome and the offset lie, for a starting value."""
+        sums.total("outcome", self.y)
+        if self.design.offset is not None:
+            sums.total("offset", self.design.offset)
+
+    def _outcome(self, rows: Rows) -> Floats:
+        response = self.options.model.response
+        if response.label in rows.levels:
+            return rows.codes(response).astype(float)
+        if not self.options.has_trials:
+            return rows.number(response)
+        successes, failures = map(rows.number, response.args)
+        return np.where(successes + failures > 0, successes / (successes + failures), np.nan)
+
+
+def _clustered(options: Any) -> bool:
+    return options.cluster is not None
+
+
+class PrivateGlmClient(PrivateFamilyClient[GlmOptions]):
+    """Evaluates the score and information at the coefficients it is sent."""
+
+    disclosure = Disclosure(rounds="11")
+
+    def grouped_by(self) -> Node | None:
+        return column(self.options.cluster) if self.options.cluster else None
+
+    @step(
+        takes={"whitening": WHITENING, "beta": Value("coefficients", ("terms",))},
+        releases={
+            "score": Value("score: the design times the residuals", ("terms",)),
+            "information": Value("weighted cross-products of the design", _SQUARE),
+            "meat": Value("cross-products of the people's scores", _SQUARE),
+            "cluster_meat": ByGroup("those of the clusters' scores", _SQUARE, when=_clustered),
+        },
+    )
+    def newton(self, sums: ClippingAccumulator, whitening: Floats, beta: Floats) -> None:
+        """Evaluate the model at some coefficients."""
+        z, weights = self.whitened(whitening)
+        part = self.contributions(beta @ z, weights)
+        sums.weighted("score", z, part.score)
+        sums.gram("information", z, part.expected)
+        sums.outer("meat", z, part.score)
+        sums.outer("cluster_meat", z, part.score)

@@ -1,0 +1,61 @@
+"""What every regression's client shares under differential privacy."""
+
+from functools import cached_property
+
+import numpy as np
+
+from trefed.arrays import Flags, Floats
+from trefed.clients.declaration import Value, step
+from trefed.clients.private.base import PrivateClient
+from trefed.clients.private.clipping import ClippingAccumulator
+from trefed.clients.regression import RegressionOptionsT
+from trefed.data.declared import design_span
+from trefed.data.design import Design
+from trefed.data.rows import Rows
+from trefed.formula.syntax import column
+from trefed.stats.leverage import leverage_weights
+
+WHITENING = Value("a map that makes the design's columns uncorrelated", ("terms", "columns"))
+
+
+class PrivateRegressionClient(PrivateClient[RegressionOptionsT]):
+    """Dimension `columns` is the design's. A request's `whitening` maps them to `terms`."""
+
+    @cached_property
+    def design(self) -> Design:
+        """The design as the formula defines it."""
+        return Design(self.rows, self.options.model.predictors)
+
+    @cached_property
+    def scaled(self) -> Floats:
+        """The design, with each column's declared range brought to about [-1, 1]."""
+        middle, half = design_span(self.declared, self.options.model.predictors)
+        return np.asarray((self.design.block(slice(None)) - middle[:, None]) / half[:, None])
+
+    @cached_property
+    def weights(self) -> Floats:
+        """The rows' weights, as shares of the largest that the study allows."""
+        if self.options.weights is None:
+            return np.ones(len(self.rows))
+        node = column(self.options.weights)
+        return np.asarray(self.rows.number(node) / np.add(*self.span(node)))
+
+    def valid(self, rows: Rows) -> Flags:
+        name = self.options.weights
+        return super().valid(rows) if name is None else rows.number(column(name)) > 0
+
+    def dimensions(self) -> dict[str, int]:
+        return super().dimensions() | {"columns": len(self.design.layout)}
+
+    def whitened(self, whitening: Floats) -> tuple[Floats, Floats]:
+        """Return the design in a request's coordinates, and weights that bound its leverage."""
+        z = whitening @ self.scaled
+        return z, self.weights * leverage_weights(z)
+
+    @step(
+        takes={"whitening": WHITENING},
+        releases={"gram": Value("cross-products of the design's columns", ("terms", "terms"))},
+    )
+    def moments(self, sums: ClippingAccumulator, whitening: Floats) -> None:
+        """Learn the design's means, SDs and correlations."""
+        sums.gram("gram", whitening @ self.scaled)

@@ -1,0 +1,65 @@
+"""Made-up rows that span a study's declared bounds and levels. They are public, being no data."""
+
+import numpy as np
+import polars as pl
+
+from trefed.arrays import Floats
+from trefed.data.dates import from_days
+from trefed.data.design import Design
+from trefed.data.rows import Rows
+from trefed.formula.terms import Terms
+from trefed.data.variables import derive_rows
+from trefed.formula.inputs import SITE
+from trefed.formula.literals import level_number
+from trefed.options.base import Options
+from trefed.options.study import Study
+
+_ROWS = 2048
+_YEARS_1900_TO_2100 = (-25_567.0, 47_482.0)
+
+
+def declared_rows(study: Study, options: Options, site: str) -> Rows:
+    """Return rows with an analysis's variables, a quarter of each number at each of its bounds."""
+    rng = np.random.default_rng(0)
+
+    def spread(low: float, high: float) -> pl.Series:
+        return pl.Series(low + (high - low) * np.clip(rng.uniform(-0.5, 1.5, _ROWS), 0, 1))
+
+    def draw(name: str) -> pl.Series:
+        variable = study.variables.get(name)
+        if variable and variable.bounds:
+            return spread(*variable.bounds)
+        if variable and variable.levels:
+            return level_values(variable.levels).gather(rng.integers(len(variable.levels), size=_ROWS))
+        if name in study.dates(options):
+            return from_days(spread(*_YEARS_1900_TO_2100))
+        return pl.Series([site] * _ROWS if name == SITE else np.arange(_ROWS).astype(str))
+
+    return derive_rows(draw, _ROWS, study, study.names(options), site, lenient=True)
+
+
+def level_values(levels: list[str]) -> pl.Series:
+    """Return levels as numbers if they all are numbers, and otherwise as text."""
+    numbers = [level_number(level) for level in levels]
+    return pl.Series(levels) if None in numbers else pl.Series(numbers, dtype=pl.Float64, strict=False)
+
+
+def span(values: Floats) -> tuple[Floats, Floats]:
+    """Return the middle and half-width of each line's finite values. A constant's width is 1."""
+    finite = np.isfinite(values)
+    low = np.min(values, axis=-1, where=finite, initial=1e150)
+    high = np.max(values, axis=-1, where=finite, initial=-1e150)
+    return (low + high) / 2, np.where(high > low, (high - low) / 2, 1.0)
+
+
+def design_span(declared: Rows, terms: Terms) -> tuple[Floats, Floats]:
+    """Return a middle and half-width for each of a design's columns.
+
+    Columns are centred only when there is an intercept to absorb it.
+    """
+    with np.errstate(all="ignore"):
+        middle, half = span(Design(declared, terms).block(slice(None)))
+    if not terms.intercept:
+        return np.zeros_like(middle), np.abs(middle) + half
+    middle[0] = 0.0
+    return middle, half

@@ -1,0 +1,73 @@
+"""An analysis's rows under differential privacy.
+
+What becomes of a row depends on that person's rows alone, and nothing in the data causes a
+refusal: types come from the study, a number is clipped to its bounds, and any other value that
+does not fit becomes missing.
+"""
+
+import numpy as np
+import polars as pl
+
+from trefed.arrays import Flags
+from trefed.data.columns import as_text
+from trefed.data.dataset import Dataset
+from trefed.data.dates import DATE
+from trefed.data.declared import level_values
+from trefed.data.rows import Rows, dense_codes, level_codes
+from trefed.data.variables import derive_rows
+from trefed.formula.inputs import SITE, Input, values_of
+from trefed.options.base import Options
+from trefed.options.study import Study
+
+
+def private_rows(dataset: Dataset, study: Study, options: Options, site: str) -> Rows:
+    """Return the complete cases that pass the study's filters. There may be none."""
+    table = dataset.table
+    dataset.check_units(study, options)
+
+    def read(name: str) -> pl.Series:
+        variable = study.variables.get(name)
+        if name == SITE and not table.has(SITE):
+            return pl.repeat(site, table.height, eager=True)
+        values = table.values(name)
+        if variable and variable.levels:
+            numeric = values.dtype.is_numeric()
+            codes = level_codes(values if numeric else as_text(values), variable.levels)
+            return level_values(variable.levels).gather(codes)
+        if variable and variable.bounds:
+            return _numbers(values)
+        return _dates(values) if name in study.dates(options) else as_text(values)
+
+    rows = derive_rows(read, table.height, study, study.names(options), site, lenient=True)
+    keep = np.ones(len(rows), bool)
+    if person := dataset.person or study.cohort.person:
+        ids = as_text(table.values(person))
+        rows.people, keep = dense_codes(ids.fill_null("")), ids.is_not_null().to_numpy()
+    for condition in study.conditions(options):
+        keep = keep & rows.holds(condition)
+    for item in study.inputs(options):
+        keep = keep & _usable(rows, study, item)
+    return rows.take(np.flatnonzero(keep))
+
+
+def _numbers(values: pl.Series) -> pl.Series:
+    if not values.dtype.is_numeric():
+        text = as_text(values).str.to_lowercase()
+        values = text.replace({"true": "1", "false": "0"})
+    return values.cast(pl.Float64, strict=False).fill_nan(None)
+
+
+def _dates(values: pl.Series) -> pl.Series:
+    if values.dtype == DATE:
+        return values
+    return as_text(values).str.head(10).str.to_date("%Y-%m-%d", strict=False).cast(DATE)
+
+
+def _usable(rows: Rows, study: Study, item: Input) -> Flags:
+    values = rows.values(item.node)
+    levels = study.declared_levels(values_of(item.node))
+    if levels and item.role in ("factor", "either"):
+        valid = level_codes(values, levels).is_not_null()
+    else:
+        valid = values.is_finite() if values.dtype.is_float() else values.is_not_null()
+    return (valid.fill_null(False) | (values.is_null() & (not item.required))).to_numpy()

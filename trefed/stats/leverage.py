@@ -1,0 +1,20 @@
+"""Mallows weights, which bound a row's influence through its covariates.
+
+They depend on the covariates alone, so a score that has mean zero under the model still does. A
+bound on the residual then bounds the whole contribution, with no bias from clipping.
+"""
+
+import numpy as np
+
+from trefed.arrays import Floats
+
+
+def squared_reach(terms: int) -> float:
+    """Return the ‖z‖² beyond which rows are weighted down. Whitened rows average `terms`."""
+    return float(terms + np.sqrt(terms))
+
+
+def leverage_weights(z: Floats) -> Floats:
+    """Return m = min(1, R²/‖z‖²), so that m‖z‖ ≤ R and m‖z‖² ≤ R²."""
+    reach = squared_reach(len(z))
+    return np.asarray(reach / np.maximum(np.einsum("ij,ij->j", z, z), reach))
