@@ -9,8 +9,11 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidat
 
 from trefed.arrays import AnyArray
 from trefed.errors import Refusal, explain
+from trefed.stats.norm_bins import LARGEST, SMALLEST
 
 RECORD = "trefed"
+# Suffixes of the sums that travel beside a noisy one.
+NORMS, NOISE = " norms", " noise"
 _DTYPES = ("<f8", "<f4", "<i8", "<i4", "|u1", "|b1")
 
 
@@ -88,6 +91,7 @@ class Greeting(Packed):
     public_key: bytes
     group_shares: bytes
     min_count: int
+    honest_sites: int
     signature: bytes = b""
 
 
@@ -98,11 +102,20 @@ class Offer(Packed):
     levels: list[str] = []
 
 
+class Spend(Packed):
+    """Under differential privacy, the shares of the budget for a sum and its histogram of norms."""
+
+    share: Annotated[float, Field(ge=1e-7, le=1)] | Literal[0]
+    norms_share: Annotated[float, Field(ge=1e-7, le=1)] | Literal[0]
+    bound: Annotated[float, Field(ge=SMALLEST, le=LARGEST)]
+
+
 class Ask(Packed):
-    """A call of one of a client's declared steps."""
+    """A call of one of a client's declared steps. `spend` is by the name of the sum."""
 
     step: str
     parameters: dict[str, WireArray] = {}
+    spend: dict[str, Spend] = {}
 
 
 class Sealed(Packed):

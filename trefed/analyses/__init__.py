@@ -6,7 +6,7 @@ installed package adds its own through the entry-point group `trefed.analyses`.
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
@@ -15,6 +15,7 @@ from pkgutil import iter_modules
 from typing import Any
 
 from trefed.clients.base import SumClient
+from trefed.clients.private.base import PrivateClient
 from trefed.errors import StudyError, did_you_mean, nearest
 from trefed.options.base import Options
 from trefed.options.like import inherit
@@ -23,18 +24,20 @@ from trefed.options.study import MAX_ANALYSES, Study
 from trefed.results.base import Failure, Result
 from trefed.results.study import StudyResults
 from trefed.strategies.base import SumStrategy
+from trefed.strategies.private.base import PrivateStrategy
 
 ENTRY_POINTS = "trefed.analyses"
 
 
 @dataclass(frozen=True)
 class Analysis:
-    """The four classes of one method."""
+    """The four classes of one method, and the client and Strategy that it has under privacy."""
 
     options: type[Options]
     client: type[SumClient[Any]]
     strategy: type[SumStrategy[Any, Any]]
     result: type[Result]
+    private: tuple[type[PrivateClient[Any]], type[PrivateStrategy[Any, Any]]] | None = None
 
 
 @cache
@@ -52,6 +55,16 @@ def find_analysis(method: str) -> Analysis:
     return found
 
 
+def analysis_for(options: Options) -> Analysis:
+    """Return the classes that run an analysis."""
+    analysis = find_analysis(options.method)
+    if not options.privacy:
+        return analysis
+    if not analysis.private:
+        raise StudyError(f"method '{options.method}' cannot run under differential privacy")
+    return replace(analysis, client=analysis.private[0], strategy=analysis.private[1])
+
+
 def parse_options(given: Any, name: str) -> Options:
     """Validate one analysis's table with its method's options."""
     where = f"analysis '{name}'"
@@ -61,7 +74,9 @@ def parse_options(given: Any, name: str) -> Options:
         options = find_analysis(given["method"]).options
     except StudyError as error:
         raise StudyError(f"{where}: {error}") from None
-    return options.checked(given, where)
+    parsed = options.checked(given, where)
+    analysis_for(parsed)
+    return parsed
 
 
 def parse_study(given: Mapping[str, Any], where: str = "study") -> Study:
@@ -83,7 +98,7 @@ def load_study(path: Path) -> Study:
 def strategies_for(study: Study) -> dict[str, SumStrategy[Any, Any]]:
     """Make each analysis's Strategy."""
     return {
-        name: find_analysis(options.method).strategy(options, study=study)
+        name: analysis_for(options).strategy(options, study=study)
         for name, options in study.analyses.items()
     }
 

@@ -26,13 +26,14 @@ def audit(
     ] = None,
 ) -> None:
     """List or export a site's audit log. The whole hash chain is verified every time."""
-    from trefed.report.audit import as_csv, as_json, as_table
+    from trefed.report.audit import as_csv, as_json, as_table, privacy_spent
     from trefed.runtime.site_file import load_site
     from trefed.site.audit import GENESIS, Audit, BrokenChainError
 
     chosen, count, last = [], 0, GENESIS
     holds_head = head in (None, GENESIS)
-    for entry in Audit(load_site(site).store).entries():
+    opened = load_site(site)
+    for entry in Audit(opened.store).entries():
         count, last = entry.number, entry.hash
         holds_head |= last == head
         if not verify and entry.fields.get("run", "").startswith(run):
@@ -45,4 +46,6 @@ def audit(
             out.write_text(text + "\n", encoding="utf-8")
         else:
             typer.echo(text)
+    for line in privacy_spent(opened):
+        typer.echo(line, err=not verify)
     typer.echo(f"The chain of {count:,} entries is intact. Its last hash is {last}", err=not verify)

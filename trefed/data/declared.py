@@ -3,45 +3,72 @@
 import numpy as np
 import polars as pl
 
-from trefed.arrays import Floats
+from trefed.arrays import Flags, Floats
 from trefed.data.dates import from_days
 from trefed.data.design import Design
-from trefed.data.rows import Rows
-from trefed.formula.terms import Terms
+from trefed.data.rows import Rows, level_codes
 from trefed.data.variables import derive_rows
-from trefed.formula.inputs import SITE
+from trefed.errors import Reason, Refusal
+from trefed.formula.inputs import SITE, Input, Levels, values_of
 from trefed.formula.literals import level_number
+from trefed.formula.terms import Terms
 from trefed.options.base import Options
 from trefed.options.study import Study
+
+NO_DECLARED_ROWS = Reason(
+    "no_declared_rows", "no values within the declared bounds give every term a finite value"
+)
 
 _ROWS = 2048
 _YEARS_1900_TO_2100 = (-25_567.0, 47_482.0)
 
 
-def declared_rows(study: Study, options: Options, site: str) -> Rows:
-    """Return rows with an analysis's variables, a quarter of each number at each of its bounds."""
+def declared_rows(study: Study, options: Options, levels: Levels) -> Rows:
+    """Return rows with an analysis's variables, some of them at each bound."""
     rng = np.random.default_rng(0)
+    named = (item.node.label for item in options.inputs() if values_of(item.node).text == SITE)
+    sites = sorted(levels.get(next(named, ""), [""]))
 
     def spread(low: float, high: float) -> pl.Series:
-        return pl.Series(low + (high - low) * np.clip(rng.uniform(-0.5, 1.5, _ROWS), 0, 1))
+        return pl.Series(np.interp(rng.uniform(-0.1, 1.1, _ROWS), (0, 1), (low, high)))
 
     def draw(name: str) -> pl.Series:
         variable = study.variables.get(name)
         if variable and variable.bounds:
             return spread(*variable.bounds)
         if variable and variable.levels:
-            return level_values(variable.levels).gather(rng.integers(len(variable.levels), size=_ROWS))
+            return level_values(variable.levels).gather(
+                rng.integers(len(variable.levels), size=_ROWS)
+            )
         if name in study.dates(options):
             return from_days(spread(*_YEARS_1900_TO_2100))
-        return pl.Series([site] * _ROWS if name == SITE else np.arange(_ROWS).astype(str))
+        return pl.Series(rng.choice(sites, _ROWS) if name == SITE else np.arange(_ROWS).astype(str))
 
-    return derive_rows(draw, _ROWS, study, study.names(options), site, lenient=True)
+    rows = derive_rows(draw, _ROWS, study, study.names(options), "", lenient=True)
+    inputs = study.inputs(options)
+    usable = np.logical_and.reduce([is_usable(rows, study, item) for item in inputs])
+    if inputs and not usable.any():
+        raise Refusal(NO_DECLARED_ROWS)
+    return (rows.take(np.flatnonzero(usable)) if inputs else rows).with_levels(levels)
+
+
+def is_usable(rows: Rows, study: Study, item: Input) -> Flags:
+    """Tell which rows have a valid value of an input, or lack one that is not required."""
+    values = rows.values(item.node)
+    levels = study.declared_levels(values_of(item.node))
+    if levels and item.role in ("factor", "either"):
+        valid = level_codes(values, levels).is_not_null()
+    else:
+        valid = values.is_finite() if values.dtype.is_float() else values.is_not_null()
+    return (valid.fill_null(False) | (values.is_null() & (not item.required))).to_numpy()
 
 
 def level_values(levels: list[str]) -> pl.Series:
     """Return levels as numbers if they all are numbers, and otherwise as text."""
     numbers = [level_number(level) for level in levels]
-    return pl.Series(levels) if None in numbers else pl.Series(numbers, dtype=pl.Float64, strict=False)
+    return (
+        pl.Series(levels) if None in numbers else pl.Series(numbers, dtype=pl.Float64, strict=False)
+    )
 
 
 def span(values: Floats) -> tuple[Floats, Floats]:

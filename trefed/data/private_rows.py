@@ -8,16 +8,20 @@ does not fit becomes missing.
 import numpy as np
 import polars as pl
 
-from trefed.arrays import Flags
 from trefed.data.columns import as_text
 from trefed.data.dataset import Dataset
 from trefed.data.dates import DATE
-from trefed.data.declared import level_values
+from trefed.data.declared import is_usable, level_values
 from trefed.data.rows import Rows, dense_codes, level_codes
 from trefed.data.variables import derive_rows
-from trefed.formula.inputs import SITE, Input, values_of
+from trefed.errors import Reason, Refusal
+from trefed.formula.inputs import SITE
 from trefed.options.base import Options
 from trefed.options.study import Study
+
+OWN_SITE_COLUMN = Reason(
+    "own_site_column", "it has a column named 'site', whose levels must be under [variables]"
+)
 
 
 def private_rows(dataset: Dataset, study: Study, options: Options, site: str) -> Rows:
@@ -27,7 +31,9 @@ def private_rows(dataset: Dataset, study: Study, options: Options, site: str) ->
 
     def read(name: str) -> pl.Series:
         variable = study.variables.get(name)
-        if name == SITE and not table.has(SITE):
+        if name == SITE and not (variable and variable.levels and table.has(SITE)):
+            if table.has(SITE):
+                raise Refusal(OWN_SITE_COLUMN)
             return pl.repeat(site, table.height, eager=True)
         values = table.values(name)
         if variable and variable.levels:
@@ -46,7 +52,7 @@ def private_rows(dataset: Dataset, study: Study, options: Options, site: str) ->
     for condition in study.conditions(options):
         keep = keep & rows.holds(condition)
     for item in study.inputs(options):
-        keep = keep & _usable(rows, study, item)
+        keep = keep & is_usable(rows, study, item)
     return rows.take(np.flatnonzero(keep))
 
 
@@ -61,13 +67,3 @@ def _dates(values: pl.Series) -> pl.Series:
     if values.dtype == DATE:
         return values
     return as_text(values).str.head(10).str.to_date("%Y-%m-%d", strict=False).cast(DATE)
-
-
-def _usable(rows: Rows, study: Study, item: Input) -> Flags:
-    values = rows.values(item.node)
-    levels = study.declared_levels(values_of(item.node))
-    if levels and item.role in ("factor", "either"):
-        valid = level_codes(values, levels).is_not_null()
-    else:
-        valid = values.is_finite() if values.dtype.is_float() else values.is_not_null()
-    return (valid.fill_null(False) | (values.is_null() & (not item.required))).to_numpy()

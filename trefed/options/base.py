@@ -8,6 +8,7 @@ from trefed.formula.grammar import check_expression, conjuncts, parse_condition
 from trefed.formula.inputs import Input, calls_to_learn
 from trefed.formula.syntax import Node, call, column, infix, parse
 from trefed.formula.terms import Formula, parse_formula
+from trefed.options.privacy import Privacy
 from trefed.options.settings import Settings
 
 
@@ -24,6 +25,7 @@ class Options(Settings):
 
     method: str
     where: Condition | None = None
+    privacy: Privacy | None = None
 
     def inputs(self) -> list[Input]:
         """Return everything that the analysis reads from a row."""

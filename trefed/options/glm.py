@@ -49,9 +49,19 @@ class FamilyOptions(WeightedOptions):
             )
         if self.has_trials and not self.is_binomial:
             raise ValueError("cbind(successes, failures) needs a binomial family")
+        if self.privacy and self.link_name not in self._unbounded_links():
+            raise ValueError(f"privacy needs one of the links {', '.join(self._unbounded_links())}")
+        if self.privacy and self.family == "negative_binomial" and not self.theta:
+            raise ValueError("privacy needs the negative binomial's theta to be given")
         if self.theta and self.family != "negative_binomial":
             raise ValueError("theta belongs to family 'negative_binomial'")
         return self
+
+    def _unbounded_links(self) -> tuple[LinkName, ...]:
+        """Return the links for which a noisy step cannot leave the family's range."""
+        if self.is_binomial:
+            return ("logit", "probit", "cloglog", "cauchit")
+        return ("identity", "log") if self.family == "gaussian" else ("log",)
 
     @property
     def distribution(self) -> Family:

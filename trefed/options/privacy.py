@@ -6,6 +6,10 @@ from pydantic import Field
 
 from trefed.options.settings import Settings
 
+NOT_COVERED = (
+    "That covers neither releases without privacy nor the same person's records at another site."
+)
+
 
 class Privacy(Settings):
     """(ε, δ), between datasets that differ by adding or removing one person at one site."""

@@ -16,7 +16,7 @@ from trefed.formula.grammar import (
     conjuncts,
     parse_condition,
 )
-from trefed.formula.inputs import SITE, Input
+from trefed.formula.inputs import SITE, Input, values_of
 from trefed.formula.literals import day_of, level_name, level_number
 from trefed.formula.names import folded
 from trefed.formula.syntax import Node, column
@@ -175,6 +175,8 @@ class Study(Setting):
                         f"analysis '{name}' uses '{used}', but [variables] spells it "
                         f"'{declared[folded(used)]}'; use one spelling"
                     )
+            if options.privacy and (fault := self._undeclared(options)):
+                raise ValueError(f"analysis '{name}' has privacy, so {fault}")
         return self
 
     def inputs(self, options: Options) -> list[Input]:
@@ -226,6 +228,23 @@ class Study(Setting):
             elif node.kind == "infix" and node.value in ("+", "-"):
                 waiting.append(node.args[0])
         return found - derived.keys()
+
+    def _undeclared(self, options: Options) -> str | None:
+        """Say what the study must declare before no type or range need come from the data."""
+        inputs = self.inputs(options)
+        for call in options.learned():
+            return f"{call.text} cannot learn from the data; write its numbers out"
+        for item in inputs:
+            node = values_of(item.node)
+            if item.role == "factor" and node.text != SITE and not self.declared_levels(node):
+                return f"'{node.label}' must be a variable with levels under [variables]"
+        valued = [item.node for item in inputs if item.role != "group"] + self.conditions(options)
+        free = {SITE, *self.derive, *self.dates(options)}
+        for name in self.needed(valued):
+            variable = self.variables.get(name) or Variable()
+            if name not in free and not (variable.bounds or variable.levels):
+                return f"'{name}' needs bounds or levels under [variables]"
+        return None
 
     def _nodes(self, options: Options) -> list[Node]:
         return [item.node for item in self.inputs(options)] + self.conditions(options)

@@ -32,6 +32,10 @@ DP_REQUIRED = Reason(
     "its policy allows the method '{subject}' only with differential privacy (the require_dp "
     "rule), which this analysis does not have",
 )
+NO_BUDGET = Reason(
+    "no_budget",
+    "its policy sets no privacy budget, so it allows no differential privacy (the budget rule)",
+)
 
 
 def objections(
@@ -56,5 +60,5 @@ def objections(
             yield Refusal(COLUMN_NOT_ALLOWED, name)
     if disclosure.ingress not in policy.ingress:
         yield Refusal(INGRESS_NOT_ACCEPTED, disclosure.ingress)
-    if policy.requires_dp(options.method):
+    if policy.requires_dp(options.method) and not options.privacy:
         yield Refusal(DP_REQUIRED, options.method)

@@ -1,7 +1,7 @@
 """A site's record of the privacy that each dataset has spent."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from trefed.errors import Reason, Refusal, StudyError
 from trefed.options.privacy import Privacy
@@ -19,7 +19,7 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Charge:
-    """One analysis's whole guarantee. It is paid before the first round and never refunded."""
+    """One analysis's whole guarantee. It is paid before its first release and never refunded."""
 
     run: str
     analysis: str
@@ -60,15 +60,17 @@ class Ledger:
         """Return the ε of all a dataset's charges together."""
         return epsilon_at(sum(charge.cost for charge in self.charges(dataset)), delta)
 
-    def charge(self, dataset: str, charges: list[Charge], budget: Privacy | None) -> None:
-        """Record all of a study's charges, or refuse them all."""
+    def check(self, dataset: str, charges: list[Charge], budget: Privacy | None) -> None:
+        """Refuse charges that the budget cannot meet together."""
         if budget:
             allowed = affordable_cost(budget.epsilon, budget.delta)
             left = allowed - sum(charge.cost for charge in self.charges(dataset))
-            if sum(charge.cost for charge in charges) > left + 1e-12 * allowed:
+            if sum(charge.cost for charge in charges) > left:
                 room = epsilon_at(max(left, 0.0), budget.delta)
                 raise Refusal(OVERSPENT, f"epsilon {room:.3g} at delta {budget.delta:g}")
-        self._connection.executemany(
-            "INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?, ?)",
-            [(FORMAT, time.time(), dataset, c.run, c.analysis, c.epsilon, c.delta) for c in charges],
-        )
+
+    def charge(self, dataset: str, charge: Charge, budget: Privacy | None) -> None:
+        """Record a charge, or refuse it."""
+        self.check(dataset, [charge], budget)
+        row = (FORMAT, time.time(), dataset, *astuple(charge))
+        self._connection.execute("INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?, ?)", row)

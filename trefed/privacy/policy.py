@@ -8,6 +8,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from trefed.clients.declaration import Ingress
 from trefed.data.names import folded
+from trefed.options.privacy import Privacy
 from trefed.options.settings import Settings, read_toml
 
 
@@ -34,7 +35,8 @@ class StandingApproval(Settings):
 class Policy(Settings):
     """The thresholds follow ACRO's and DataSHIELD's figures.
 
-    `methods` has no default at a real site. Any other list that is left out allows everything.
+    A real site must list its `methods`, and allows no differential privacy without a `budget`.
+    Any other list that is left out allows everything.
     """
 
     methods: list[str] | None = None
@@ -44,6 +46,8 @@ class Policy(Settings):
     ingress: list[Ingress] = ["statistics", "trees", "network"]
     require_masking: bool = True
     require_dp: bool | list[str] = False
+    budget: Privacy | None = None
+    honest_sites: PositiveInt = 1
 
     min_count: Annotated[int, Field(ge=1, le=10_000)] = 10
     max_parameters_per_row: PositiveFloat = 0.33

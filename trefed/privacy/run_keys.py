@@ -25,6 +25,7 @@ class RunKeys(Packed):
     pairs: dict[str, bytes]
     group: bytes
     highest_min_count: int
+    honest_sites: int
 
 
 class Handshake:
@@ -46,7 +47,7 @@ class Handshake:
         self._nonce = derive(secret, "nonce")
         self._group_share = derive(secret, "group share")
 
-    def greet(self, min_count: int) -> Greeting:
+    def greet(self, min_count: int, honest_sites: int = 1) -> Greeting:
         """Return this site's signed key, with its share of the group key for each peer."""
         shares = [
             self._pad(
@@ -63,6 +64,7 @@ class Handshake:
             public_key=self._ephemeral.public_key().public_bytes_raw(),
             group_shares=b"".join(shares),
             min_count=min_count,
+            honest_sites=honest_sites,
         )
         greeting.signature = self._identity.sign(self._signed(greeting))
         return greeting
@@ -90,6 +92,7 @@ class Handshake:
             pairs=pairs,
             group=derive(b"".join(shares), "group", everyone),
             highest_min_count=max(greeting.min_count for greeting in greetings),
+            honest_sites=min(greeting.honest_sites for greeting in greetings),
         )
 
     def _signed(self, greeting: Greeting) -> bytes:

@@ -6,8 +6,11 @@ import json
 from collections.abc import Iterable
 
 from trefed.errors import printable
+from trefed.options.privacy import NOT_COVERED
+from trefed.privacy.ledger import Ledger
 from trefed.results.tables import Table
 from trefed.site.audit import Entry
+from trefed.site.site import Site
 
 _COLUMNS = ["number", "time", "event", "run", "round", "analysis", "summary"]
 
@@ -39,3 +42,15 @@ def as_csv(entries: Iterable[Entry]) -> str:
 def _inert(text: str) -> str:
     """Keep a spreadsheet from running a name as a formula."""
     return "'" * text.startswith(("=", "+", "-", "@")) + printable(text)
+
+
+def privacy_spent(site: Site) -> list[str]:
+    """Say what each dataset has spent of its differential privacy budget."""
+    ledger, budget = Ledger(site.store), site.policy.budget
+    delta, limit = (budget.delta, f" of {budget.epsilon:g}") if budget else (1e-6, "")
+    lines = [
+        f"Dataset {name!r} has spent epsilon {ledger.spent(name, delta):.4g}{limit} at delta "
+        f"{delta:g}, in {len(ledger.charges(name))} analyses."
+        for name in ledger.datasets()
+    ]
+    return lines + [NOT_COVERED] * bool(lines)

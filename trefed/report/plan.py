@@ -4,12 +4,13 @@ import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 
 from trefed import __version__
-from trefed.analyses import find_analysis
+from trefed.analyses import analysis_for
 from trefed.clients.declaration import Value, applicable
 from trefed.errors import Refusal, printable
 from trefed.formula.terms import term_label
 from trefed.options.base import FormulaOptions, Options
 from trefed.options.pooling import MIN_SITES_TO_POOL, pools_counts
+from trefed.options.privacy import NOT_COVERED
 from trefed.options.study import Study
 from trefed.privacy.admission import objections
 from trefed.privacy.mods.opening import MASKING_REQUIRED
@@ -42,7 +43,7 @@ def refusals(study: Study, policy: Policy) -> Iterator[str]:
     if policy.require_masking and not study.secure_aggregation:
         yield f"The study: {Refusal(MASKING_REQUIRED)}."
     for name, options in study.analyses.items():
-        disclosure = find_analysis(options.method).client.disclosure
+        disclosure = analysis_for(options).client.disclosure
         for refusal in objections(policy, study, options, disclosure, study.cohort.dataset):
             yield f"Analysis {_code(name)}: {printable(str(refusal))}."
 
@@ -120,26 +121,34 @@ def _rules(policy: Policy) -> Iterator[str]:
 
 
 def _analysis(study: Study, name: str, options: Options) -> Iterator[str]:
-    client = find_analysis(options.method).client
+    client = analysis_for(options).client
     steps, disclosure = client.steps(options).values(), client.disclosure
     given = options.model_dump(exclude_defaults=True, exclude={"method"}, by_alias=True)
     filters = [condition.text for condition in study.conditions(options)]
     alone = not pools_counts(study, options, MIN_SITES_TO_POOL)
-    facts = [
-        f"Method: {_code(options.method)}.",
-        *(f"{key}: {_code(str(value))}" for key, value in given.items()),
-        f"Rows: {'those with ' + _codes(filters) if filters else 'all'}.",
-        f"Rounds after the opening: {disclosure.rounds}. A pooled check or a review adds to them.",
+    rules = [
         f"The rules look at {_codes(_checked(options)) or 'the rows used'}.",
         "Each site must pass them alone."
         if alone
         else "With three or more sites they apply to the pooled data; with fewer, to each site.",
     ]
+    if options.privacy:
+        rules = [
+            "Each person's part in each sum is clipped, and the site adds noise and charges the "
+            f"dataset's budget. That takes the place of the rules on the data. {NOT_COVERED}"
+        ]
+    facts = [
+        f"Method: {_code(options.method)}.",
+        *(f"{key}: {_code(str(value))}" for key, value in given.items()),
+        f"Rows: {'those with ' + _codes(filters) if filters else 'all'}.",
+        f"Rounds after the opening: {disclosure.rounds}. A pooled check or a review adds to them.",
+        *rules,
+    ]
     yield from _section(f"## Analysis {_code(name)}", facts)
 
     factors = [item.node.label for item in options.inputs() if item.role in ("factor", "either")]
     leaving = [f"**{step.meaning}** {_values(step.releases, options)}" for step in steps]
-    if factors:
+    if factors and not options.privacy:
         leaving.insert(
             0,
             f"**At the opening, unmasked.** The type of {_codes(factors)}, and for a factor the "

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import BaseModel, ConfigDict, computed_field
 
 from trefed.errors import printable
+from trefed.options.privacy import NOT_COVERED
 from trefed.options.study import Setting
 from trefed.results.tables import Cell, Table, format_cell
 
@@ -62,6 +63,8 @@ class Result(Record):
 
     def statistics(self) -> dict[str, Cell]:
         """Return single figures by their labels."""
+        if self.options.privacy:
+            return {"rows used, about": self.n}
         hidden = "too few to show"
         return {
             "rows used": self.n,
@@ -70,7 +73,14 @@ class Result(Record):
 
     def notes(self) -> list[str]:
         """Return what a reader must know to interpret the result."""
-        return []
+        privacy = self.options.privacy
+        if not privacy:
+            return []
+        return [
+            f"Every figure is an estimate with noise, differentially private at epsilon "
+            f"{privacy.epsilon:g} and delta {privacy.delta:g} for each person at each site. "
+            + NOT_COVERED
+        ]
 
     def files(self) -> dict[str, bytes]:
         """Return what to save beside results.json, such as a model, by file suffix."""

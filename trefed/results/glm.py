@@ -11,24 +11,24 @@ from trefed.stats.links import LINKS
 
 
 class GlmResult(RegressionResult):
-    """Quasi families and sampling weights have no likelihood, AIC or BIC.
+    """Quasi families and sampling weights have no likelihood, and a private fit no deviance.
 
     `trace` is the objective at each accepted Newton step.
     """
 
     options: GlmOptions
     standard_errors: Literal["model", "robust", "cluster"]
-    clusters: int | None
-    deviance: float
-    null_deviance: float | None
-    df_residual: float
-    df_null: float
-    dispersion: float
-    theta: float | None
-    log_likelihood: float | None
-    aic: float | None
-    bic: float | None
-    trace: list[float]
+    clusters: int | None = None
+    deviance: float | None = None
+    null_deviance: float | None = None
+    df_residual: float | None = None
+    df_null: float | None = None
+    dispersion: float | None = None
+    theta: float | None = None
+    log_likelihood: float | None = None
+    aic: float | None = None
+    bic: float | None = None
+    trace: list[float] = []
 
     def predict(self, rows: Source) -> Floats:
         """Return the mean outcome for raw rows, or NaN where a variable is missing."""

@@ -10,7 +10,7 @@ from trefed.arrays import Floats
 from trefed.data.design import Design, blocks
 from trefed.data.new_rows import new_rows
 from trefed.data.tables import Source
-from trefed.errors import StudyError, did_you_mean, nearest
+from trefed.errors import AnalysisError, StudyError, did_you_mean, nearest
 from trefed.formula.inputs import Levels
 from trefed.formula.layout import Layout
 from trefed.formula.syntax import parse
@@ -20,6 +20,9 @@ from trefed.results.base import Cell, Record, Result, Table
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+_NO_INTERVALS = "No standard errors or intervals would be valid under this privacy noise."
 
 
 class Ratio(Record):
@@ -45,13 +48,14 @@ class Coefficient(Record):
 class RegressionResult(Result):
     """A model with coefficients.
 
-    `covariance` is over the coefficients that are not aliased, in order. Tests use Student's t
+    `covariance` is over the coefficients that are not aliased, in order, or None if privacy
+    noise allows no valid one. Tests use Student's t
     on `test_df` degrees of freedom, or the normal if that is None. `levels` and `learned` are
     what it takes to build the design for new rows.
     """
 
     coefficients: dict[str, Coefficient]
-    covariance: list[list[float]]
+    covariance: list[list[float]] | None
     test_df: float | None
     levels: Levels
     learned: dict[str, list[float]]
@@ -87,6 +91,8 @@ class RegressionResult(Result):
         """Return the estimates' covariance matrix. An aliased row or column is NaN."""
         import pandas as pd
 
+        if self.covariance is None:
+            raise AnalysisError(_NO_INTERVALS)
         fitted, names = self.fitted_names, list(self.coefficients)
         return pd.DataFrame(self.covariance, fitted, fitted).reindex(index=names, columns=names)
 
@@ -162,9 +168,10 @@ class RegressionResult(Result):
 
     def notes(self) -> list[str]:
         aliased = [name for name, c in self.coefficients.items() if c.estimate is None]
-        return [f"Not estimated, being aliased with earlier terms: {', '.join(aliased)}."] * bool(
-            aliased
-        )
+        notes = super().notes() + [_NO_INTERVALS] * (self.covariance is None)
+        if aliased:
+            notes.append(f"Not estimated, being aliased with earlier terms: {', '.join(aliased)}.")
+        return notes
 
 
 def critical_value(level: float, degrees_of_freedom: float | None) -> float:
@@ -200,12 +207,15 @@ def coefficient_fields(
     names: Sequence[str],
     fitted: Sequence[str],
     beta: Floats,
-    covariance: Floats,
+    covariance: Floats | None,
     degrees_of_freedom: float | None,
     *,
     exponentiate: bool,
 ) -> dict[str, Any]:
     """Return a result's fields for the columns `names`, of which those `fitted` are not aliased."""
+    if covariance is None:
+        alone = {name: Coefficient(estimate=b) for name, b in zip(fitted, beta, strict=True)}
+        return {"coefficients": alone, "covariance": None, "test_df": None}
     errors = np.sqrt(np.maximum(np.diag(covariance), 0.0))
     found = {
         name: wald(estimate, error, degrees_of_freedom, exponentiate=exponentiate)

@@ -1,11 +1,16 @@
 """The ClientApp that every engine runs."""
 
+from typing import Any
+
 from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
+from trefed.clients.accumulator import Accumulator
+from trefed.clients.base import SumClient
 from trefed.clients.declaration import applicable
 from trefed.privacy.mods import MODS
 from trefed.privacy.mods.turn import TurnMod
+from trefed.protocol import Ask
 from trefed.site.offers import make_offers
 from trefed.site.turn import Answer, Turn, current_turn
 
@@ -26,8 +31,12 @@ def _answer(turn: Turn, answer: Answer) -> None:
     if turn.is_opening:
         answer.part.offers = make_offers(answer.analysis)
     for ask, sums in zip(answer.task.asks, answer.sums, strict=True):
-        client = turn.client(answer)
-        client.sums = sums
-        names = applicable(sums.step.takes, client.options)
-        client.fit([ask.parameters[name] for name in names], {"step": ask.step})
-        client.sums = None
+        run_step(turn.client(answer), ask, sums)
+
+
+def run_step(client: SumClient[Any], ask: Ask, sums: Accumulator) -> None:
+    """Call a client's `fit`, with the accumulator that the mods have supplied."""
+    client.sums = sums
+    names = applicable(sums.step.takes, client.options)
+    client.fit([ask.parameters[name] for name in names], {"step": ask.step})
+    client.sums = None

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from trefed.analyses import find_analysis
+from trefed.analyses import analysis_for
 from trefed.arrays import AnyArray
 from trefed.clients.base import BAD_REQUEST, SumClient
 from trefed.data.dataset import Dataset
+from trefed.data.private_rows import private_rows
 from trefed.data.rows import Rows
 from trefed.errors import Refusal
 from trefed.formula.inputs import Levels
@@ -36,7 +37,7 @@ class SiteAnalysis:
         self.owner = owner_of(run, name)
         self.dataset_name = site.dataset_name(study.cohort.dataset)
         self.options = study.analyses[name]
-        self.client_type = find_analysis(self.options.method).client
+        self.client_type = analysis_for(self.options).client
         self.steps = self.client_type.steps(self.options)
         self._run, self._key = run, f"analysis {list(study.analyses).index(name)}/"
         stored = site.store.get(run, self._key + "record")
@@ -50,6 +51,8 @@ class SiteAnalysis:
     @cached_property
     def rows(self) -> Rows:
         """The rows that the analysis uses."""
+        if self.options.privacy:
+            return private_rows(self.dataset, self.study, self.options, self.site.name)
         return self.dataset.select(self.study, self.options, self.site.name)
 
     @cached_property

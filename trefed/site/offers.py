@@ -9,6 +9,7 @@ from trefed.options.variables import VariablesOptions
 from trefed.protocol import Offer
 from trefed.site.analysis import SiteAnalysis
 from trefed.site.catalogue import catalogue
+from trefed.site.private_offers import private_offers
 
 TOO_MANY_LEVELS = Reason(
     "too_many_levels",
@@ -23,6 +24,8 @@ def make_offers(analysis: SiteAnalysis) -> dict[str, Offer]:
     """Describe each input that is, or may be, a factor. Check that the others are numbers."""
     if isinstance(analysis.options, VariablesOptions):
         return catalogue(analysis, analysis.options)
+    if analysis.options.privacy:
+        return private_offers(analysis)
     offers = {}
     for item in analysis.options.inputs():
         if item.role in ("factor", "either"):

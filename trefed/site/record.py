@@ -40,7 +40,8 @@ class AnalysisRecord(Packed):
 
     `cleared` names the standing checks already made. `findings` are those on the reply in hand,
     and `approved` those that a person has accepted for the whole fit. `remembered` says that its
-    row sets are stored, and `released` that sums have left. `withheld` counts dominated trials.
+    row sets are stored, and `released` that sums have left. `withheld` counts dominated trials,
+    and `spent` is the share of its privacy budget that it has used.
     """
 
     admitted: bool = False
@@ -49,6 +50,7 @@ class AnalysisRecord(Packed):
     remembered: bool = False
     usage: Usage = Field(default_factory=Usage)
     withheld: int = 0
+    spent: float = 0.0
     held: Held | None = None
     findings: list[Finding] = []
     waiting: Waiting | None = None

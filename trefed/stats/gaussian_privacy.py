@@ -7,9 +7,9 @@ chosen after seeing earlier releases. With μ = √ρ, the total is (ε, δ)-pri
 """
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 
-from scipy.optimize import brentq
 from scipy.special import log_ndtr, ndtr
 
 
@@ -22,7 +22,7 @@ def delta_at(cost: float, epsilon: float) -> float:
 @lru_cache(maxsize=64)
 def affordable_cost(epsilon: float, delta: float) -> float:
     """Return the largest total cost that is (ε, δ)-private."""
-    log_cost = brentq(lambda log: delta_at(math.exp(log), epsilon) - delta, -40, 15, xtol=1e-13)
+    log_cost = _root(lambda log: delta_at(math.exp(log), epsilon) - delta, -40, 15)
     return math.exp(log_cost - 1e-12)
 
 
@@ -30,4 +30,11 @@ def epsilon_at(cost: float, delta: float) -> float:
     """Return the smallest ε that goes with δ, after releases of this total cost."""
     if cost == 0 or delta_at(cost, 0.0) <= delta:
         return 0.0
-    return float(brentq(lambda epsilon: delta_at(cost, epsilon) - delta, 0, 100 + cost * 2))
+    return _root(lambda epsilon: delta_at(cost, epsilon) - delta, 0, 100 + cost * 2)
+
+
+def _root(function: Callable[[float], float], low: float, high: float) -> float:
+    # Loading the optimisers takes longer than a small study does.
+    from scipy.optimize import brentq
+
+    return float(brentq(function, low, high, xtol=1e-13))

@@ -1,5 +1,8 @@
 """The base of every client under differential privacy."""
 
+import hashlib
+import os
+from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +15,7 @@ from trefed.data.declared import declared_rows, span
 from trefed.data.rows import Rows
 from trefed.formula.syntax import Node
 from trefed.options.base import Options
+from trefed.protocol import Spend
 
 
 class PrivateClient(SumClient[OptionsT]):
@@ -55,11 +59,30 @@ class PrivateClient(SumClient[OptionsT]):
         node = self.grouped_by()
         return None if node is None else self.rows.groups(node)
 
+    def accumulator(
+        self, step: Step, shapes: Mapping[str, tuple[int, ...]], spend: Mapping[str, Spend]
+    ) -> ClippingAccumulator:
+        """Return an accumulator that knows whose each row is."""
+        return ClippingAccumulator(step, shapes, spend, self.people, self.groups())
+
+    def draw(self, purpose: str) -> Floats:
+        """Return a uniform number for each row's person, the same all through the analysis.
+
+        They are independent and secret. A public seed would not do: one more person would shift
+        everyone else's number in a way that an observer could follow.
+        """
+        if "secret" not in self.memory:
+            self.memory["secret"] = np.frombuffer(os.urandom(32), np.uint8)
+        stream = hashlib.shake_256(self.memory["secret"].tobytes() + purpose.encode())
+        persons = self.rows.persons
+        words = np.frombuffer(stream.digest(8 * (int(persons.max(initial=0)) + 1)), "<u8")
+        return np.asarray((words[persons] >> 11) * 2.0**-53)
+
     @cached_property
     def declared(self) -> Rows:
         """Public rows that span the study's bounds."""
-        rows = declared_rows(self.study, self.options, self.rows.site)
-        return rows.with_levels(self.rows.levels).with_learned(self.rows.learned)
+        rows = declared_rows(self.study, self.options, self.rows.levels)
+        return rows.with_learned(self.rows.learned)
 
     def span(self, node: Node) -> tuple[Floats, Floats]:
         """Return the middle and half-width of the values that the study allows an expression."""

@@ -92,7 +92,7 @@ class ClippingAccumulator(Accumulator):
         amounts, (units, bins) = np.bincount(place, amounts), np.divmod(places, size)
         scale = self._scale(name, np.sqrt(np.bincount(units, amounts**2)))[units]
         summed = np.bincount(bins, np.where(scale > 0, scale * amounts, 0.0), minlength=size)
-        self._put(name, summed.reshape(self.values[name].shape))
+        self._put(name, summed.astype(float).reshape(self.values[name].shape))
 
     def whole(self, name: str, units: Floats) -> None:
         """Add finished contributions, one unit's at each place along the last axis.

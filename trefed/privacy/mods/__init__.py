@@ -6,6 +6,7 @@ from trefed.privacy.mods.admission import admission_mod
 from trefed.privacy.mods.egress import egress_mod
 from trefed.privacy.mods.ingress import ingress_mod
 from trefed.privacy.mods.masking import masking_mod
+from trefed.privacy.mods.noise import noise_mod
 from trefed.privacy.mods.opening import opening_mod
 from trefed.privacy.mods.pooling import pooling_mod
 from trefed.privacy.mods.review import review_mod
@@ -19,4 +20,5 @@ MODS: list[Mod] = [
     pooling_mod,
     masking_mod,
     egress_mod,
+    noise_mod,
 ]

@@ -4,7 +4,7 @@ from flwr.app import Context, Message
 from flwr.clientapp.typing import ClientAppCallable
 
 from trefed.errors import Reason, Refusal
-from trefed.privacy.admission import METHOD_NOT_ALLOWED, objections
+from trefed.privacy.admission import METHOD_NOT_ALLOWED, NO_BUDGET, objections
 from trefed.site.refusals import Refusals
 from trefed.site.turn import Answer, Turn, current_turn
 
@@ -42,6 +42,8 @@ def _check(turn: Turn, answer: Answer) -> None:
         return
     if site.policy.methods is None and not site.simulated:
         raise Refusal(METHOD_NOT_ALLOWED, analysis.options.method)
+    if analysis.options.privacy and site.policy.budget is None and not site.simulated:
+        raise Refusal(NO_BUDGET)
     # A simulated site's one dataset answers to the study's name for it.
     dataset = analysis.study.cohort.dataset if site.simulated else analysis.dataset_name
     disclosure = analysis.client_type.disclosure

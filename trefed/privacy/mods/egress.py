@@ -38,6 +38,11 @@ def _apply_rules(turn: Turn, answer: Answer) -> None:
         return
     analysis, policy = answer.analysis, turn.site.policy
     client, record = turn.client(answer), analysis.record
+    if policy.review != "automated":
+        answer.shown = show_asks(client, answer.task.asks, answer.sums)
+    if analysis.options.privacy:
+        # The noise protects people, and a rule that looked at the data would give them away.
+        return
     rules = analysis.rules(client)
     if not record.cleared or any(name.startswith("learned/") for name in answer.task.keep):
         people = client.rows.count_people(np.ones(len(client.rows), bool))
@@ -62,8 +67,6 @@ def _apply_rules(turn: Turn, answer: Answer) -> None:
         answer.row_sets = Differencing(analysis, client)
         RowSets(turn.site.store).add(analysis.dataset_name, analysis.owner, answer.row_sets.sets)
         record.remembered = True
-    if policy.review != "automated":
-        answer.shown = show_asks(client, answer.task.asks, answer.sums)
 
 
 def _is_finite(array: AnyArray) -> bool:

@@ -18,6 +18,7 @@ from trefed.privacy.fixed_point import WIDE_BYTES
 from trefed.protocol import Ask
 from trefed.site.analysis import SiteAnalysis
 from trefed.site.offers import TOO_MANY_LEVELS, is_site_factor
+from trefed.site.private_offers import declared_levels
 from trefed.site.turn import Answer, Turn, current_turn
 
 OVER_LIMIT = Reason(
@@ -54,7 +55,7 @@ def _admit(turn: Turn, answer: Answer) -> None:
         analysis.keep(task.keep)
 
     sizes = _dimensions(turn, answer)
-    shapes = [_release_shapes(analysis, ask, dict(sizes)) for ask in task.asks]
+    shapes = [release_shapes(analysis, ask, dict(sizes)) for ask in task.asks]
     if sum(math.prod(shape) for named in shapes for shape in named.values()) > MAX_VALUES:
         raise Refusal(BAD_REQUEST, "(size)")
     steps = [analysis.steps[ask.step] for ask in task.asks]
@@ -115,6 +116,8 @@ def _check_levels(analysis: SiteAnalysis, levels: Levels) -> None:
     inputs = [item for item in analysis.options.inputs() if item.role in ("factor", "either")]
     if analysis.kept or levels.keys() - {item.node.label for item in inputs}:
         raise Refusal(BAD_REQUEST, "(levels)")
+    if analysis.options.privacy and _unordered(levels) != _unordered(declared_levels(analysis)):
+        raise Refusal(BAD_REQUEST, "(levels)")
     for item in inputs:
         names = levels.get(item.node.label)
         if names is None:
@@ -126,9 +129,14 @@ def _check_levels(analysis: SiteAnalysis, levels: Levels) -> None:
             raise Refusal(TOO_MANY_LEVELS, item.node.label)
 
 
-def _release_shapes(
+def _unordered(levels: Levels) -> dict[str, set[str]]:
+    return {label: set(names) for label, names in levels.items()}
+
+
+def release_shapes(
     analysis: SiteAnalysis, ask: Ask, sizes: dict[str, int]
 ) -> Mapping[str, tuple[int, ...]]:
+    """Check an ask against its step's declaration, and return the shapes of its sums."""
     if ask.step not in analysis.steps:
         raise Refusal(BAD_REQUEST, "(step)")
     step = analysis.steps[ask.step]

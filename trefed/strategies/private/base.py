@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from trefed.arrays import Floats
 from trefed.data.declared import declared_rows, span
-from trefed.data.rows import Rows
 from trefed.errors import AnalysisError
 from trefed.formula.syntax import Node
 from trefed.privacy.masking import Totals
@@ -19,6 +18,9 @@ from trefed.stats.norm_bins import LARGEST, SMALLEST, covering_bound
 from trefed.strategies.base import OptionsT, ResultT, SumStrategy
 from trefed.strategies.levels import Offers, agree_levels
 from trefed.strategies.rounds import Rounds
+
+if TYPE_CHECKING:
+    from trefed.data.rows import Rows
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Noisy:
         return float(self.totals[name + NOISE] ** 0.5)
 
     def symmetric(self, name: str) -> Floats:
-        """Return a matrix averaged with its transpose, which halves most of the noise's variance."""
+        """Return a matrix averaged with its transpose, which halves the noise's variance."""
         return np.asarray((self[name] + self[name].T) / 2)
 
     def covering_bound(self, name: str) -> float | None:
@@ -89,10 +91,10 @@ class PrivateStrategy(SumStrategy[OptionsT, ResultT]):
         self.n = round(max(rows, self.people))
 
     @cached_property
-    def declared(self) -> Rows:
+    def declared(self) -> "Rows":
         """Public rows that span the study's bounds. They are the same at every site."""
-        rows = declared_rows(self.study, self.options, self.sites)
-        return rows.with_levels(self.levels).with_learned(self.learned)
+        rows = declared_rows(self.study, self.options, self.levels)
+        return rows.with_learned(self.learned)
 
     def span(self, node: Node) -> tuple[float, float]:
         """Return the middle and half-width of the values that the study allows an expression."""

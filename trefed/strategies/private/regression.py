@@ -9,7 +9,7 @@ import numpy as np
 from trefed.arrays import Floats
 from trefed.data.declared import design_span
 from trefed.formula.layout import Layout
-from trefed.results.regression import Coefficient, coefficient_fields
+from trefed.results.regression import coefficient_fields
 from trefed.stats.leverage import squared_reach
 from trefed.strategies.base import ResultT
 from trefed.strategies.private.base import Noisy, PrivateStrategy, pay
@@ -142,7 +142,7 @@ class PrivateRegressionStrategy(PrivateStrategy[RegressionOptionsT, ResultT]):
     def estimates(
         self, fit: NoisyFit, *, exponentiate: bool = False, without_intercept: bool = False
     ) -> dict[str, Any]:
-        """Return the fields of a `RegressionResult`. Parameters beyond the design's are left out."""
+        """Return the fields of a `RegressionResult`, from the parameters of the design."""
         matrix = self.to_terms[without_intercept:]
         names, size = self.layout.names[without_intercept:], matrix.shape[1]
         beta = matrix @ fit.parameters[:size]

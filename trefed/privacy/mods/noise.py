@@ -1,0 +1,113 @@
+"""Differential privacy at the site: clip each person's part, pay, and add noise before masking."""
+
+import numpy as np
+from flwr.app import Context, Message
+from flwr.clientapp.typing import ClientAppCallable
+
+from trefed.clients.accumulator import Accumulator
+from trefed.clients.base import BAD_REQUEST
+from trefed.clients.declaration import Step, Value
+from trefed.clients.private.base import PrivateClient
+from trefed.clients.private.clipping import ClippingAccumulator
+from trefed.errors import Refusal
+from trefed.privacy.ledger import Charge, Ledger
+from trefed.privacy.noise import add_noise, noise_sd
+from trefed.protocol import NOISE, NORMS, Refused
+from trefed.site.turn import Answer, Turn, current_turn
+
+# Shares that add up to 1 may pass it by rounding, so each buys this much less.
+_WHOLE = 1 + 1e-9
+
+
+def noise_mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+    """Make everything that an analysis with `privacy` releases differentially private."""
+    turn = current_turn.get()
+    _check_budget(turn)
+    turn.each(_pay_and_clip)
+    reply = call_next(message, context)
+    turn.each(_add_noise)
+    return reply
+
+
+def _charge(turn: Turn, answer: Answer) -> Charge | None:
+    privacy = answer.analysis.options.privacy
+    if privacy is None:
+        return None
+    return Charge(turn.run.id, answer.analysis.name, privacy.epsilon, privacy.delta)
+
+
+def _check_budget(turn: Turn) -> None:
+    """Refuse a study's private analyses at the opening if the budget cannot meet them all."""
+    opening = [(a, c) for a in turn.answers.values() if a.opens and (c := _charge(turn, a))]
+    if not opening:
+        return
+    try:
+        charges = [charge for _, charge in opening]
+        Ledger(turn.site.store).check(turn.run.dataset_name, charges, turn.site.policy.budget)
+    except Refusal as refusal:
+        for answer, _ in opening:
+            answer.refuse(Refused.of(refusal))
+
+
+def _pay_and_clip(turn: Turn, answer: Answer) -> None:
+    asks, record, charge = answer.task.asks, answer.analysis.record, _charge(turn, answer)
+    if any(bool(ask.spend) != bool(charge) for ask in asks):
+        raise Refusal(BAD_REQUEST, "(spend)")
+    if not asks or not charge:
+        return
+    share = sum(spend.share + spend.norms_share for ask in asks for spend in ask.spend.values())
+    unknown = any(
+        ask.spend.keys() - sums.values for ask, sums in zip(asks, answer.sums, strict=True)
+    )
+    if unknown or share == 0 or record.spent + share > _WHOLE:
+        raise Refusal(BAD_REQUEST, "(spend)")
+    if not record.spent:
+        # The ledger and the reply are committed together, before the reply leaves.
+        Ledger(turn.site.store).charge(turn.run.dataset_name, charge, turn.site.policy.budget)
+        answer.decisions.append(f"charged epsilon {charge.epsilon:g}, delta {charge.delta:g}")
+    record.spent += share
+
+    client = turn.client(answer)
+    if not isinstance(client, PrivateClient):
+        raise TypeError("an analysis with privacy needs a PrivateClient")
+    answer.sums = [
+        client.accumulator(sums.step, {k: v.shape for k, v in sums.values.items()}, ask.spend)
+        for ask, sums in zip(asks, answer.sums, strict=True)
+    ]
+
+
+def _add_noise(turn: Turn, answer: Answer) -> None:
+    charge = _charge(turn, answer)
+    if charge:
+        # Under masking no one sees less than the honest sites' noise together.
+        masked = turn.run.study.secure_aggregation and answer.sums
+        sharing = min(turn.run.keys.honest_sites, len(turn.site.roster)) if masked else 1
+        answer.sums = [_noised(sums, charge.cost / _WHOLE, sharing) for sums in answer.sums]
+
+
+def _noised(sums: Accumulator, cost: float, sharing: int) -> Accumulator:
+    """Return the sums that were paid for, each with noise and with that noise's variance."""
+    if not isinstance(sums, ClippingAccumulator):
+        raise TypeError("only clipped sums can be made private")
+    declared, values = {}, {}
+    for name, spend in sums.spend.items():
+        value = sums.step.releases[name]
+        sizes = Value(f"a histogram of the sizes of the contributions to: {value.meaning}")
+        for label, meaning, exact, sensitivity, share in (
+            (name, value, sums.values[name], sums.sensitivity(name), spend.share),
+            (
+                name + NORMS,
+                sizes,
+                sums.norms[name],
+                sums.norms_sensitivity(name),
+                spend.norms_share,
+            ),
+        ):
+            if share:
+                sd = noise_sd(sensitivity, exact.size, share * cost) / sharing**0.5
+                declared[label], values[label] = meaning, add_noise(exact, sensitivity, sd)
+                declared[label + NOISE] = Value("the variance of the noise that this site added")
+                values[label + NOISE] = np.array(sd**2)
+    noised = Accumulator(Step(sums.step.name, sums.step.meaning, sums.step.takes, declared), {})
+    noised.values = values
+    return noised
