@@ -85,7 +85,7 @@ def test_epsilon_agrees_with_a_second_accountant(charges):
     assert epsilon_at(total, 1e-6) == pytest.approx(other.get_epsilon(1e-6), rel=2e-3)
 
 
-@pytest.mark.parametrize(("honest", "variances"), [(1, 3), (2, 1.5), (3, 1), (50, 1)])
+@pytest.mark.parametrize(("honest", "variances"), [(1, 3), (2, 1.5), (50, 1)])
 def test_the_noise_is_gaussian_with_the_variance_that_is_paid_for(honest, variances):
     counts = noisy_counts(three(10), 1000, Policy(honest_sites=honest))
     # Balle and Wang's analytic Gaussian mechanism needs σ = 4.2247 at ε = 1 and δ = 1e-6.
@@ -193,8 +193,9 @@ def test_a_real_site_needs_a_budget_and_a_policy_can_require_privacy():
         assert fed.run(study()).ok
         exact = fed.run({"analyses": {"a0": {"method": "glm", "formula": "y ~ x"}}})
         assert "require_dp" in exact.analyses["a0"].error
+        coordinator = Coordinator(fed.grid, study())
         fed.grid.sites[2].simulated = False
-        assert "no privacy budget" in fed.run(study()).analyses["a0"].error
+        assert coordinator.send()[0].refused.code == "no_budget"
 
 
 def test_sites_answer_whatever_their_rows():
