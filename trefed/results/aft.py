@@ -35,11 +35,11 @@ class AftResult(SurvivalModelResult):
         if self.options.distribution not in ("weibull", "exponential"):
             return {}
         scale_variance = (self.log_scale.std_error or 0.0) ** 2 if self.log_scale else 0.0
-        ratios = {}
+        ratios, variances = {}, np.diag(self.covariance or [])
         for k, name in enumerate(self.fitted_names):
             beta = self.coefficients[name].estimate or 0.0
             shared = beta * (beta * scale_variance - 2 * self.scale_covariance[k])
-            error = np.sqrt(max(self.covariance[k][k] + shared, 0.0)) / self.scale
+            error = np.sqrt(max(variances[k] + shared, 0.0)) / self.scale
             ratios[name] = wald(-beta / self.scale, error, None, exponentiate=True).ratio
         ratios.pop(INTERCEPT, None)
         return ratios

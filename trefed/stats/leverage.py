@@ -18,3 +18,8 @@ def leverage_weights(z: Floats) -> Floats:
     """Return m = min(1, R²/‖z‖²), so that m‖z‖ ≤ R and m‖z‖² ≤ R²."""
     reach = squared_reach(len(z))
     return np.asarray(reach / np.maximum(np.einsum("ij,ij->j", z, z), reach))
+
+
+def capping_weights(z: Floats, information: Floats, cap: float) -> Floats:
+    """Return m = min(1, cap/(w‖z‖²)), for rows whose expected information is w·zz'."""
+    return np.asarray(cap / np.maximum(information * np.einsum("ij,ij->j", z, z), cap))

@@ -9,11 +9,12 @@ from trefed.arrays import Flags, Floats
 from trefed.clients.declaration import Disclosure, Value, step
 from trefed.clients.family import FamilyOptionsT
 from trefed.clients.private.clipping import ByGroup, ClippingAccumulator
-from trefed.clients.private.regression import WHITENING, PrivateRegressionClient
+from trefed.clients.private.regression import CAP, WHITENING, PrivateRegressionClient
 from trefed.data.rows import Rows
 from trefed.formula.syntax import Node, column, infix
 from trefed.options.glm import GlmOptions
 from trefed.stats.glm import Contributions
+from trefed.stats.leverage import capping_weights
 
 _SQUARE = ("terms", "terms")
 
@@ -63,13 +64,13 @@ def _clustered(options: Any) -> bool:
 class PrivateGlmClient(PrivateFamilyClient[GlmOptions]):
     """Evaluates the score and information at the coefficients it is sent."""
 
-    disclosure = Disclosure(rounds="11")
+    disclosure = Disclosure(rounds="12")
 
     def grouped_by(self) -> Node | None:
         return column(self.options.cluster) if self.options.cluster else None
 
     @step(
-        takes={"whitening": WHITENING, "beta": Value("coefficients", ("terms",))},
+        takes={"whitening": WHITENING, "beta": Value("coefficients", ("terms",)), "cap": CAP},
         releases={
             "score": Value("score: the design times the residuals", ("terms",)),
             "information": Value("weighted cross-products of the design", _SQUARE),
@@ -77,11 +78,15 @@ class PrivateGlmClient(PrivateFamilyClient[GlmOptions]):
             "cluster_meat": ByGroup("those of the clusters' scores", _SQUARE, when=_clustered),
         },
     )
-    def newton(self, sums: ClippingAccumulator, whitening: Floats, beta: Floats) -> None:
+    def newton(
+        self, sums: ClippingAccumulator, whitening: Floats, beta: Floats, cap: Floats
+    ) -> None:
         """Evaluate the model at some coefficients."""
         z, weights = self.whitened(whitening)
         part = self.contributions(beta @ z, weights)
-        sums.weighted("score", z, part.score)
-        sums.gram("information", z, part.expected)
-        sums.outer("meat", z, part.score)
-        sums.outer("cluster_meat", z, part.score)
+        capped = capping_weights(z, part.expected, float(cap))
+        score = capped * part.score
+        sums.weighted("score", z, score)
+        sums.gram("information", z, capped * part.expected)
+        sums.outer("meat", z, score)
+        sums.outer("cluster_meat", z, score)

@@ -16,6 +16,7 @@ from trefed.formula.syntax import column
 from trefed.stats.leverage import leverage_weights
 
 WHITENING = Value("a map that makes the design's columns uncorrelated", ("terms", "columns"))
+CAP = Value("the most information that one row may carry")
 
 
 class PrivateRegressionClient(PrivateClient[RegressionOptionsT]):
@@ -57,5 +58,18 @@ class PrivateRegressionClient(PrivateClient[RegressionOptionsT]):
         releases={"gram": Value("cross-products of the design's columns", ("terms", "terms"))},
     )
     def moments(self, sums: ClippingAccumulator, whitening: Floats) -> None:
-        """Learn the design's means, SDs and correlations."""
+        """Learn the design's correlations."""
         sums.gram("gram", whitening @ self.scaled)
+
+    @step(
+        takes={"whitening": WHITENING},
+        releases={
+            "sum": Value("sums of the design's columns", ("terms",)),
+            "absolute": Value("sums of their absolute values", ("terms",)),
+        },
+    )
+    def spread(self, sums: ClippingAccumulator, whitening: Floats) -> None:
+        """Learn roughly where each column lies, and how widely."""
+        z = whitening @ self.scaled
+        sums.total("sum", z)
+        sums.total("absolute", np.abs(z))

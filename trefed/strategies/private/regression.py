@@ -9,15 +9,17 @@ import numpy as np
 from trefed.arrays import Floats
 from trefed.data.declared import design_span
 from trefed.formula.layout import Layout
+from trefed.protocol import Spend
 from trefed.results.regression import coefficient_fields
 from trefed.stats.leverage import squared_reach
+from trefed.stats.norm_bins import LARGEST
 from trefed.strategies.base import ResultT
 from trefed.strategies.private.base import Noisy, PrivateStrategy, pay
 from trefed.strategies.regression import RegressionOptionsT
 from trefed.strategies.rounds import Rounds, together
 
-PREPARATION_SHARE = 0.07
-_WHITENING_ROUNDS = 3
+PREPARATION_SHARE = 0.1
+_SPREAD_ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,17 @@ class Repaired:
 
     @classmethod
     def of(cls, noisy: Noisy, name: str) -> "Repaired":
-        """Raise eigenvalues to the noise's spectral norm, about σ√(2p) once it is symmetric."""
+        """Shrink the eigenvalues towards their mean by the share of their spread that is noise.
+
+        Once it is symmetric, the noise has a spectral norm of about σ√(2p).
+        """
         values, vectors = np.linalg.eigh(noisy.symmetric(name))
-        floor = max(noisy.noise(name) * np.sqrt(2 * len(values)), 1e-12 * values[-1])
-        return cls(np.maximum(values, floor), vectors, bool(values[0] > 2 * floor))
+        radius = noisy.noise(name) * np.sqrt(2 * len(values))
+        mean = max(values.mean(), radius / 2)
+        kept = max(1 - radius**2 / 4 / max(values.var(), 1e-300), 0.0)
+        floor = max(radius / 2, 1e-12 * values[-1])
+        shrunk = np.maximum(mean + kept * (values - mean), floor)
+        return cls(shrunk, vectors, bool(values[0] > radius))
 
     def power(self, exponent: float) -> Floats:
         """Return a power of the matrix."""
@@ -59,20 +68,24 @@ class PrivateRegressionStrategy(PrivateStrategy[RegressionOptionsT, ResultT]):
         return Layout(self.options.model.predictors, self.levels)
 
     def prepare(self) -> Rounds[None]:
-        """Count the rows and whiten the design, in three rounds, for `PREPARATION_SHARE`.
+        """Count the rows and whiten the design, in four rounds, for `PREPARATION_SHARE`.
 
-        Each round shrinks the design's condition number by about its ratio of signal to noise, so
-        declared bounds may be far wider than the data.
+        Three rounds centre and scale each column. Each narrows in by its ratio of signal to noise,
+        so declared bounds may be far wider than the data. The last removes the correlations.
         """
         size = len(self.layout)
         self.whitening = np.eye(size)
-        share = (PREPARATION_SHARE - 0.015) / _WHITENING_ROUNDS
-        _, first = yield from together(self.headcount(0.015), self._moments(share, size))
+        _, noisy = yield from together(self.headcount(0.015), self._spread(size**0.5))
         # Until now a person's rows were clipped as if they were one.
-        self._whiten(first, self.people)
-        for _ in range(_WHITENING_ROUNDS - 1):
-            bound = 2 * squared_reach(size) * self.n / self.people
-            self._whiten((yield from self._moments(share, bound)), self.n)
+        self._rescale(noisy, self.people)
+        rows_each = self.n / self.people
+        for _ in range(_SPREAD_ROUNDS - 1):
+            self._rescale((yield from self._spread((2 * size) ** 0.5 * rows_each)), self.n)
+        spend = {"gram": pay(0.04, 1.5 * squared_reach(size) * rows_each)}
+        noisy = yield from self.release("moments", spend, whitening=self.whitening)
+        # The map is triangular, so that z₀ stays the constant.
+        factor = np.linalg.cholesky(Repaired.of(noisy, "gram").power(1) / self.n)
+        self.whitening = np.linalg.solve(factor, self.whitening).astype(float)
 
     def noisy_newton(
         self,
@@ -88,38 +101,47 @@ class PrivateRegressionStrategy(PrivateStrategy[RegressionOptionsT, ResultT]):
         """Solve a score equation with a step that releases `score`, `information` and the meat.
 
         Cheap rounds come near the solution and learn the clipping bounds, which are never below
-        `least_bounds`. One last step δ = H⁻¹g then takes most of the budget. With M the
+        `least_bounds`. The step must weight down rows whose information passes `cap`.
+
+        One last step δ = H⁻¹g then takes most of the budget. With M the
         cross-products of the units' scores, and σ the noise on each entry, its covariance is
 
             H⁻¹ (M + (σ_g² + σ_H²‖δ‖²)·I) H⁻¹.
         """
-        beta = start
-        names = ("score", "information")
-        bounds = dict.fromkeys((*names, meat), 1.0)
-        least = dict(zip(names, least_bounds, strict=True))
-        each = 0.22 * share / (warm_ups + 1)
+        beta, cap = start, LARGEST
+        bounds = dict.fromkeys(("score", "information"), 1.0)
+        least = dict(zip(bounds, least_bounds, strict=True))
+        each = 0.24 * share / (warm_ups + 1)
+
+        def evaluate(spend: dict[str, Spend]) -> Rounds[Noisy]:
+            return self.release(step, spend, whitening=self.whitening, beta=beta, cap=cap)
 
         for warm_up in range(warm_ups + 1):
             # The first round only looks at the sizes of the contributions.
-            sums, norms = (0.35 * each, 0.15 * each) if warm_up else (0.0, 0.5 * each)
-            spend = {name: pay(sums, bounds[name], norms) for name in names}
-            if warm_up == warm_ups:
+            sums, norms = (0.4 * each, 0.1 * each) if warm_up else (0.0, 0.5 * each)
+            spend = {name: pay(sums, bound, norms) for name, bound in bounds.items()}
+            if warm_up == warm_ups and meat != "meat":
                 spend[meat] = pay(0.0, 1.0, 0.02 * share)
-            noisy = yield from self.release(step, spend, whitening=self.whitening, beta=beta)
-            if warm_up:
-                move = Repaired.of(noisy, "information").power(-1) @ noisy["score"]
-                beta = beta + move * min(1.0, longest_step / float(np.linalg.norm(move)))
-            for name in names:
+            noisy = yield from evaluate(spend)
+            for name in bounds:
                 seen = noisy.covering_bound(name) or bounds[name]
                 # A known bound on one row needs no margin for an unseen tail.
                 bounds[name] = least[name] if seen <= 2 * least[name] else seen
-        bounds[meat] = bounds["score"] ** 2
-        if meat != "meat":
-            bounds[meat] = noisy.covering_bound(meat) or np.nan
+            if warm_up:
+                information = Repaired.of(noisy, "information")
+                move = information.power(-1) @ noisy["score"]
+                beta = beta + move * min(1.0, longest_step / float(np.linalg.norm(move)))
+                cap = least["information"] or 2.5 * information.values.sum() / self.n
+                bounds["information"] = min(bounds["information"], cap * self.rows_a_person)
+                cap = min(cap, bounds["information"])
 
-        shares = {"score": 0.62, "information": 0.08, meat: 0.06}
-        spend = {k: pay(v * share, bounds[k]) for k, v in shares.items() if np.isfinite(bounds[k])}
-        noisy = yield from self.release(step, spend, whitening=self.whitening, beta=beta)
+        spend = {
+            "score": pay(0.58 * share, bounds["score"]),
+            "information": pay(0.1 * share, bounds["information"]),
+        }
+        if bound := bounds["score"] ** 2 if meat == "meat" else noisy.covering_bound(meat):
+            spend[meat] = pay((0.08 if meat == "meat" else 0.06) * share, bound)
+        noisy = yield from evaluate(spend)
         information = Repaired.of(noisy, "information")
         bread = information.power(-1)
         move = bread @ noisy["score"]
@@ -155,10 +177,14 @@ class PrivateRegressionStrategy(PrivateStrategy[RegressionOptionsT, ResultT]):
             **coefficient_fields(names, names, beta, covariance, None, exponentiate=exponentiate),
         }
 
-    def _moments(self, share: float, bound: float) -> Rounds[Noisy]:
-        return self.release("moments", {"gram": pay(share, bound)}, whitening=self.whitening)
+    def _spread(self, bound: float) -> Rounds[Noisy]:
+        spend = dict.fromkeys(("sum", "absolute"), pay(0.045 / 2 / _SPREAD_ROUNDS, bound))
+        return self.release("spread", spend, whitening=self.whitening)
 
-    def _whiten(self, noisy: Noisy, rows: float) -> None:
-        """Make the mean of zz' the identity, by a triangular map so that z₀ stays the constant."""
-        factor = np.linalg.cholesky(Repaired.of(noisy, "gram").power(1) / rows)
-        self.whitening = np.linalg.solve(factor, self.whitening)
+    def _rescale(self, noisy: Noisy, rows: float) -> None:
+        """Move each column to its mean, and divide it by a generous guess at its SD."""
+        scale = 1.25 * (np.maximum(noisy["absolute"], 0) + noisy.noise("absolute")) / rows
+        if self.layout.intercept:
+            scale[0] = 1.0
+            self.whitening[1:, 0] -= noisy["sum"][1:] / rows
+        self.whitening /= scale[:, None]
