@@ -195,6 +195,7 @@ def test_a_real_site_needs_a_budget_and_a_policy_can_require_privacy():
         assert "require_dp" in exact.analyses["a0"].error
         coordinator = Coordinator(fed.grid, study())
         fed.grid.sites[2].simulated = False
+        fed.grid.restart()
         assert coordinator.send()[0].refused.code == "no_budget"
 
 

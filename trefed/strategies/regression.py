@@ -33,7 +33,7 @@ class RegressionStrategy(SumStrategy[RegressionOptionsT, ResultT]):
         """The design's columns."""
         return Layout(self.options.model.predictors, self.levels)
 
-    def prepare(self, *, intercept_cancels: bool = False, rotate: bool = True) -> Rounds[Floats]:
+    def prepare(self, *, rotate: bool = True) -> Rounds[Floats]:
         """Choose coordinates in one round, and return Σ w·zz' in them.
 
         Columns are centred only when there is an intercept to absorb it.
@@ -48,7 +48,7 @@ class RegressionStrategy(SumStrategy[RegressionOptionsT, ResultT]):
         else:
             centre, gram = np.zeros(len(self.layout)), exact.to_float(moments[1:, 1:])
         coordinates = Coordinates.from_gram(gram, centre, self.total_weight, rotate=rotate)
-        self.adopt(coordinates.without_first() if intercept_cancels else coordinates)
+        self.adopt(coordinates)
         return self.cross_products(moments)
 
     def adopt(self, coordinates: Coordinates) -> None:
