@@ -78,6 +78,16 @@ def test_binary_metrics_match_scikit_learn(held_out, sites):
     assert "estimate" in fit.notes()[0]
 
 
+@pytest.mark.parametrize(("sites", "rows", "within"), [(20, 700, 0.01), (2, 400, 0.1)])
+def test_the_auc_of_small_sites_is_near_and_its_doubt_is_stated(held_out, sites, rows, within):
+    options = {"method": "echo", "formula": "y ~ p", "family": "binomial"}
+    fit = support.fit(support.split(risks(rows), sites), **options)
+    exact = metrics.roc_auc_score(*pl.concat(held_out).select("y", "p"))
+    assert abs(fit.metrics.auc - exact) <= min(within, fit.metrics.auc_doubt)
+    # Two sites must each fill every bin alone, which leaves few bins.
+    assert ("may be off by" in fit.notes()[-1]) == (sites == 2)
+
+
 def test_multiclass_metrics_match_scikit_learn(held_out):
     rng = np.random.default_rng(0)
     p = rng.dirichlet([1, 1, 1], 6_000)

@@ -1,6 +1,6 @@
 """Boosted trees against XGBoost.
 
-Where every value of a predictor has its own bin and no leaf is small, both must grow the same trees.
+Where every value has its own bin and no leaf is small, both must grow the same trees.
 """
 
 import numpy as np

@@ -53,6 +53,20 @@ def test_xgboost_predicts_what_we_do(people, tmp_path, method, family, outcome):
     assert shap == pytest.approx(booster.predict(rows, output_margin=True), rel=1e-4, abs=1e-5)
 
 
+def test_xgboost_reads_splits_that_only_set_missing_values_apart(people):
+    rows = people.with_columns(
+        group=pl.when(pl.col("age") < 70).then("group"),
+        huge=pl.when(pl.col("sex") == "F").then(1e39 * pl.col("lambda")),
+        y=(pl.col("age") < 70).cast(int) + 2 * (pl.col("sex") == "F").cast(int),
+    )
+    options = {"n_estimators": 1, "learning_rate": 1.0, "reg_lambda": 0, "holdout": 0}
+    fit = support.fit(
+        support.split(rows), method="boosted_trees", formula="y ~ group + huge", **options
+    )
+    for predicted in (fit.predict(rows), fit.booster().predict(fit.dmatrix(rows))):
+        assert predicted == pytest.approx(rows["y"].to_numpy(), abs=1e-5)
+
+
 def test_xgboost_matches_a_frames_categories_by_name(people):
     # XGBoost 3.2 misreads a pandas frame's categories unless they are ASCII.
     people = people.with_columns(pl.col("group").replace({"é": "ee", "ç": "c"}))

@@ -189,6 +189,21 @@ class LearnerClient(FormulaClient[LearnerOptionsT]):
 
     @step(
         takes={"edges": _EDGES},
+        releases={"ends": Value("zeros, withheld where a bin runs on", ("outputs", "edges"), 0)},
+        when=_bins_scores,
+    )
+    def score_ends(self, sums: Accumulator, edges: AnyArray) -> None:
+        """Join narrow bins of held-out predictions until each holds enough people."""
+        # One row a person, so that the counts of joined bins can be added.
+        scores = self._predicted[:, self.stands_for_person[self.held_out]].astype(np.float32)
+        people = [
+            np.bincount(np.searchsorted(line[:-1], values, "right"), minlength=len(line))
+            for values, line in zip(scores, binning.ascending(edges), strict=True)
+        ]
+        sums.rests_on(Cells(_SCORE_BINS, np.array(people), ("ends",), merges=True))
+
+    @step(
+        takes={"edges": _EDGES},
         releases={
             "bins": Value(
                 "held-out rows, those in the class, and their summed predictions, in each bin",

@@ -10,6 +10,10 @@ from trefed.data.design import Design
 from trefed.data.rows import Rows
 from trefed.formula.syntax import Node
 from trefed.formula.terms import Terms
+from trefed.stats.bins import TOP
+
+# `TOP` itself closes the last bin, so every value must lie below it.
+_LARGEST = TOP / 2
 
 
 def feature_columns(rows: Rows, features: Sequence[Node]) -> Iterator[AnyArray]:
@@ -21,7 +25,7 @@ def feature_columns(rows: Rows, features: Sequence[Node]) -> Iterator[AnyArray]:
         else:
             with np.errstate(over="ignore"):
                 single = rows.number(feature).astype(np.float32)
-            yield single
+            yield single.clip(-_LARGEST, _LARGEST, out=single)
 
 
 def offset_of(rows: Rows, terms: Terms) -> Floats | None:

@@ -1,11 +1,12 @@
 """The options that every predictive model has: networks, boosted trees and forests."""
 
+from functools import cached_property
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, PositiveInt
 
 from trefed.formula.inputs import Input, Levels, Role
-from trefed.formula.syntax import column
+from trefed.formula.syntax import Node, column
 from trefed.formula.terms import Formula
 from trefed.options.base import FormulaOptions
 
@@ -59,6 +60,14 @@ class LearnerOptions(FormulaOptions):
     def outputs(self, levels: Levels) -> int:
         """Return how many numbers the model predicts for a row."""
         return len(self.classes(levels)) if self.family == "multinomial" else 1
+
+    def learned(self) -> list[Node]:
+        return self._learned
+
+    @cached_property
+    def _learned(self) -> list[Node]:
+        # Every site asks in each of thousands of rounds.
+        return super().learned()
 
     def predictor_inputs(self) -> list[Input]:
         """Return what it takes to predict for a row."""

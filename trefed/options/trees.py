@@ -1,6 +1,7 @@
 """Options of boosted trees and random forests. They keep XGBoost's and scikit-learn's names."""
 
 import math
+from functools import cached_property
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, StrictInt
@@ -42,7 +43,7 @@ class TreeOptions(LearnerOptions):
                     f"{term_label(term)}, add up its variables"
                 )
 
-    @property
+    @cached_property
     def features(self) -> list[Node]:
         """What the trees may split on."""
         return self.model.predictors.parts

@@ -13,6 +13,8 @@ from trefed.options.learner import LearnerOptions
 from trefed.results.base import Cell, Record, Result, Table
 from trefed.stats.losses import LOSS_NAMES
 
+_NOTABLE_DOUBT = 0.025
+
 
 class LearningCurve(Record):
     """The mean loss after each of some steps of training. Step 0 is the starting model."""
@@ -34,11 +36,13 @@ class Metrics(Record):
     """Pooled over the held-out rows. Those that do not suit the family are None.
 
     With several classes, `brier` is summed over them and `auc` is the mean of each one's against
-    the rest. A class with too few held-out people has no AUC and no calibration.
+    the rest. A class with too few held-out people has no AUC and no calibration. `auc` comes
+    from bins, and lies within `auc_doubt` of the exact figure.
     """
 
     loss: float
     auc: float | None = None
+    auc_doubt: float | None = None
     brier: float | None = None
     accuracy: float | None = None
     rmse: float | None = None
@@ -137,7 +141,12 @@ class LearnerResult(Result):
             )
         if None in self.metrics.class_auc.values():
             notes.append(
-                "Some AUCs and calibration are withheld, because a class has too few held-out "
-                "people; raise `holdout`."
+                "Some AUCs are withheld, because a class or a site has too few held-out people, or "
+                "the predictions hardly vary; raise `holdout`."
+            )
+        if (self.metrics.auc_doubt or 0) > _NOTABLE_DOUBT:
+            notes.append(
+                "The AUC comes from only a few bins of held-out people, and may be off by up to "
+                f"{self.metrics.auc_doubt:.2f}."
             )
         return notes

@@ -82,9 +82,8 @@ def _tree(
     inner = np.flatnonzero(left >= 0)
     parents = np.full(len(left), _NO_PARENT)
     parents[left[inner]] = parents[left[inner] + 1] = inner
-    # XGBoost lists the categories that go right.
     rights = {
-        node: sorted(set(range(len(levels[tree.feature[node]] or ()))) - set(lefts))
+        node: _rights(len(levels[tree.feature[node]] or ()), lefts)
         for node, lefts in sorted(tree.levels_left.items())
     }
     sizes = [len(right) for right in rights.values()]
@@ -111,6 +110,11 @@ def _tree(
             "size_leaf_vector": "1",
         },
     }
+
+
+def _rights(levels: int, lefts: Sequence[int]) -> list[int]:
+    """List the levels that go right. XGBoost needs one even if only missing values do."""
+    return sorted(set(range(levels)) - set(lefts)) or [levels]
 
 
 def _categories(levels: Sequence[Sequence[str] | None]) -> dict[str, Any]:

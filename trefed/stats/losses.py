@@ -51,7 +51,12 @@ def misses(y: Floats, predicted: AnyArray) -> Flags:
     return np.asarray(y != (predicted[0] > 0.5 if len(predicted) == 1 else predicted.argmax(0)))
 
 
-def binned_auc(events: Floats, others: Floats) -> float | None:
-    """Return the chance that an event is in a higher bin than another row. A tie counts half."""
+def binned_auc(events: Floats, others: Floats) -> tuple[float, float] | None:
+    """Return the chance that an event is in a higher bin than another row, and its largest error.
+
+    A pair within one bin counts half, and may truly count 0 or 1. One bin tells nothing.
+    """
     pairs = events.sum() * others.sum()
-    return float(events @ (np.cumsum(others) - others / 2) / pairs) if pairs > 0 else None
+    if not pairs or np.count_nonzero(events + others) < 2:
+        return None
+    return events @ (np.cumsum(others) - others / 2) / pairs, events @ others / pairs / 2

@@ -36,11 +36,11 @@ def find_bins(
             keys = np.array([_refined(*line) for line in zip(keys, runs, strict=True)])
     edges = [_edges(*line, most) for line in zip(_numbers(keys), runs, strict=True)]
     while True:
-        totals = yield from ask(trial, edges=_padded(edges))
+        totals = yield from ask(trial, edges=padded(edges))
         small = np.isnan(totals["bins"])
         merged = [_merged(*line) for line in zip(edges, small, strict=True)]
         if sum(map(len, merged)) == sum(map(len, edges)):
-            return _padded(edges), np.isnan(totals["missing"])
+            return padded(edges), np.isnan(totals["missing"])
         edges = merged
 
 
@@ -92,8 +92,9 @@ def _merged(edges: AnyArray, small: Flags) -> AnyArray:
     return np.asarray(edges[kept])
 
 
-def _padded(edges: Sequence[AnyArray]) -> AnyArray:
-    padded = np.full((len(edges), max(map(len, edges)) + 1), TOP)
-    for target, line in zip(padded, edges, strict=True):
+def padded(edges: Sequence[AnyArray]) -> AnyArray:
+    """Return lines of edges as one array, with `TOP` closing each."""
+    lines = np.full((len(edges), max(map(len, edges)) + 1), TOP)
+    for target, line in zip(lines, edges, strict=True):
         target[: len(line)] = line
-    return padded
+    return lines

@@ -8,6 +8,7 @@ import numpy as np
 from trefed.arrays import Floats
 from trefed.errors import AnalysisError
 from trefed.options.learner import LearnerOptions
+from trefed.options.pooling import pools_counts
 from trefed.results.learner import LearningCurve
 from trefed.stats import exact
 from trefed.strategies.base import ResultT, SumStrategy
@@ -69,6 +70,11 @@ class LearnerStrategy(SumStrategy[LearnerOptionsT, ResultT]):
     outcome: Outcome
     learning: Learning
 
+    @property
+    def pools(self) -> bool:
+        """Whether the rules apply to the pooled counts. If not, each site must pass alone."""
+        return pools_counts(self.study, self.options, len(self.sites))
+
     def begin(self) -> Rounds[Outcome]:
         """Pool the training outcome, in one round."""
         totals = yield from ask("outcome")
@@ -95,7 +101,7 @@ class LearnerStrategy(SumStrategy[LearnerOptionsT, ResultT]):
         rows, learning, metrics = self.outcome.held_out, self.learning, None
         if rows and self.options.classifies:
             predicted = self.options.classes(self.levels)[-len(self.outcome.mean) :]
-            metrics = yield from class_metrics(rows, predicted, self.outcome.min_count)
+            metrics = yield from class_metrics(rows, predicted, self.outcome.min_count, self.pools)
         elif rows:
             metrics = yield from regression_metrics(rows)
         return self.common() | {

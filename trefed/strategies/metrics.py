@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from trefed.arrays import Floats
+from trefed.arrays import AnyArray, Floats
 from trefed.results.learner import Calibration, Metrics
 from trefed.stats import exact
+from trefed.stats.bins import TOP
 from trefed.stats.losses import binned_auc
-from trefed.strategies.binning import find_bins
+from trefed.strategies.binning import find_bins, padded
 from trefed.strategies.rounds import Rounds, ask, together
 
 # Ties within this many bins of equal size move an AUC by about 1e-4.
 _SCORE_BINS = 200
+_FINE_GRID = np.float32(1) / (1 + np.exp(np.linspace(8, -8, 512), dtype=np.float32))
 _CALIBRATION_GROUPS = 10
 
 
@@ -26,24 +28,40 @@ def regression_metrics(rows: int) -> Rounds[Metrics]:
     return Metrics(loss=loss, rmse=np.sqrt(squared), mae=absolute, r_squared=explained)
 
 
-def class_metrics(rows: int, predicted: Sequence[str], min_count: int) -> Rounds[Metrics]:
-    """Score the probabilities of the classes `predicted`."""
-    totals, ranking = yield from together(ask("held_out_errors"), _ranking(predicted, min_count))
+def class_metrics(
+    rows: int, predicted: Sequence[str], min_count: int, pools: bool
+) -> Rounds[Metrics]:
+    """Score the probabilities of the classes `predicted`. `pools` is whether sites pool counts."""
+    ranking = _ranking(predicted, min_count, pools)
+    totals, fields = yield from together(ask("held_out_errors"), ranking)
     loss, squared, missed = totals["errors"] / rows
-    return Metrics(loss=loss, brier=squared, accuracy=1 - missed, **ranking)
+    return Metrics(loss=loss, brier=squared, accuracy=1 - missed, **fields)
 
 
-def _ranking(classes: Sequence[str], min_count: int) -> Rounds[dict[str, Any]]:
+def _ranking(classes: Sequence[str], min_count: int, pools: bool) -> Rounds[dict[str, Any]]:
     edges, _ = yield from find_bins("score_summary", "score_trial", len(classes), _SCORE_BINS)
+    if pools and np.count_nonzero(edges < TOP, axis=1).min() < _SCORE_BINS // 2:
+        edges = yield from _finer(edges)
     counts = (yield from ask("score_bins", edges=edges))["bins"]
     shown = {k: line for k, line in zip(classes, counts, strict=True) if np.isfinite(line).all()}
     found = {name: binned_auc(events, rows - events) for name, (rows, events, _) in shown.items()}
-    known = [auc for auc in found.values() if auc is not None]
+    known = {name: pair for name, pair in found.items() if pair}
+    is_whole = len(known) == len(classes)
+    auc, doubt = np.mean(list(known.values()), axis=0) if is_whole else (None, None)
     return {
-        "auc": np.mean(known) if len(known) == len(classes) else None,
-        "class_auc": {name: found.get(name) for name in classes},
+        "auc": auc,
+        "auc_doubt": doubt,
+        "class_auc": {name: known[name][0] if name in known else None for name in classes},
         "calibration": {name: calibration(line, min_count) for name, line in shown.items()},
     }
+
+
+def _finer(edges: AnyArray) -> Rounds[AnyArray]:
+    """Have the sites cut the pooled scores themselves, as a small site has no runs to offer."""
+    grid = np.sort(np.hstack([edges, np.tile(_FINE_GRID, (len(edges), 1))]))
+    closes = np.isfinite((yield from ask("score_ends", edges=grid))["ends"]) & (grid < TOP)
+    lines = [line[kept] for line, kept in zip(grid, closes, strict=True)]
+    return padded([line[:: len(line) // _SCORE_BINS + 1] for line in lines])
 
 
 def calibration(bins: Floats, min_count: int) -> Calibration:

@@ -6,7 +6,6 @@ import numpy as np
 
 from trefed.arrays import AnyArray, Floats
 from trefed.errors import AnalysisError
-from trefed.options.pooling import pools_counts
 from trefed.options.trees import MAX_BINS, TreeOptions
 from trefed.results.tree import Tree
 from trefed.stats.bins import FeatureBins
@@ -48,7 +47,6 @@ class TreeStrategy(LearnerStrategy[TreeOptionsT, ResultT]):
 
     def plan(self, criterion: Criterion, units: list[float], gamma: float, **more: Any) -> Plan:
         """Settle how trees grow. `units` are what the sites divide a histogram's sums by."""
-        pools = pools_counts(self.study, self.options, len(self.sites))
         return Plan(
             bins=self.bins,
             criterion=criterion,
@@ -56,7 +54,7 @@ class TreeStrategy(LearnerStrategy[TreeOptionsT, ResultT]):
             max_depth=self.options.max_depth,
             units=np.array(units),
             message_bytes=1e6 * self.options.max_message_mb,
-            sites_pass_alone=not pools and self.outcome.min_count > 1,
+            sites_pass_alone=not self.pools and self.outcome.min_count > 1,
             generator=np.random.default_rng(self.options.seed),
             hand_over=self.hand_over,
             **more,
