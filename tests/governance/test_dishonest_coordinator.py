@@ -43,14 +43,22 @@ def test_extreme_coefficients(script):
         assert np.isnan(scripted(grid, script, **LOGISTIC))
 
 
-def test_extreme_coefficients_within_one_level():
+def weigh_one_person_of_a_level(strategy):
+    raw_coordinates(strategy, 4)
+    information = (yield from ask("newton", beta=[0.0, -700.0, 100.0, 0.0]))["information"]
+    return information[1, 3] / information[1, 1]
+
+
+def step_past_one_person_of_a_level(strategy):
+    raw_coordinates(strategy, 4)
+    low, high = yield from each([ask("newton", beta=[0.0, -b, 200.0, 0.0]) for b in (1300, 1500)])
+    return high["score"][3] - low["score"][3]
+
+
+@pytest.mark.parametrize("script", [weigh_one_person_of_a_level, step_past_one_person_of_a_level])
+def test_extreme_coefficients_within_one_level(script):
     frame = marked(PEOPLE, "g", range(300))
     options = {"formula": "ill ~ g + g:id + g:income", "family": "binomial"}
-
-    def script(strategy):
-        raw_coordinates(strategy, 4)
-        information = (yield from ask("newton", beta=[0.0, -700.0, 100.0, 0.0]))["information"]
-        return information[1, 3] / information[1, 1]
 
     with grid_of(deal(frame), max_dominance=1) as grid:
         assert scripted(grid, script, **options) == close(TARGET["income"])

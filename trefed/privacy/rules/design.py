@@ -102,8 +102,6 @@ class DesignRules:
         """
         options = self._client.options
         is_binomial = isinstance(options, FamilyOptions) and options.is_binomial
-        if weights is not None and is_binomial and weights.max() < _SATURATED:
-            weights = np.zeros_like(weights)
         spreads, nothing = [], (np.zeros((3, 2)), np.zeros(2, bool))
         for subject, groups in self._weighed.items():
             if groups is None:
@@ -114,6 +112,8 @@ class DesignRules:
                 spread, watched = groups.of_weights(weights), np.ones(1, bool)
                 if groups is not self._everyone:
                     watched = groups.hold(self._policy.min_count) & (spread[0] != 0)
+                if is_binomial:
+                    spread = np.where(spread[1] < _SATURATED, 0.0, spread)
             spreads.append(_Spread(subject, spread, watched))
         return self._dominance(spreads, of_weights=True, hides=hides, hides_all=True)
 
