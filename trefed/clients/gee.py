@@ -47,7 +47,7 @@ class GeeClient(ClusteredClient):
     """Evaluates the estimating equations, a run of whole clusters at a time."""
 
     disclosure = Disclosure(
-        rounds="4 to 8, and up to 100 if the fit is hard",
+        rounds="4 to 10, and up to 100 if the fit is hard",
         risks=(
             *ClusteredClient.disclosure.risks,
             "Clusters are not cells. The sums change with the correlation by cluster size, so a "
