@@ -30,7 +30,7 @@ def run(rows: int) -> Iterator[harness.Comparison]:
     call = "glmnet(x, d$y, 'binomial', lambda = grid)"
     glmnet, theirs = harness.time_in_r(frame, setup, call, "as.matrix(fit$beta)")
     glum = GeneralizedLinearRegressor(
-        family="binomial", l1_ratio=1, alpha=penalties, alpha_search=True, P1=sd
+        family="binomial", l1_ratio=1, alpha=penalties.tolist(), alpha_search=True, P1=sd
     )
     peers = {"glmnet": glmnet, "glum": harness.best_time(lambda: glum.fit(x, y))[0]}
     remark = harness.agreement(list(result.path.coefficients.values())[1:], theirs)

@@ -31,7 +31,9 @@ _LATE_STEPS = (
 class ClusteringClient(SumClient[ClusteringOptionsT]):
     """Pools the columns' moments, and the sums of the rows nearest to each of some centres."""
 
-    disclosure = Disclosure(rounds="2 plus the Lloyd steps, often 10 to 50", risks=(_LATE_STEPS,))
+    disclosure = Disclosure(
+        rounds="1 or 2, plus the Lloyd steps, often 10 to 50", risks=(_LATE_STEPS,)
+    )
 
     keeps: ClassVar[Mapping[str, Value]] = {
         "origin": Value("the columns' pooled means, or zeros", ("columns",)),
@@ -104,7 +106,7 @@ class MixtureClient(ClusteringClient[MixtureOptions]):
     """Adds the E step of a Gaussian mixture."""
 
     disclosure = Disclosure(
-        rounds="3 plus the EM steps, often 10 to 500",
+        rounds="1 to 3, plus the EM steps, often 10 to 500",
         risks=(
             "Narrow components act as k-means clusters do: the difference between two steps' sums "
             "can be the values of the few people who changed component.",

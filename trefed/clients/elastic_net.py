@@ -1,8 +1,9 @@
 """A site's sums for an elastic net. The penalty never enters: the coordinator applies it."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -38,8 +39,12 @@ def _iterates(options: Any) -> bool:
 class ElasticNetClient(RegressionClient[ElasticNetOptions]):
     """Rows are ordered by fold and then by person. A request can only name a whole fold."""
 
+    keeps: ClassVar[Mapping[str, Value]] = {
+        **{name: value for name, value in RegressionClient.keeps.items() if name != "rotation"},
+        "columns": Value("which columns of the design vary", ("terms",)),
+    }
     disclosure = Disclosure(
-        rounds="2 for the Gaussian family; otherwise 7 to 30, and up to 200 if the fit is hard",
+        rounds="1 for the Gaussian family; otherwise 6 to 30, and up to 200 if the fit is hard",
         risks=(
             "The cross-products of the design hold the two-way tables of separate terms, whose "
             "cells may be small. With cross-validation they hold those tables within each fold.",
