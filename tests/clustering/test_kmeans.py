@@ -64,6 +64,17 @@ def test_a_row_halfway_between_two_centres_goes_to_the_first():
     assert fit(split(frame), **options).centres == [[25.0], [10.0]]
 
 
+def test_ties_among_decimals_fall_as_plain_arithmetic_has_them():
+    x = np.random.default_rng(0).integers(8, size=(3000, 5)) / 10
+    options = {"initial_centres": x[:6].tolist(), "max_iterations": 1}
+    result = fit(
+        split(pl.DataFrame(x)), method="kmeans", columns=pl.DataFrame(x).columns, **options
+    )
+    labels = ((x[:, None] - x[:6]) ** 2).cumsum(axis=2)[..., -1].argmin(axis=1)
+    assert result.sizes == np.bincount(labels).tolist()
+    assert result.inertia == close(((x - np.array(result.centres)[labels]) ** 2).sum(), 1e-12)
+
+
 def test_standardising_matches_scaled_columns_and_keeps_the_units(quakes):
     x = quakes[COLUMNS].to_numpy()
     mean, sd = x.mean(axis=0), x.std(axis=0, ddof=1)

@@ -8,11 +8,12 @@ from trefed.clients.vector_maths import TILE, exp, fetch_ahead, inner, scratch, 
 
 # A responsibility below e⁻¹⁰⁰ changes no sum, and products of far smaller ones are slow.
 _NEGLIGIBLE = -100.0
+# Distances in this ratio may owe their order to rounding.
+_NEARLY_TIED = 1 + 1e-12
 
 
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=True, fastmath={"contract"})
 def _squared_distances(z: Floats, centres: Floats, out: Floats) -> None:
-    """Square differences and add them in column order, so that ties fall as they do in R."""
     out.reshape(-1)[:] = 0.0
     in_fours = len(z) - len(z) % 4
     for j in range(0, in_fours, 4):
@@ -30,15 +31,41 @@ def _squared_distances(z: Floats, centres: Floats, out: Floats) -> None:
 
 
 @njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
-def _mark(nearest: Floats, cluster: int, distances: Floats, out: Floats) -> tuple[float, float]:
-    """Mark a cluster's rows with 1, and return their count and total distance."""
+def _mark(distances: Floats, least: Floats) -> tuple[float, float]:
+    """Replace one centre's distances by 1 where they are about the least, and 0 elsewhere.
+
+    Return the number of such rows, and their total distance.
+    """
     members, spread = 0.0, 0.0
     for i in range(TILE):
-        member = 1.0 if nearest[i] == cluster else 0.0
-        out[i] = member
+        member = 1.0 if distances[i] <= least[i] * _NEARLY_TIED else 0.0
+        distances[i] = member
         members += member
-        spread += member * distances[i]
+        spread += member * least[i]
     return members, spread
+
+
+@njit(nogil=True, cache=True)
+def _break_ties(
+    z: Floats, centres: Floats, least: Floats, marks: Floats, sizes: Floats, inertia: Floats
+) -> None:
+    """Leave each row one mark, by R's arithmetic: no fused steps, and the first centre wins."""
+    for i in range(TILE):
+        if marks[:, i].sum() < 2:
+            continue
+        nearest, shortest = 0, np.inf
+        for cluster in range(len(centres)):
+            if marks[cluster, i]:
+                distance = 0.0
+                for j in range(len(z)):
+                    distance += (z[j, i] - centres[cluster, j]) ** 2
+                if distance < shortest:
+                    nearest, shortest = cluster, distance
+        for cluster in range(len(centres)):
+            if marks[cluster, i] and cluster != nearest:
+                marks[cluster, i] = 0.0
+                sizes[cluster] -= 1
+                inertia[cluster] -= least[i]
 
 
 @njit(nogil=True, cache=True)
@@ -51,26 +78,26 @@ def assign(
     """
     k = len(centres)
     sizes, sums, inertia = np.zeros(k), np.zeros(centres.shape), np.zeros(k)
-    work, least, nearest = scratch(k), scratch(1)[0], scratch(1)[0]
-    part = np.empty(centres.shape)
+    work, least, part = scratch(k), scratch(1)[0], np.empty(centres.shape)
     for tile in range(len(tiles)):
-        z = tiles[tile]
-        count = min(TILE, rows - tile * TILE)
+        z, count = tiles[tile], min(TILE, rows - tile * TILE)
         _squared_distances(z, centres, work)
-        least[:], nearest[:] = np.inf, 0.0
+        least[:] = np.inf
         for cluster in range(k):
             for i in range(TILE):
-                distance, so_far = work[cluster, i], least[i]
-                nearest[i] += (distance < so_far) * (cluster - nearest[i])
-                least[i] = min(distance, so_far)
-        nearest[count:] = -1.0
+                least[i] = min(work[cluster, i], least[i])
+        least[count:] = -1.0
+        marked = 0.0
         for cluster in range(k):
-            members, spread = _mark(nearest, cluster, least, work[cluster])
+            members, spread = _mark(work[cluster], least)
             sizes[cluster] += members
             inertia[cluster] += spread
+            marked += members
+        if marked > count:
+            _break_ties(z, centres, least, work, sizes, inertia)
         sums += np.dot(work, z.T, part)
         for i in range(min(count, len(labels))):
-            labels[tile * TILE + i] = nearest[i]
+            labels[tile * TILE + i] = work[:, i].argmax()
     return sizes, sums, inertia
 
 
