@@ -142,6 +142,11 @@ def test_separation_names_the_term(change, family, term, rows):
     assert "'z'" not in message
 
 
+def test_separation_is_found_under_a_quasi_family_without_the_dominance_rule():
+    sites = split(draw(600).with_columns(y=pl.col("x") > 0.3))
+    assert "separation" in failure(sites, {"max_dominance": 1}, **options("quasibinomial"))
+
+
 def test_a_strong_finite_effect_is_not_separation():
     rng = np.random.default_rng(1)
     frame = draw(20_000).with_columns(y=(25 * pl.col("x") > rng.logistic(size=20_000)) * 1.0)

@@ -59,11 +59,6 @@ class Coordinates:
         """Return what the sites must keep."""
         return {name: array for name, array in vars(self).items() if array is not None}
 
-    def without_first(self) -> Self:
-        """Leave out the intercept, for a model in which it cancels."""
-        rotation = None if self.rotation is None else self.rotation[1:, 1:]
-        return type(self)(self.columns[1:], self.centre[1:], self.scale[1:], rotation)
-
     def apply(self, x: Floats, out: Floats | None = None) -> Floats:
         """Map a block shaped (columns, rows). The block may be overwritten."""
         x = x if len(self) == len(x) else x[self.columns]

@@ -51,6 +51,9 @@ class DevianceStrategy(FamilyStrategy[GlmOptionsT, ResultT]):
             value, gradient = value - constant, np.append(gradient, -theta * slope)
             hessian = np.block([[hessian, cross], [cross.T, np.array([[corner]])]])
         spread = float(totals.get("pearson", self.n)) / self.n
+        if self.options.distribution.fixed_dispersion:
+            # Under separation the residuals vanish too, which would hide that the fit is flat.
+            spread = max(spread, self.total_weight / self.n)
         return Point(value, gradient, hessian, totals, spread)
 
 
