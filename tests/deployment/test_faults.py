@@ -19,6 +19,7 @@ from deployment.rig import (
     ROUNDS,
     TREFED,
     Link,
+    X,
     in_background,
     trefed,
     undisturbed,
@@ -35,9 +36,10 @@ from trefed.runtime.control import connect
 from trefed.runtime.fleet import Fleet
 from trefed.runtime.keys import Key
 from trefed.runtime.node import Node
-from trefed.runtime.site_file import SiteFile
+from trefed.runtime.site_file import SiteFile, load_site
 from trefed.runtime.submission import RESULTS
 from trefed.runtime.submit import Researcher, run_remote
+from trefed.site.reviews import Reviews
 from trefed.strategies.transport import Patience
 
 
@@ -120,22 +122,58 @@ def test_two_studies_at_once(federation, researcher, gate):
     assert second.result(PATIENCE)["main"].point == undisturbed(20)
 
 
-def test_a_file_that_changes_mid_run_ends_it_but_one_only_rewritten_does_not(
-    federation, researcher, gate
+@pytest.fixture
+def leeds_file(federation):
+    file = federation.folders.project.with_name("leeds.csv")
+    before = file.read_text()
+    yield file
+    file.write_text(before)
+
+
+def test_a_warm_run_keeps_its_data_and_the_next_reads_the_changed_file(
+    federation, researcher, gate, leeds_file
 ):
-    files = {
-        site: federation.folders.project.with_name(f"{site}.csv") for site in ("dundee", "leeds")
-    }
-    before = files["leeds"].read_text()
     _, results = start_held(researcher, gate)
+    leeds_file.write_text(leeds_file.read_text() + "15.5\n")
+    gate.open()
+    assert_undisturbed(results.result(PATIENCE))
+    assert run_remote(walk(1), federation.folders.project)["main"].n == len(X) + 1
+
+
+def test_a_node_that_restarts_on_changed_data_ends_the_run(
+    federation, researcher, gate, leeds_file
+):
+    _, results = start_held(researcher, gate)
+    leeds_file.write_text(leeds_file.read_text() + "15.5\n")
+    federation.kill(federation.process_of("leeds"))
+    gate.open()
+    federation.start_site("leeds")
+    error = results.result(PATIENCE).analyses["main"].error
+    assert error == "site leeds: its data changed during the run; start the study again"
+
+
+def test_a_run_waits_for_a_checker(federation, researcher):
+    site, name = federation.folders.sites["dundee"], federation.process_of("dundee")
+    settings, seen = site.read_text(), []
+    site.write_text(settings.replace('review = "automated"', 'review = "manual"'))
     try:
-        files["dundee"].write_text(files["dundee"].read_text())
-        files["leeds"].write_text(before + "15.5\n")
-        gate.open()
-        error = results.result(PATIENCE).analyses["main"].error
-        assert error == "site leeds: its data changed during the run; start the study again"
+        federation.kill(name)
+        federation.start_site("dundee")
+        results = in_background(run_remote, walk(), federation.folders.project, seen.append)
+        wait_until(lambda: seen and seen[-1].in_review == ["dundee"])
+        checker = load_site(site).store
+
+        def approve_until_done():
+            with checker.transaction():
+                for item in Reviews(checker).waiting():
+                    Reviews(checker).decide(item, approved=True, by="checker", why="as agreed")
+            return results.done()
+
+        wait_until(approve_until_done)
+        assert results.result()["main"].point == undisturbed()
     finally:
-        files["leeds"].write_text(before)
+        site.write_text(settings)
+        federation.kill(name)
 
 
 def test_mismatched_versions_are_named(federation, researcher):

@@ -50,7 +50,7 @@ def finish(results: "StudyResults", out: Path) -> NoReturn:
     console = Console()
     show(results, console, Console(stderr=True))
     took = f"{len(results.sites)} sites, {results.exchanges} exchanges, {results.seconds:.2f} s"
-    console.print(plain(f"{took}. Results are in {file}"), soft_wrap=True)
+    console.print(plain(f"{took}. Results are in {file.parent}; see {file.name}"), soft_wrap=True)
     raise typer.Exit(0 if results.ok else 1)
 
 

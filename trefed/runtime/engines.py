@@ -51,7 +51,7 @@ def run_on_nodes(
         results = researcher.follow(ticket, watch)
         if site_logs:
             _print_logs(federation.log(federation.process_of(name)) for name in files)
-        return results
+        return results.model_copy(update={"simulated": True})
 
 
 def run_on_flwr(

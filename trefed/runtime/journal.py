@@ -8,11 +8,25 @@ from pathlib import Path
 
 from flwr.supercore.utils import get_flwr_home
 
+from trefed.protocol import Packed, Part, WireArray
 from trefed.runtime.locks import exclusive
 from trefed.site.store import KEEP_RUNS_FOR, Store
+from trefed.strategies.checkpoints import State
 from trefed.strategies.loop import Entry
 
 _RESULTS = "results-1.sealed"  # The number is the format.
+_RUN = "run"  # Each journal has a store of its own.
+
+
+class _Parts(Packed):
+    """One analysis's share of a round. It is stored apart, so that a checkpoint can replace it."""
+
+    by_site: dict[str, Part]
+
+
+class _Checkpoint(Packed):
+    rounds: int
+    state: dict[str, WireArray]
 
 
 class RunJournal:
@@ -23,14 +37,48 @@ class RunJournal:
 
     def entries(self) -> Iterator[Entry]:
         """Yield the rounds so far, in order."""
-        while stored := self._store.get("", str(self._rounds)):
+        while stored := self._store.get(_RUN, f"round {self._rounds}"):
+            entry = Entry.unpack(stored)
+            for name in _analyses(entry):
+                parts = self._store.get(_RUN, f"parts {self._rounds} {name}")
+                by_site = _Parts.unpack(parts).by_site if parts else {}
+                for site, reply in entry.replies.items():
+                    del reply.parts[name]
+                    if by_site:
+                        reply.parts[name] = by_site[site]
             self._rounds += 1
-            yield Entry.unpack(stored)
+            yield entry
 
     def append(self, entry: Entry) -> None:
         """Keep a round durably."""
-        self._store.put("", str(self._rounds), entry.pack())
+        names, replies = _analyses(entry), entry.replies.items()
+        blank = {"parts": dict.fromkeys(names, Part())}
+        outline = {site: reply.model_copy(update=blank) for site, reply in replies}
+        with self._store.transaction():
+            for name in names:
+                parts = _Parts(by_site={site: reply.parts[name] for site, reply in replies})
+                self._store.put(_RUN, f"parts {self._rounds} {name}", parts.pack())
+            packed = Entry(request=entry.request, replies=outline).pack()
+            self._store.put(_RUN, f"round {self._rounds}", packed)
         self._rounds += 1
+
+    def saved(self, name: str) -> State | None:
+        """Return an analysis's latest checkpoint."""
+        checkpoint = self._checkpoint(name)
+        return checkpoint.state if checkpoint else None
+
+    def save(self, name: str, state: State) -> None:
+        """Keep a checkpoint in place of an analysis's parts since its last one."""
+        last = self._checkpoint(name)
+        with self._store.transaction():
+            for number in range(last.rounds, self._rounds) if last else ():
+                self._store.delete(_RUN, f"parts {number} {name}")
+            packed = _Checkpoint(rounds=self._rounds, state=state).pack()
+            self._store.put(_RUN, f"checkpoint {name}", packed)
+
+    def _checkpoint(self, name: str) -> _Checkpoint | None:
+        stored = self._store.get(_RUN, f"checkpoint {name}")
+        return _Checkpoint.unpack(stored) if stored else None
 
     @property
     def results(self) -> bytes | None:
@@ -48,6 +96,10 @@ class RunJournal:
         self._store.connection.close()
         if (self.folder / _RESULTS).exists():
             shutil.rmtree(self.folder / "rounds")
+
+
+def _analyses(entry: Entry) -> list[str]:
+    return list(next(iter(entry.replies.values())).parts)
 
 
 @contextmanager

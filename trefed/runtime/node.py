@@ -16,7 +16,6 @@ from trefed.runtime.faults import describe_fault, has_status
 from trefed.runtime.fleet import Fleet
 from trefed.runtime.locks import exclusive
 from trefed.runtime.site_file import SiteFile
-from trefed.site.site import Site
 from trefed.strategies.transport import next_pause
 
 _LONGEST_RETRY = 5.0
@@ -30,9 +29,8 @@ class Node:
 
     def __init__(self, file: SiteFile) -> None:
         self._file = file
-        self._stamps = {name: file.stamp(name) for name in file.settings.datasets}
         self._site = file.open()
-        self._turn_mod = TurnMod(self._current_site)
+        self._turn_mod = TurnMod(lambda context: self._site)
         self._app = make_client_app(self._turn_mod)
         # The SuperLink's id for this node outlasts the process, so that a restart need not wait.
         self._id_file = file.state / "node-id"
@@ -94,15 +92,6 @@ class Node:
             given.message_type = MessageType.TRAIN
             message = make_message(metadata=given, content=RecordDict())
         return self._app(message, Context(given.run_id, given.dst_node_id, {}, RecordDict(), {}))
-
-    def _current_site(self, context: Context) -> Site:
-        """Reopen any dataset that may have changed. A run then checks it against its own."""
-        for name, given in self._file.settings.datasets.items():
-            if (stamp := self._file.stamp(name)) != self._stamps[name]:
-                self._site.datasets = {**self._site.datasets, name: given.open(self._file.folder)}
-                self._stamps[name] = stamp
-                self._turn_mod.forget()
-        return self._site
 
     def _tidy(self) -> None:
         self._turn_mod.forget()

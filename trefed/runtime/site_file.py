@@ -1,10 +1,12 @@
 """site.toml: what a TRE's operator decides."""
 
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
+from trefed.data.dataset import Dataset
 from trefed.data.source import DatasetSettings
 from trefed.errors import StudyError
 from trefed.options.settings import Settings
@@ -27,6 +29,33 @@ class SiteSettings(Settings):
     datasets: Annotated[dict[str, DatasetSettings], Field(min_length=1)]
 
 
+class _CurrentDatasets(Mapping[str, Dataset]):
+    """Keeps each dataset warm, and opens it again for a later run if it may have changed.
+
+    A run that is warm keeps the data that it began with. One that is rebuilt checks that they
+    are the same.
+    """
+
+    def __init__(self, settings: Mapping[str, DatasetSettings], folder: Path) -> None:
+        self._settings, self._folder = settings, folder
+        self._open: dict[str, tuple[object, Dataset]] = {}
+
+    def __getitem__(self, name: str) -> Dataset:
+        stamp = self._settings[name].stamp(self._folder)
+        if name not in self._open or self._open[name][0] != stamp:
+            self._open[name] = stamp, self._settings[name].open(self._folder)
+        return self._open[name][1]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._settings
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._settings)
+
+    def __len__(self) -> int:
+        return len(self._settings)
+
+
 class SiteFile:
     """A site.toml, with the key and the project that it names."""
 
@@ -44,13 +73,6 @@ class SiteFile:
                 f"{project} lists another key for site '{settings.name}' than {settings.key}"
             )
 
-    def stamp(self, dataset: str) -> object:
-        """Return something cheap that differs once a dataset may have changed."""
-        try:
-            return self.settings.datasets[dataset].stamp(self.folder)
-        except OSError:
-            return None
-
     def open(self) -> Site:
         """Return the site. No data is read until it is used."""
         settings = self.settings
@@ -58,7 +80,7 @@ class SiteFile:
             name=settings.name,
             identity=self.key.identity,
             roster=self.project.sites,
-            datasets={name: given.open(self.folder) for name, given in settings.datasets.items()},
+            datasets=_CurrentDatasets(settings.datasets, self.folder),
             policy=settings.policy,
             store=Store(self.state),
             simulated=settings.simulated,

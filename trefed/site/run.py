@@ -15,7 +15,6 @@ from trefed.site.site import Site
 
 OTHER_ROSTER = Reason("other_roster", "the study is not for exactly the sites that it has pinned")
 ALREADY_RUN = Reason("already_run", "it has run this signed study before; submit it again")
-DATA_MISSING = Reason("data_missing", "its data cannot be opened; the site's log says why")
 BAD_STUDY = Reason("bad_study", "it cannot run the study: {subject}")
 DATA_CHANGED = Reason("data_changed", "its data changed during the run; start the study again")
 
@@ -56,7 +55,7 @@ class SiteRun:
             site.store.forget_idle_runs()
         begun = cls(site, run, RunRecord(opening=opening, secret=os.urandom(32)))
         if site.store.folder:
-            begun.record.fingerprint = begun._fingerprint()
+            begun.record.fingerprint = begun.dataset.table.fingerprint
         begun.save()
         return begun
 
@@ -64,7 +63,7 @@ class SiteRun:
     def resume(cls, site: Site, run: str) -> Self:
         """Rebuild a run that this site has begun."""
         resumed = cls(site, run, RunRecord.unpack(site.store.get(run, "run") or b""))
-        if site.store.folder and resumed.record.fingerprint != resumed._fingerprint():
+        if site.store.folder and resumed.record.fingerprint != resumed.dataset.table.fingerprint:
             raise Refusal(DATA_CHANGED)
         return resumed
 
@@ -101,9 +100,3 @@ class SiteRun:
     def keep_only(self, names: set[str]) -> None:
         """Free the memory of analyses that are over."""
         self._analyses = {k: v for k, v in self._analyses.items() if k in names}
-
-    def _fingerprint(self) -> bytes:
-        try:
-            return self.dataset.table.fingerprint
-        except OSError as error:
-            raise Refusal(DATA_MISSING) from error

@@ -35,6 +35,7 @@ class Store:
         if found > FORMAT:
             raise StudyError(f"{path} was written by a later trefed; upgrade to open it")
         self.connection.executescript(f"""
+            PRAGMA page_size = {4096 if folder else 65536};
             PRAGMA journal_mode = WAL;
             PRAGMA synchronous = FULL;
             PRAGMA secure_delete = {"ON" if folder else "OFF"};

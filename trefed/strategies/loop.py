@@ -17,7 +17,8 @@ from trefed.options.study import Study
 from trefed.privacy.hashing import digest
 from trefed.protocol import Greeting, Open, Packed, Reply, Request, from_content, to_content
 from trefed.results.base import Failure
-from trefed.results.study import StudyResults
+from trefed.results.study import Provenance, StudyResults
+from trefed.strategies.checkpoints import Resumable, State
 from trefed.strategies.flower import TrainingStrategy
 from trefed.strategies.member import Algorithm, Member, describe_refusals
 from trefed.strategies.transport import Courier, Patience
@@ -51,10 +52,16 @@ class Journal(Protocol):
     """Where finished rounds are kept. Strategies are deterministic, so replaying them resumes."""
 
     def entries(self) -> Iterable[Entry]:
-        """Yield the rounds so far, in order."""
+        """Yield the rounds so far, in order, without the parts that a checkpoint stands for."""
 
     def append(self, entry: Entry) -> None:
         """Keep a round durably."""
+
+    def saved(self, name: str) -> State | None:
+        """Return an analysis's latest checkpoint."""
+
+    def save(self, name: str, state: State) -> None:
+        """Keep a checkpoint in place of an analysis's parts since its last one."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +102,7 @@ class StudyStrategy(TrainingStrategy):
             name: Member(study.analyses[name].method, algorithm)
             for name, algorithm in algorithms.items()
         }
+        self._resumable = {k: a for k, a in algorithms.items() if isinstance(a, Resumable)}
         self._deployment = deployment or Deployment()
         self._patience = self._deployment.patience
         self._courier = Courier(self._sites, self._deployment.node_keys, self._report)
@@ -152,6 +160,8 @@ class StudyStrategy(TrainingStrategy):
             exchanges=self._exchanges,
             seconds=max(self._last_reply - self._first_request, 0.0),
             sites=self._sites,
+            simulated=self._deployment.opening is None,
+            provenance=Provenance.now(study_text(self._study)),
             analyses={k: m.outcome for k, m in self._members.items() if m.outcome is not None},
         )
 
@@ -189,8 +199,14 @@ class StudyStrategy(TrainingStrategy):
         return request.pack()
 
     def _replay(self) -> None:
-        for entry in self._deployment.journal.entries() if self._deployment.journal else ():
-            if entry.request != digest("request", self._request()):
+        if not (journal := self._deployment.journal):
+            return
+        for name, algorithm in self._resumable.items():
+            algorithm.saved = journal.saved(name)
+        for entry in journal.entries():
+            answered = next(iter(entry.replies.values())).parts.keys()
+            is_whole = self._resumable.keys() & self.running.keys() <= answered
+            if is_whole and entry.request != digest("request", self._request()):
                 raise FederationError(
                     "the run cannot be resumed, because the coordinator's software has changed "
                     "since it began; start the study again"
@@ -202,11 +218,17 @@ class StudyStrategy(TrainingStrategy):
             self._greetings = [reply.greeting for reply in by_site.values() if reply.greeting]
         self._exchanges += 1
         for name, member in self.running.items():
+            if any(name not in reply.parts for reply in by_site.values()):
+                continue  # A checkpoint has already taken it past this round.
             try:
                 member.receive({site: reply.parts[name] for site, reply in by_site.items()})
             except Exception as error:
                 log.exception("analysis %r failed", name)
                 self._fail(name, f"the coordinator met an unexpected {error!r}")
+        for name, algorithm in self._resumable.items():
+            if algorithm.offered and self._deployment.journal:
+                self._deployment.journal.save(name, algorithm.offered)
+            algorithm.offered = None
 
     def _fail(self, name: str, error: str) -> None:
         self._members[name].outcome = Failure(method=self._study.analyses[name].method, error=error)
