@@ -58,6 +58,14 @@ def test_out_of_bag_error_and_importances_are_near_scikit_learns(family):
     assert np.mean([tree.people[0] for tree in fit.trees]) == pytest.approx(1_896, rel=0.01)
 
 
+def test_flags_that_a_branch_has_used_up_do_not_end_it():
+    rng = np.random.default_rng(0)
+    x = (rng.random((3_000, 4)) < 0.5).astype(float)
+    frame = pl.DataFrame(x, schema=COLUMNS).with_columns(y=x @ [1, 2, 4, 8])
+    fit = grow(frame, holdout=0, n_estimators=5, max_features=1)["main"]
+    assert fit.predict(frame) == pytest.approx(frame["y"].to_numpy(), abs=1e-5)
+
+
 def test_rounds_go_with_depth_unless_a_level_is_too_large_for_a_message():
     frame, options = grid("gaussian"), {"holdout": 0, "max_depth": 3, "min_samples_leaf": 200}
     few, many = (grow(frame, n_estimators=trees, **options) for trees in (12, 60))

@@ -122,14 +122,15 @@ def divide(
     sizes: Integers,
     cuts: Integers,
     side_bytes: int,
-) -> tuple[AnyArray, Floats]:
-    """Return the bins that some cuts send left, a bit each, and the sums of their two sides.
+) -> tuple[AnyArray, Floats, Integers]:
+    """Return the bins that some cuts send left, a bit each, then each side's sums and bins held.
 
     A number is cut midway across any empty bins. A level that the node lacks, or missing values
     if it has none, follow the heavier side.
     """
     sides = np.zeros((len(nodes), side_bytes), np.uint8)
     sums = np.zeros((len(nodes), 2, histograms.shape[2]))
+    held_bins = np.zeros((len(nodes), 2), np.int16)
     order, goes_left = np.empty(256, np.int64), np.empty(256, np.bool_)
     for k, node in enumerate(nodes):
         bins, start, size = histograms[node], starts[k], sizes[k]
@@ -138,6 +139,7 @@ def divide(
         order[held] = size
         for place in range(held + 1):
             side = 1 - missing_left if place == held else int(place >= taken)
+            held_bins[k, side] += bins[start + order[place], 1] > _EMPTY
             for c in range(bins.shape[1]):
                 sums[k, side, c] += bins[start + order[place], c]
         goes_left[: size + 1] = sums[k, 0, 1] > sums[k, 1, 1]
@@ -150,4 +152,4 @@ def divide(
             goes_left[size] = missing_left
         for b in range(size + 1):
             sides[k, b >> 3] |= goes_left[b] << (b & 7)
-    return sides, sums
+    return sides, sums, held_bins

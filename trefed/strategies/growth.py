@@ -39,13 +39,17 @@ class Plan:
 
 
 class Splits(NamedTuple):
-    """Some splits. `sides` has a bit for each bin that goes left, and `sums` a line a child."""
+    """Some splits. `sides` has a bit for each bin that goes left.
+
+    Each child has its `sums`, and holds `held_bins` of the feature's bins.
+    """
 
     nodes: Integers
     features: Integers
     gains: Floats
     sides: AnyArray
     sums: Floats
+    held_bins: Integers
 
     def take(self, chosen: AnyArray) -> "Splits":
         """Return some of the splits."""
@@ -77,6 +81,8 @@ class Grower:
         self.sums = np.zeros((len(features), len(plan.units)))
         self.levels: list[Splits] = []
         self._open: Integers = self.tree
+        # For each open node, the features that are not known to have no split left in it.
+        self._live = np.ones((len(features), len(plan.bins.sizes)), bool)
         self._parents: Floats | None = None
 
     @property
@@ -88,10 +94,7 @@ class Grower:
         """Split the open nodes, and hand the splits to the sites."""
         nodes = self._open
         features = self._features[self.tree[nodes]]
-        allowed = np.ones(features.shape, bool)
-        if self._per_node < features.shape[1]:
-            allowed[:, self._per_node :] = False
-            allowed = self.plan.generator.permuted(allowed, axis=1)
+        allowed = self._draw(np.take_along_axis(self._live, features, axis=1))
         node_bytes = 8 * len(self.plan.units) * self.plan.bins.room(self._features).max()
         if 2 * self._per_node > features.shape[1] and len(nodes) * node_bytes < _MOST_BYTES_HELD:
             histograms = yield from self._whole_level(nodes)
@@ -108,13 +111,26 @@ class Grower:
             level, self._parents = joined(parts), None
         self._add(level)
 
+    def _draw(self, live: Flags) -> Flags:
+        """Choose each node's features at random, but as scikit-learn does, never only dead ones."""
+        if self._per_node == live.shape[1]:
+            return np.ones(live.shape, bool)
+        keys = self.plan.generator.random(live.shape)
+        keys[np.arange(len(keys)), (keys + ~live).argmin(axis=1)] = -1.0
+        allowed = np.zeros(live.shape, bool)
+        np.put_along_axis(allowed, keys.argsort(axis=1)[:, : self._per_node], True, axis=1)
+        return allowed
+
     def _add(self, level: Splits) -> None:
         children = level.sums.reshape(-1, self.sums.shape[1])
         criterion = self.plan.criterion
         is_open = (children[:, 0] > 2 * criterion.min_people - 0.5) & (
             children[:, 1] > 1.999 * criterion.min_weight
         )
-        self._open = len(self.tree) + np.flatnonzero(is_open & ~self.plan.is_settled(children))
+        live = self._live[np.searchsorted(self._open, level.nodes).repeat(2)]
+        live[np.arange(len(live)), level.features.repeat(2)] = level.held_bins.ravel() > 1
+        is_open &= ~self.plan.is_settled(children)
+        self._open, self._live = len(self.tree) + np.flatnonzero(is_open), live[is_open]
         self.tree = np.concatenate([self.tree, self.tree[level.nodes].repeat(2)])
         self.sums = np.concatenate([self.sums, children])
         self.levels.append(level)
@@ -166,16 +182,18 @@ class Grower:
         gains, cuts = splits.search(
             histograms, features, allowed, bins.sizes, bins.is_factor, plan.criterion, stretches
         )
+        node, slot = np.nonzero(allowed & ~gains.any(axis=2))
+        self._live[np.searchsorted(self._open, nodes[node]), features[node, slot]] = False
         gains, cuts = gains.reshape(len(nodes), -1), cuts.reshape(len(nodes), -1, 3)
         ranked = np.argsort(-gains, axis=1, kind="stable")[:, :offers]
         node, rank = np.nonzero(np.take_along_axis(gains, ranked, axis=1) >= plan.min_gain)
         best = ranked[node, rank]
         slot = best // stretches
         starts, chosen = (np.cumsum(widths, axis=1) - widths)[node, slot], features[node, slot]
-        sides, sums = splits.divide(
+        sides, sums, held = splits.divide(
             histograms, node.copy(), starts, bins.sizes[chosen], cuts[node, best], bins.side_bytes
         )
-        found = Splits(nodes[node], chosen, gains[node, best], sides, sums)
+        found = Splits(nodes[node], chosen, gains[node, best], sides, sums, held)
         if plan.sites_pass_alone and len(node):
             totals = yield from ask("split_trial", **found.request)
             found = found.take(np.isfinite(totals["sides"].sum(axis=1)))
