@@ -1,0 +1,1 @@
+"""Neural networks. Only `weights` and `inputs` can be imported without PyTorch."""

@@ -1,0 +1,109 @@
+"""A trained neural network, with all that it takes to predict from raw rows."""
+
+import base64
+import json
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from trefed.arrays import AnyArray
+from trefed.data.rows import Rows
+from trefed.errors import StudyError
+from trefed.extras import require
+from trefed.networks.inputs import standard_inputs
+from trefed.networks.weights import Shapes, Weights, build_network
+from trefed.options.neural import NeuralNetworkOptions
+from trefed.results.base import FORMAT, Cell, Record, Table
+from trefed.results.learner import LearnerResult
+from trefed.stats import losses
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from trefed.networks.network import Network
+
+
+class Scaling(Record):
+    """The network works with (value - centre) / scale."""
+
+    centre: float
+    scale: float
+
+
+def encode_weights(vector: AnyArray) -> str:
+    """Return weights as results.json holds them: little-endian single precision, in base 64."""
+    return base64.b64encode(vector.astype("<f4").tobytes()).decode()
+
+
+class NeuralNetworkResult(LearnerResult):
+    """`rounds` counts the rounds trained, and `weights` are those of round `best_step`."""
+
+    step_name: ClassVar[str] = "round"
+    why_estimated: ClassVar[str] = (
+        "each site takes its own steps between averages, and the weights depend on a random start "
+        "and random batches"
+    )
+
+    options: NeuralNetworkOptions
+    rounds: int
+    inputs: dict[str, Scaling]
+    outcome: Scaling
+    shapes: Shapes
+    weights: str
+
+    def title(self) -> str:
+        return f"{self.options.formula}  (neural network, {self.options.family})"
+
+    def tensors(self) -> dict[str, AnyArray]:
+        """Return the weights by their names in the module's `state_dict`."""
+        vector = self._vector()
+        return Weights(self.shapes, vector, len(vector)).tensors()
+
+    def module(self) -> "nn.Module":
+        """Return the trained `torch.nn.Module`, from standardised inputs to margins."""
+        module = self._network().module
+        return module.get_submodule("inner" if self.options.module else "").eval()
+
+    def standardise(self, rows: Rows) -> AnyArray:
+        """Return the module's inputs for the rows that `read` gives."""
+        centre, scale = np.array([[s.centre, s.scale] for s in self.inputs.values()]).T
+        return standard_inputs(self.options, rows, centre, scale)
+
+    def predict_rows(self, rows: Rows) -> AnyArray:
+        margins = self._network().margins(self.standardise(rows))
+        margins = self.outcome.centre + self.outcome.scale * margins
+        return losses.mean_of(self.options.family, margins)
+
+    def files(self) -> dict[str, bytes]:
+        """The metadata `trefed` holds the options, levels, knots and scalings, as JSON."""
+        fields = {"options", "setting", "levels", "learned", "inputs", "outcome"}
+        reading = self.model_dump(mode="json", by_alias=True, include=fields)
+        metadata = {"trefed": json.dumps({"format": FORMAT, **reading, "classes": self.classes})}
+        return {
+            ".safetensors": require("safetensors.numpy", "neural").save(self.tensors(), metadata)
+        }
+
+    def tables(self) -> list[Table]:
+        scalings: list[list[Cell]] = [[k, s.centre, s.scale] for k, s in self.inputs.items()]
+        return [*super().tables(), Table("inputs", ["input", "centre", "scale"], scalings)]
+
+    def statistics(self) -> dict[str, Cell]:
+        return super().statistics() | {"rounds": self.rounds, "weights": len(self._vector())}
+
+    def notes(self) -> list[str]:
+        could_stop = self.metrics and self.options.early_stopping
+        unfinished = "The held-out loss was still falling in the last round; raise `rounds`."
+        return super().notes() + [unfinished] * bool(could_stop and self.best_step == self.rounds)
+
+    def _vector(self) -> AnyArray:
+        return np.frombuffer(base64.b64decode(self.weights), "<f4")
+
+    def _network(self) -> "Network":
+        network = build_network(self.options, len(self.inputs), self.options.outputs(self.levels))
+        if list(network.shapes.items()) != list(self.shapes.items()):
+            raise StudyError(
+                f"the module '{self.options.module}' has changed since this model was trained; "
+                "install the version that the sites have"
+            )
+        network.load(self._vector())
+        return network
