@@ -23,7 +23,7 @@ RISKS = (
     "choose weights that make this happen. Only differential privacy prevents it.",
     "The weights, which every site and the researcher receive, can memorise unusual rows, and "
     "can show whether a known person was trained on.",
-    "Another site can subtract its own change from the pooled one, and so see the others' together.",
+    "Another site can subtract its own change from the pooled one, to see the others' together.",
     "The rule on parameters a row does not apply, nor that on the dominance of a round's weights.",
 )
 

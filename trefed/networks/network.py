@@ -36,7 +36,7 @@ class Network:
         self.parameters = [tensor for _, tensor in named if tensor.requires_grad]
         self.trainable = sum(tensor.numel() for tensor in self.parameters)
         self._vector = torch.cat([tensor.detach().ravel() for _, tensor in named])
-        views = self._vector.split([tensor.numel() for _, tensor in named])
+        views = torch.split(self._vector, [tensor.numel() for _, tensor in named])
         for (_, tensor), view in zip(named, views, strict=True):
             tensor.data = view.view_as(tensor)
         counters = (b for b in self.module.buffers() if not b.is_floating_point())
@@ -54,7 +54,7 @@ class Network:
 
     def tensor(self, array: AnyArray) -> Tensor:
         """Return an array on the device, in single precision."""
-        return torch.from_numpy(np.require(array, np.float32, "CW")).to(self.device)
+        return torch.from_numpy(np.require(array, np.float32, ["C", "W"])).to(self.device)
 
     def margins(self, x: AnyArray) -> Floats:
         """Return the outputs for rows of standardised inputs, shaped (outputs, rows)."""
@@ -88,7 +88,7 @@ class Network:
         self._generator.manual_seed(seed)
         self.module.train()
         for x, y in batches:
-            with torch.enable_grad():  # type: ignore[no-untyped-call]
+            with torch.enable_grad():
                 loss = self.summed_loss(self.module(self.tensor(x)), y) / len(y)
             pieces = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
             gradient = torch.cat([piece.ravel() for piece in pieces])

@@ -7,7 +7,7 @@ from trefed.options.neural import NeuralNetworkOptions
 from trefed.results.neural import NeuralNetworkResult
 from trefed.stats.summaries import mean_and_sd
 from trefed.strategies.checkpoints import State
-from trefed.strategies.learner import Learning, LearnerStrategy
+from trefed.strategies.learner import LearnerStrategy, Learning
 from trefed.strategies.network import CHECKPOINT_EVERY, NetworkStrategy
 from trefed.strategies.rounds import Rounds, ask, together
 
