@@ -54,8 +54,19 @@ class PrivateClient(SumClient[OptionsT]):
         """Each row's person, numbered from 0."""
         return np.unique(self.rows.persons, return_inverse=True)[1]
 
+    @property
+    def groups_are_people(self) -> bool:
+        """Whether each group is one person.
+
+        The study alone decides, since sites that share their noise must agree on its size.
+        """
+        node, person = self.grouped_by(), self.study.cohort.person
+        return node is not None and node.kind == "name" and node.value == person
+
     def groups(self) -> Integers | None:
         """Return each row's group, numbered from 0. All of a person's rows must share one."""
+        if self.groups_are_people:
+            return self.people
         node = self.grouped_by()
         return None if node is None else self.rows.groups(node)
 
@@ -63,7 +74,14 @@ class PrivateClient(SumClient[OptionsT]):
         self, step: Step, shapes: Mapping[str, tuple[int, ...]], spend: Mapping[str, Spend]
     ) -> ClippingAccumulator:
         """Return an accumulator that knows whose each row is."""
-        return ClippingAccumulator(step, shapes, spend, self.people, self.groups())
+        return ClippingAccumulator(
+            step,
+            shapes,
+            spend,
+            self.people,
+            self.groups(),
+            groups_are_people=self.groups_are_people,
+        )
 
     def draw(self, purpose: str) -> Floats:
         """Return a uniform number for each row's person, the same all through the analysis.

@@ -29,6 +29,7 @@ class ClippingAccumulator(Accumulator):
 
     `norms` counts the units in each bin of size before clipping. One person adds one to it, or
     moves one between two bins. A unit with a value that is not finite adds nothing to either.
+    With `groups_are_people`, a `ByGroup` sum is one over people like any other.
     """
 
     def __init__(
@@ -38,10 +39,13 @@ class ClippingAccumulator(Accumulator):
         spend: Mapping[str, Spend],
         people: Integers,
         groups: Integers | None,
+        *,
+        groups_are_people: bool = False,
     ) -> None:
         super().__init__(step, {name: shapes[name] for name in spend})
         self.spend, self._people, self._groups = spend, people, groups
         self.norms = {name: np.zeros(norm_bins.BINS) for name in spend}
+        self._groups_are_people = groups_are_people
         self._given: set[str] = set()
 
     def sensitivity(self, name: str) -> float:
@@ -78,6 +82,19 @@ class ClippingAccumulator(Accumulator):
             scale = self._scale(name, np.einsum("ij,ij->j", units, units))
             self._put(name, products.gram(units[:, scale > 0], scale[scale > 0]))
 
+    def crossed(self, name: str, x: Floats, y: Floats, units: Integers) -> None:
+        """Add Σ xy', where `units` says whose each pair is. Each must depend on its unit alone.
+
+        The units' matrices are formed a line at a time, twice, since all of them may not fit.
+        """
+        if name in self:
+            squares = [np.sum(sum_by(units, line * y) ** 2, axis=0) for line in x]
+            scale = self._scale(name, np.sqrt(np.sum(squares, axis=0)))
+            kept = scale > 0
+            self._put(
+                name, np.stack([sum_by(units, line * y)[:, kept] @ scale[kept] for line in x])
+            )
+
     def binned(self, name: str, bins: Integers, values: Floats | None = None) -> None:
         """Add values to bins of the flattened sum. With a leading axis, a row has several bins.
 
@@ -111,7 +128,7 @@ class ClippingAccumulator(Accumulator):
         raise TypeError("a site's own centre depends on everyone's data")
 
     def _by_group(self, name: str) -> bool:
-        return isinstance(self.step.releases[name], ByGroup)
+        return isinstance(self.step.releases[name], ByGroup) and not self._groups_are_people
 
     def _units(self, name: str) -> Integers:
         if not self._by_group(name):

@@ -56,6 +56,29 @@ class NoisyFit:
     parameters: Floats
     covariance: Floats | None
 
+    def taken_from(self, start: Floats, longest_step: float) -> "NoisyFit":
+        """Return where this step leads. A long one is cut short, and has no valid covariance."""
+        length = float(np.linalg.norm(self.parameters))
+        end = start + self.parameters * min(1.0, longest_step / length)
+        return NoisyFit(end, self.covariance if length <= longest_step / 3 else None)
+
+
+def last_step(noisy: Noisy, meat: str | None) -> NoisyFit:
+    """Return Newton's step δ = H⁻¹g, with the covariance of where it leads.
+
+    With M the cross-products of the units' scores, and σ the noise on each entry, that is
+
+        H⁻¹ (M + (σ_g² + σ_H²‖δ‖²)·I) H⁻¹.
+    """
+    information = Repaired.of(noisy, "information")
+    bread = information.power(-1)
+    move = bread @ noisy["score"]
+    if meat is None or not information.clear:
+        return NoisyFit(move, None)
+    added = noisy.noise("score") ** 2 + noisy.noise("information") ** 2 * (move @ move)
+    spread = Repaired.of(noisy, meat).power(1) + added * np.eye(len(move))
+    return NoisyFit(move, bread @ spread @ bread)
+
 
 class PrivateRegressionStrategy(PrivateStrategy[RegressionOptionsT, ResultT]):
     """Fits on z = `whitening` · (the design scaled to its declared ranges)."""
@@ -103,10 +126,7 @@ class PrivateRegressionStrategy(PrivateStrategy[RegressionOptionsT, ResultT]):
         Cheap rounds come near the solution and learn the clipping bounds, which are never below
         `least_bounds`. The step must weight down rows whose information passes `cap`.
 
-        One last step δ = H⁻¹g then takes most of the budget. With M the
-        cross-products of the units' scores, and σ the noise on each entry, its covariance is
-
-            H⁻¹ (M + (σ_g² + σ_H²‖δ‖²)·I) H⁻¹.
+        `last_step` then takes most of the budget.
         """
         beta, cap = start, LARGEST
         bounds = dict.fromkeys(("score", "information"), 1.0)
@@ -141,17 +161,8 @@ class PrivateRegressionStrategy(PrivateStrategy[RegressionOptionsT, ResultT]):
         }
         if bound := bounds["score"] ** 2 if meat == "meat" else noisy.covering_bound(meat):
             spend[meat] = pay((0.08 if meat == "meat" else 0.06) * share, bound)
-        noisy = yield from evaluate(spend)
-        information = Repaired.of(noisy, "information")
-        bread = information.power(-1)
-        move = bread @ noisy["score"]
-        length = float(np.linalg.norm(move))
-        beta = beta + move * min(1.0, longest_step / length)
-        if meat not in spend or not information.clear or length > longest_step / 3:
-            return NoisyFit(beta, None)
-        added = noisy.noise("score") ** 2 + (noisy.noise("information") * length) ** 2
-        spread = Repaired.of(noisy, meat).power(1) + added * np.eye(len(beta))
-        return NoisyFit(beta, bread @ spread @ bread)
+        last = last_step((yield from evaluate(spend)), meat if meat in spend else None)
+        return last.taken_from(beta, longest_step)
 
     @property
     def to_terms(self) -> Floats:
