@@ -10,6 +10,8 @@ import numpy as np
 from trefed.arrays import AnyArray, Floats
 
 FRACTION_BITS = 120
+# Below this, that resolution would cost a sum of squares its digits.
+SMALLEST_SD = 1e-12
 
 
 def to_fixed(values: Floats) -> AnyArray:

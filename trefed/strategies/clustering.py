@@ -15,8 +15,6 @@ from trefed.strategies.rounds import Rounds, ask, each
 ClusteringOptionsT = TypeVar("ClusteringOptionsT", bound=ClusteringOptions)
 
 _ROWS_A_CELL = 20
-# Below this, the fixed-point resolution would cost a sum of squares its digits.
-_SMALLEST_SD = 1e-12
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ class ClusteringStrategy(SumStrategy[ClusteringOptionsT, ResultT]):
             constant = spread <= 1e-14 * abs(mean)
             if constant and standardise:
                 raise AnalysisError(f"'{name}' is constant; leave it out")
-            if not constant and spread < _SMALLEST_SD:
+            if not constant and spread < exact.SMALLEST_SD:
                 raise AnalysisError(f"'{name}' varies too little; rescale it")
         self.origin = self.mean if standardise else np.zeros_like(sd)
         self.scale = sd if standardise else np.ones_like(sd)

@@ -18,9 +18,6 @@ from trefed.strategies.proximal import Fit, Model, Sample, Solution
 from trefed.strategies.regression import RegressionStrategy
 from trefed.strategies.rounds import Rounds, ask, each
 
-# Below this, the fixed-point resolution would cost a sum of squares its digits.
-_SMALLEST_SD = 1e-12
-
 
 @dataclass(frozen=True)
 class _Problem:
@@ -96,7 +93,7 @@ class ElasticNetStrategy(RegressionStrategy[ElasticNetOptions, ElasticNetResult]
             raise AnalysisError(f"the outcome '{self.options.model.response.label}' never varies")
         kept = np.flatnonzero(varies[:-1])
         names = [*self.layout.names[intercept:], self.options.model.response.label]
-        for position in np.flatnonzero(varies & (sd < _SMALLEST_SD)):
+        for position in np.flatnonzero(varies & (sd < exact.SMALLEST_SD)):
             raise AnalysisError(f"'{names[position]}' varies too little; rescale it")
         self._outcome_centre = mean[-1] if intercept else 0.0
         self.coordinates = Coordinates(kept + intercept, mean[kept] * intercept, sd[kept])

@@ -18,9 +18,6 @@ from trefed.strategies.rounds import Rounds, ask
 
 RegressionOptionsT = TypeVar("RegressionOptionsT", bound=WeightedOptions)
 
-# Below this, the fixed-point resolution of 2^-120 would cost a sum of squares its digits.
-_SMALLEST_SD = 1e-12
-
 
 class RegressionStrategy(SumStrategy[RegressionOptionsT, ResultT]):
     """Fits in `coordinates`, which `prepare` pools and hands to the sites."""
@@ -53,7 +50,7 @@ class RegressionStrategy(SumStrategy[RegressionOptionsT, ResultT]):
 
     def adopt(self, coordinates: Coordinates) -> None:
         """Fit in these coordinates, and hand them to the sites."""
-        for column in coordinates.columns[coordinates.scale < _SMALLEST_SD]:
+        for column in coordinates.columns[coordinates.scale < exact.SMALLEST_SD]:
             raise AnalysisError(f"'{self.layout.names[column]}' varies too little; rescale it")
         self.coordinates = coordinates
         self.keep(**coordinates.arrays())

@@ -5,12 +5,10 @@ import numpy as np
 from trefed.errors import AnalysisError
 from trefed.options.summaries import StandardiseOptions
 from trefed.results.standardise import Standardised, StandardiseResult
+from trefed.stats import exact
 from trefed.stats.summaries import mean_and_sd
 from trefed.strategies.base import SumStrategy
 from trefed.strategies.rounds import Rounds, ask
-
-# Below this, the fixed-point resolution of 2^-120 would cost a sum of squares its digits.
-_SMALLEST_SD = 1e-13
 
 
 class StandardiseStrategy(SumStrategy[StandardiseOptions, StandardiseResult]):
@@ -22,7 +20,7 @@ class StandardiseStrategy(SumStrategy[StandardiseOptions, StandardiseResult]):
         for name, count, sd in zip(names, counts, sds, strict=True):
             if not count:
                 raise AnalysisError(f"no rows have a value of '{name}'")
-            if not sd > _SMALLEST_SD:
+            if not sd > exact.SMALLEST_SD:
                 fault = "varies too little" if sd > 0 else "is constant"
                 raise AnalysisError(f"'{name}' {fault}, so it has no z-scores")
         self.keep(mean=means, sd=sds)
