@@ -134,17 +134,17 @@ def test_a_warm_run_keeps_its_data_and_the_next_reads_the_changed_file(
     federation, researcher, gate, leeds_file
 ):
     _, results = start_held(researcher, gate)
-    leeds_file.write_text(leeds_file.read_text() + "15.5\n")
+    leeds_file.write_text(leeds_file.read_text() + "15.5\n" * 20)
     gate.open()
     assert_undisturbed(results.result(PATIENCE))
-    assert run_remote(walk(1), federation.folders.project)["main"].n == len(X) + 1
+    assert run_remote(walk(1), federation.folders.project)["main"].n == len(X) + 20
 
 
 def test_a_node_that_restarts_on_changed_data_ends_the_run(
     federation, researcher, gate, leeds_file
 ):
     _, results = start_held(researcher, gate)
-    leeds_file.write_text(leeds_file.read_text() + "15.5\n")
+    leeds_file.write_text(leeds_file.read_text() + "15.5\n" * 20)
     federation.kill(federation.process_of("leeds"))
     gate.open()
     federation.start_site("leeds")

@@ -50,19 +50,21 @@ class Node:
 
     def _stay_connected(self, fleet: Fleet) -> NoReturn:
         address = self._file.project.superlink.address
-        reported, retry = "", 0.0
+        reported, retry = "", 0.2
         while True:
+            began = time.monotonic()
             try:
                 fleet.join()
                 self._id_file.write_text(str(fleet.node_id))
                 log.info("site %s is connected to %s", self._file.settings.name, address)
-                reported, retry = "", 0.0
+                reported = ""
                 self._answer_requests(fleet)
             except Exception as error:
                 if (fault := _describe(error, address)) != reported:
                     unexpected = not isinstance(error, httpx.HTTPError)
                     log.warning("%s; trying again", fault, exc_info=unexpected)
-                reported, retry = fault, min(max(1.3 * retry, 0.2), _LONGEST_RETRY)
+                lasted = time.monotonic() - began > _LONGEST_RETRY
+                reported, retry = fault, 0.2 if lasted else min(1.3 * retry, _LONGEST_RETRY)
                 time.sleep(retry)
 
     def _answer_requests(self, fleet: Fleet) -> NoReturn:
