@@ -1,5 +1,7 @@
-"""Tidy tables, and how they look as text and as HTML. A name is never read as markup."""
+"""Tidy tables, and how they look as text, HTML and CSV. A name is never read as markup."""
 
+import csv
+import io
 from dataclasses import dataclass, field
 from html import escape
 
@@ -15,6 +17,11 @@ def format_cell(value: Cell) -> str:
     if isinstance(value, float):
         return f"{value:,.2f}" if 100 <= abs(value) < 1e12 else f"{value:.4g}"
     return f"{value:,}" if isinstance(value, int) else printable(value)
+
+
+def inert(text: str) -> str:
+    """Keep a spreadsheet from running a name as a formula."""
+    return "'" * text.lstrip().startswith(("=", "+", "-", "@")) + printable(text)
 
 
 @dataclass(frozen=True)
@@ -34,12 +41,12 @@ class Table:
         lines = [list(map(printable, self.columns)), *rows]
         widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
         lines.insert(1, ["─" * width for width in widths])
-        styles = [f"{'<' if t else '>'}{w}" for t, w in zip(self._is_text(), widths, strict=True)]
+        styles = [f"{'<' if t else '>'}{w}" for t, w in zip(self.is_text(), widths, strict=True)]
         return "\n".join("  ".join(map(format, line, styles)).rstrip() for line in lines)
 
     def html(self) -> str:
         """Return an HTML table."""
-        sides = ["left" if is_text else "right" for is_text in self._is_text()]
+        sides = ["left" if is_text else "right" for is_text in self.is_text()]
 
         def line(tag: str, cells: list[Cell]) -> str:
             inner = (
@@ -51,7 +58,17 @@ class Table:
         body = "".join(line("td", row) for row in self.rows)
         return f"<table><thead>{line('th', [*self.columns])}</thead><tbody>{body}</tbody></table>"
 
-    def _is_text(self) -> list[bool]:
+    def csv(self) -> str:
+        """Return the table as CSV, with numbers at full precision and None left empty."""
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(
+            [inert(cell) if isinstance(cell, str) else cell for cell in row]
+            for row in [self.columns, *self.rows]
+        )
+        return text.getvalue()
+
+    def is_text(self) -> list[bool]:
+        """Tell for each column whether it holds no number."""
         return [
             not any(isinstance(row[position], int | float) for row in self.rows)
             for position in range(len(self.columns))

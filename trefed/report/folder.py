@@ -1,0 +1,81 @@
+"""An output folder that holds one run's files at a time, and may hold other people's too."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from itertools import count
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, StringConstraints, ValidationError
+
+MANIFEST = ".trefed-files.json"
+SET_ASIDE = "set-aside"
+
+_Name = Annotated[str, StringConstraints(pattern=r"^(tables/)?[^./\\:\x00][^/\\:\x00]*$")]
+
+
+class Manifest(BaseModel):
+    """The SHA-256 of each file that the last run wrote."""
+
+    format: Literal[1] = 1
+    files: dict[_Name, str] = {}
+
+
+class OutputFolder:
+    """Deletes only files that it wrote and that are unchanged.
+
+    One that has been edited, or that is someone else's and in the way, is moved to `set-aside`.
+    """
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def replace(self, contents: Iterable[tuple[str, bytes]]) -> None:
+        """Clear away the last run's files, then write each of these whole or not at all."""
+        for name, digest in self._earlier().files.items():
+            path = self._root / name
+            if path.is_file() and not path.is_symlink() and _digest(path.read_bytes()) == digest:
+                path.unlink()
+            self._set_aside(path)
+        written = {}
+        try:
+            for name, content in contents:
+                self._set_aside(self._root / name)
+                _write(self._root / name, content)
+                written[name] = _digest(content)
+        finally:
+            _write(self._root / MANIFEST, Manifest(files=written).model_dump_json().encode())
+
+    def _earlier(self) -> Manifest:
+        path = self._root / MANIFEST
+        try:
+            return Manifest.model_validate_json(path.read_bytes())
+        except FileNotFoundError:
+            return Manifest()
+        except ValidationError:
+            # Refusing would cost the run its results. Set aside whatever may be an earlier run's.
+            for doubtful in (path, self._root / "tables"):
+                self._set_aside(doubtful)
+            return Manifest()
+
+    def _set_aside(self, path: Path) -> None:
+        if os.path.lexists(path):
+            places = (self._root / SET_ASIDE / f"{number}.{path.name}" for number in count(1))
+            place = next(place for place in places if not os.path.lexists(place))
+            place.parent.mkdir(exist_ok=True)
+            path.rename(place)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _write(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{os.getpid()}.partial")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,116 @@
+"""report.html: one file, with no script and nothing to fetch."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import tomli_w
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from markupsafe import Markup
+
+from trefed.errors import printable
+from trefed.report.figures import figures
+from trefed.report.methods_text import methods_paragraphs
+from trefed.report.tidy import shown_tables
+from trefed.results.base import Cell, Table
+from trefed.results.study import StudyResults
+from trefed.results.tables import format_cell
+
+_MOST_ROWS = 500
+_MOST_OPEN_ROWS = 40
+
+# The figures already show these.
+_FOLDED = {"ratios", "at_risk", "rates", "survival", "path", "learning curve", "calibration"}
+_FOLDED |= {"importances", "covariances", "inputs", "fits", "tests"}
+_HEADINGS = {
+    "table_1": "Table 1",
+    "tests": "Tests of the whole model",
+    "wald_tests": "Wald tests of whole terms",
+    "proportional_hazards": "Tests of proportional hazards",
+    "survival": "Life table",
+    "at_risk": "Numbers at risk",
+    "fits": "Each k",
+    "path": "Penalty path",
+    "variances": "Random effects",
+}
+
+
+@dataclass(frozen=True)
+class ShownTable:
+    """A table as a reader sees it. `left_out` counts the rows that only its CSV file has."""
+
+    heading: str
+    columns: list[str]
+    rows: list[list[str]]
+    is_text: list[bool]
+    folded: bool
+    left_out: int
+
+
+def render(results: StudyResults, stems: Mapping[str, str]) -> str:
+    """Return the report. `stems` are the starts of the analyses' file names."""
+    study = json.loads(results.provenance.study) if results.provenance else {}
+    return _template().render(
+        results=results,
+        stems=stems,
+        figures=figures,
+        tables=lambda result: [_shown(table) for table in shown_tables(result)],
+        methods=methods_paragraphs(results),
+        privacy=_privacy(results, study),
+        study_lines=tomli_w.dumps(study).split("\n"),
+    )
+
+
+def _privacy(results: StudyResults, study: Mapping[str, Any]) -> str:
+    """Add up the guarantees. An analysis that failed may have been charged, so it counts."""
+    asked = [options.get("privacy") for options in study.get("analyses", {}).values()]
+    spent = [privacy for privacy in asked if privacy]
+    if not spent:
+        return "None: no analysis used differential privacy. The sites' disclosure rules applied."
+    epsilon, delta = (sum(privacy[part] for privacy in spent) for part in ("epsilon", "delta"))
+    return (
+        f"At most ε = {epsilon:g} and δ = {delta:g} for each person at each site, summed over the "
+        f"{len(spent)} of {len(results.analyses)} analyses with differential privacy."
+        + " That does not cover the others."
+        * (len(spent) < len(asked))
+    )
+
+
+def _shown(table: Table) -> ShownTable:
+    rows = [list(map(_cell, table.columns, row)) for row in table.rows[:_MOST_ROWS]]
+    is_table_1 = table.name == "table_1"
+    return ShownTable(
+        heading=_HEADINGS.get(table.name, table.name.replace("_", " ").capitalize()),
+        columns=table.columns,
+        rows=rows,
+        is_text=[k < 2 for k in range(len(table.columns))] if is_table_1 else table.is_text(),
+        folded=table.name in _FOLDED or (len(rows) > _MOST_OPEN_ROWS and not is_table_1),
+        left_out=len(table.rows) - len(rows),
+    )
+
+
+def _cell(column: str, value: Cell) -> str:
+    if column == "p" and isinstance(value, float) and 0 <= value <= 1:
+        return "<0.001" if value < 0.001 else f"{value:.3f}"
+    return format_cell(value)
+
+
+def _as_text(value: object) -> object:
+    """Spell out control characters, such as those that reverse the text after them."""
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+@cache
+def _template() -> Template:
+    templates = Environment(
+        loader=PackageLoader("trefed.report"),
+        autoescape=True,
+        finalize=_as_text,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters["cell"] = format_cell
+    return templates.get_template("report.html")
