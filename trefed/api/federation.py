@@ -92,7 +92,7 @@ def simulate(
         raise StudyError("sites must map each site's name to its file or data frame")
     rules = Policy.load(Path(policy)) if isinstance(policy, str | Path) else policy or Policy()
     datasets = {name: Dataset(Table(source)) for name, source in sites.items()}
-    return Simulation(EmbeddedGrid(simulated_sites(datasets, rules)), setting)
+    return Simulation(EmbeddedGrid(simulated_sites(datasets, rules.rehearsed())), setting)
 
 
 def connect(project: str | Path, key: str | Path | None = None, **setting: Any) -> Federation:

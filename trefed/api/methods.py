@@ -13,23 +13,31 @@ from trefed.results.base import Result
 
 if TYPE_CHECKING:
     from trefed.options.clustering import KmeansOptions, MixtureOptions
+    from trefed.options.elastic_net import ElasticNetOptions
     from trefed.options.exclusions import ExclusionsOptions
     from trefed.options.gee import GeeOptions
     from trefed.options.glm import GlmOptions
     from trefed.options.lmm import LmmOptions
+    from trefed.options.neural import NeuralNetworkOptions
     from trefed.options.summaries import DescribeOptions, QuantilesOptions, StandardiseOptions
-    from trefed.options.survival import CoxOptions
+    from trefed.options.survival import AftOptions, CoxOptions, SurvivalCurvesOptions
+    from trefed.options.trees import BoostedTreesOptions, RandomForestOptions
     from trefed.options.variables import VariablesOptions
+    from trefed.results.aft import AftResult
     from trefed.results.cox import CoxResult
     from trefed.results.describe import DescribeResult
+    from trefed.results.elastic_net import ElasticNetResult
     from trefed.results.exclusions import ExclusionsResult
     from trefed.results.gaussian_mixture import MixtureResult
     from trefed.results.gee import GeeResult
     from trefed.results.glm import GlmResult
     from trefed.results.kmeans import KmeansResult
     from trefed.results.lmm import LmmResult
+    from trefed.results.neural import NeuralNetworkResult
     from trefed.results.quantiles import QuantilesResult
     from trefed.results.standardise import StandardiseResult
+    from trefed.results.survival_curves import SurvivalCurvesResult
+    from trefed.results.trees import BoostedTreesResult, RandomForestResult
     from trefed.results.variables import VariablesResult
 
     P = ParamSpec("P")
@@ -46,6 +54,12 @@ class Methods:
         glm = typed(GlmOptions, GlmResult)
         gee = typed(GeeOptions, GeeResult)
         cox = typed(CoxOptions, CoxResult)
+        aft = typed(AftOptions, AftResult)
+        survival_curves = typed(SurvivalCurvesOptions, SurvivalCurvesResult)
+        elastic_net = typed(ElasticNetOptions, ElasticNetResult)
+        boosted_trees = typed(BoostedTreesOptions, BoostedTreesResult)
+        random_forest = typed(RandomForestOptions, RandomForestResult)
+        neural_network = typed(NeuralNetworkOptions, NeuralNetworkResult)
         lmm = typed(LmmOptions, LmmResult)
         quantiles = typed(QuantilesOptions, QuantilesResult)
         standardise = typed(StandardiseOptions, StandardiseResult)

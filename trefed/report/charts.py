@@ -210,5 +210,7 @@ def _figure(value: float, is_ratio: bool) -> str:
     """Write three significant figures, and more of a ratio that is close to 1."""
     if is_ratio and 0.98 < value < 1.02:
         return f"{value:.{3 if abs(value - 1) > 0.002 else 4}f}"
+    if is_ratio and 0.1 <= value < 10:
+        return f"{value:.2f}"
     text = f"{value:,.0f}" if 100 <= abs(value) < 1e7 else f"{value:#.3g}"
     return text.replace("inf", "∞").replace("-", "−")

@@ -100,6 +100,7 @@ def _add_numbers_at_risk(chart: LineChart, curves: Sequence["Curve"]) -> None:
         label_row(chart, y, curve.label, colour(index))
         for time in times:
             chart.write(chart.x(time), y, format_cell(at_risk.get(time)), "middle tick")
+    chart.legend = []
     chart.height += 18 * len(curves) + 20
 
 

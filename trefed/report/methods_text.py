@@ -68,7 +68,7 @@ def _analysis(name: str, result: Result) -> str:
         text += f", with {options.weight_type} weights from {options.weights}"
     if options.where:
         text += f", restricted to {options.where}"
-    if privacy := getattr(options, "privacy", None):
+    if privacy := options.privacy:
         return (
             f"{text}. It was differentially private (ε = {privacy.epsilon:g}, δ = "
             f"{privacy.delta:g} for each person at each site), so its figures include noise."

@@ -1,7 +1,9 @@
 """report.html: one file, with no script and nothing to fetch."""
 
 import json
-from collections.abc import Mapping
+import math
+import statistics
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -79,7 +81,8 @@ def _privacy(results: StudyResults, study: Mapping[str, Any]) -> str:
 
 
 def _shown(table: Table) -> ShownTable:
-    rows = [list(map(_cell, table.columns, row)) for row in table.rows[:_MOST_ROWS]]
+    columns = map(_column, table.columns, zip(*table.rows[:_MOST_ROWS], strict=True))
+    rows = [list(row) for row in zip(*columns, strict=True)]
     is_table_1 = table.name == "table_1"
     return ShownTable(
         heading=_HEADINGS.get(table.name, table.name.replace("_", " ").capitalize()),
@@ -91,10 +94,24 @@ def _shown(table: Table) -> ShownTable:
     )
 
 
-def _cell(column: str, value: Cell) -> str:
-    if column == "p" and isinstance(value, float) and 0 <= value <= 1:
-        return "<0.001" if value < 0.001 else f"{value:.3f}"
-    return format_cell(value)
+def _column(heading: str, cells: Sequence[Cell]) -> list[str]:
+    """Give a column's numbers the same decimal places, unless their sizes are far apart."""
+    sizes = [abs(cell) for cell in cells if isinstance(cell, float) and cell]
+    places = None
+    if heading == "p" and max(sizes, default=0) <= 1:
+        places = 3
+    elif sizes and all(1e-5 < size < 1e9 for size in sizes) and max(sizes) < 1e5 * min(sizes):
+        # Three figures of a typical value, and two of the smallest.
+        least = min(statistics.median(sizes) / 100, min(sizes) / 10)
+        places = max(-math.floor(math.log10(least)), 0)
+        places *= not all(size.is_integer() for size in sizes)
+
+    def text(cell: Cell) -> str:
+        if places is None or not isinstance(cell, float):
+            return format_cell(cell)
+        return "<0.001" if heading == "p" and 0 <= cell < 0.001 else f"{cell:,.{places}f}"
+
+    return list(map(text, cells))
 
 
 def _as_text(value: object) -> object:

@@ -42,7 +42,7 @@ def effects(fit: RegressionResult) -> Iterator[Figure]:
             label = " × ".join(_wording(fit, piece) for piece in pieces)
             rows.append(Interval(label, shown.estimate, shown.lower, shown.upper))
     if rows:
-        caption = "Each term's effect with the others held fixed. A number's is for one unit."
+        caption = "Estimates are adjusted for the other terms, and are per unit of a numeric one."
         if any(len(term) > 1 for term in terms.terms):
             caption += " A term that is also in an interaction is shown with its partner at zero"
             caption += " or at the reference level."

@@ -4,6 +4,7 @@ import hashlib
 import platform
 from datetime import UTC, datetime
 from functools import cache
+from html import escape
 from importlib.metadata import version
 from pathlib import Path
 from typing import Literal, Self
@@ -65,6 +66,13 @@ class StudyResults(Record):
         return "\n\n".join(f"{name!r}: {outcome!r}" for name, outcome in self.analyses.items())
 
     __str__ = __repr__
+
+    def _repr_html_(self) -> str:
+        return "".join(
+            f"<h3>{escape(name)}</h3>"
+            + (r._repr_html_() if isinstance(r, Result) else f"<p>Failed: {escape(r.error)}</p>")
+            for name, r in self.analyses.items()
+        )
 
     def __getitem__(self, name: str) -> Result:
         if name not in self.analyses:

@@ -61,9 +61,9 @@ class Table:
     def csv(self) -> str:
         """Return the table as CSV, with numbers at full precision and None left empty."""
         text = io.StringIO()
+        lines: list[list[Cell]] = [[*self.columns], *self.rows]
         csv.writer(text, lineterminator="\n").writerows(
-            [inert(cell) if isinstance(cell, str) else cell for cell in row]
-            for row in [self.columns, *self.rows]
+            [inert(cell) if isinstance(cell, str) else cell for cell in line] for line in lines
         )
         return text.getvalue()
 

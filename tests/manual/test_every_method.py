@@ -1,0 +1,89 @@
+"""Every method through the Python API, simulated and on a real federation."""
+
+import inspect
+import re
+from pkgutil import iter_modules
+
+import numpy as np
+import pytest
+from support import rdata, split
+
+import trefed
+from trefed import analyses
+from trefed.api import methods
+from trefed.privacy.policy import Policy
+from trefed.runtime.local import LocalFederation
+
+COLUMNS, SURVIVAL = ["age", "year"], "Surv(dtime, death) ~ age"
+LEARNING = {"family": "binomial", "n_estimators": 2, "max_depth": 2}
+CALLS = {
+    "aft": ([SURVIVAL], {}),
+    "boosted_trees": (["death ~ age + size"], LEARNING),
+    "cox": ([SURVIVAL], {}),
+    "describe": ([["age", "size"]], {"by": "meno"}),
+    "elastic_net": (["dtime ~ age + size"], {"penalty": 1.0}),
+    "exclusions": ([], {"where": "age > 50"}),
+    "gaussian_mixture": ([COLUMNS], {"k": 2, "restarts": 1, "max_iterations": 3}),
+    "gee": (["dtime ~ age"], {"cluster": "year", "correlation": "exchangeable"}),
+    "glm": (["death ~ age + size"], {"family": "binomial"}),
+    "kmeans": ([COLUMNS], {"k": 2, "restarts": 1, "max_iterations": 3}),
+    "lmm": (["dtime ~ age + (1 | year)"], {}),
+    "neural_network": (["death ~ age + size"], {"family": "binomial", "hidden": [4], "rounds": 2}),
+    "quantiles": ([COLUMNS], {}),
+    "random_forest": (["death ~ age + size"], LEARNING),
+    "standardise": ([COLUMNS], {}),
+    "survival_curves": (["Surv(dtime, death) ~ size"], {"times": [1000, 2000]}),
+    "variables": ([], {}),
+}
+ONLY_DESCRIBE = {"describe", "exclusions", "quantiles", "survival_curves", "variables"}
+
+
+@pytest.fixture(scope="module")
+def sites():
+    return split(rdata("survival", "rotterdam"), by="year")
+
+
+@pytest.fixture(scope="module")
+def project(sites, tmp_path_factory):
+    root = tmp_path_factory.mktemp("federation")
+    files = {name: root / f"{name}.parquet" for name in sites}
+    for name, frame in sites.items():
+        frame.write_parquet(files[name])
+    with LocalFederation(root, files, Policy()) as federation:
+        federation.start_all()
+        yield federation.folders.project
+
+
+def call(federation, method):
+    args, options = CALLS[method]
+    with federation as fed:
+        return getattr(fed, method)(*args, **options)
+
+
+def test_every_method_is_typed_and_tried():
+    built_in = {module.name for module in iter_modules(analyses.__path__)}
+    assert set(re.findall(r"(\w+) = typed\(", inspect.getsource(methods))) == built_in == set(CALLS)
+
+
+@pytest.mark.parametrize("method", CALLS)
+def test_a_result_shows_saves_and_predicts(method, sites, tmp_path):
+    fit = call(trefed.simulate(sites), method)
+    fit.save(tmp_path / "fit.json")
+    loaded = trefed.load(tmp_path / "fit.json")
+    assert (type(loaded), loaded.summary()) == (type(fit), fit.summary())
+    assert "<table>" in fit._repr_html_()
+    assert all(fit.to_frame(table.name).shape[0] == len(table.rows) > 0 for table in fit.tables())
+    if method not in ONLY_DESCRIBE:
+        rows = sites["s0"].head(5).drop("death", "dtime")
+        predicted = fit.predict(rows)
+        assert len(predicted) == 5
+        assert np.isfinite(predicted).all()
+        np.testing.assert_array_equal(loaded.predict(rows.to_pandas()), predicted)
+
+
+def test_a_real_federation_gives_the_same_results(sites, project):
+    for method in CALLS:
+        real, simulated = (
+            call(f, method) for f in (trefed.connect(project), trefed.simulate(sites))
+        )
+        assert real.summary() == simulated.summary()

@@ -1,0 +1,59 @@
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+from pkgutil import iter_modules
+
+import pytest
+from support import close
+
+import trefed
+from trefed import analyses
+
+SIMULATIONS = Path(__file__).parents[2] / "simulations"
+FIGURES = {
+    "flchain": {"survival", "forest", "spline", "convergence"},
+    "pbc": {"forest", "convergence", "profile", "choice"},
+    "nmes": {"forest", "convergence", "profile", "choice"},
+    "rotterdam": {"forest", "path", "cross-validation", "learning", "calibration", "importance"},
+}
+MODELS = {"rotterdam": {"boosting.xgboost.json", "forest.xgboost.json", "network.safetensors"}}
+
+
+def test_the_studies_cover_every_method_and_privacy():
+    studies = {
+        path.parent.name: tomllib.loads(path.read_text())
+        for path in SIMULATIONS.glob("*/study.toml")
+    }
+    options = [table for study in studies.values() for table in study["analyses"].values()]
+    methods = {module.name for module in iter_modules(analyses.__path__)}
+    assert studies.keys() == FIGURES.keys()
+    assert {table["method"] for table in options if "method" in table} == methods
+    assert any("privacy" in table for table in options)
+
+
+@pytest.mark.parametrize("name", FIGURES)
+def test_a_study_runs_by_one_command(name, tmp_path):
+    shutil.copytree(SIMULATIONS, tmp_path / "simulations")
+    command = [sys.executable, "simulations/run.py", name]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    folder = tmp_path / "results"
+    report = (folder / "report.html").read_text(encoding="utf-8")
+    assert set(re.findall('data-kind="([^"]+)"', report)) == FIGURES[name]
+    assert "ran the method" not in report
+    assert ("At most ε = 3 and δ = 1e-06" in report) == (name == "nmes")
+    assert {path.name for path in folder.iterdir()} >= MODELS.get(name, set())
+    for analysis in trefed.load(folder / "results.json").analyses:
+        assert (folder / f"tables/{analysis}.statistics.csv").exists()
+
+
+def test_a_strategy_runs_in_a_server_app_of_ones_own():
+    printed = subprocess.check_output(
+        [sys.executable, SIMULATIONS / "own_server_app.py"], text=True
+    )
+    # step(glm(hospital > 0 ~ 1, binomial, NMES1988), ~ chronic + health + married, "forward")
+    chosen = {term: float(aic) for term, aic in re.findall(r"\+ (\w+): AIC (\S+)", printed)}
+    assert chosen == close({"chronic": 4156.2096734, "health": 4103.8059048})
