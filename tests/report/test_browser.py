@@ -17,8 +17,8 @@ OFFLINE = [
     "--disable-sync",
 ]
 TEXT_OUTSIDE_ITS_FIGURE = """() => [...document.querySelectorAll("svg text")].filter(text => {
-    const box = text.getBoundingClientRect(), frame = text.closest("svg").getBoundingClientRect();
-    return box.left < frame.left - 2 || box.right > frame.right + 2 || box.bottom > frame.bottom + 2;
+    const box = text.getBoundingClientRect(), svg = text.closest("svg").getBoundingClientRect();
+    return box.left < svg.left - 2 || box.right > svg.right + 2 || box.bottom > svg.bottom + 2;
 }).map(text => text.textContent)"""
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")

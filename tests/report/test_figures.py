@@ -37,6 +37,20 @@ def test_a_forest_plot_is_to_scale_and_marks_what_runs_off_it():
     assert {"2.00 (1.00 to 4.00)", "8.00 (0.00 to ∞)"} <= set(texts(figure))
 
 
+@pytest.mark.parametrize(
+    ("values", "ratios", "text"),
+    [
+        ((1.0273, 1.0191, 1.0362), True, "1.027 (1.019 to 1.036)"),
+        ((0.051, 0.0042, 0.62), True, "0.0510 (0.0042 to 0.6200)"),
+        ((-1234.5, -2000.1, -468.9), False, "−1,234 (−2,000 to −469)"),
+        ((3e-9, 1e-9, 5e-9), False, "3e−09 (1e−09 to 5e−09)"),
+        ((0.2902,), False, "0.290"),
+    ],
+)
+def test_an_interval_is_written_finely_enough(values, ratios, text):
+    assert text in texts(forest("", "", [Interval("a", *values)], ratios=ratios))
+
+
 def test_a_spline_is_drawn_as_rs_curve_and_not_in_the_forest(results):
     effects, curve, _ = figures(results["main"])
     assert "sex: M vs F" in texts(effects)
@@ -44,7 +58,9 @@ def test_a_spline_is_drawn_as_rs_curve_and_not_in_the_forest(results):
     # The odds ratio of age 50 against 70, and its limits, from the fit in test_files.py and vcov().
     (line,), (band,) = points(curve, "series"), points(curve, "band")
     drawn = [line[0, 1], band[0, 1], band[-1, 1]]
-    assert drawn == pytest.approx([curve.y(value) for value in (0.105075, 0.0810818, 0.136169)], abs=0.1)
+    assert drawn == pytest.approx(
+        [curve.y(value) for value in (0.105075, 0.0810818, 0.136169)], abs=0.1
+    )
     assert "age = 70" in curve.caption
 
 

@@ -100,7 +100,7 @@ class LineChart(Figure):
 
     def _axes(self, x: Scale, y: Scale) -> None:
         left, right, bottom, top = self.x.start, self.x.end, self.y.start, self.y.end
-        for value in self.y.ticks(6):
+        for value in self.y.ticks(8):
             self.line([(left, self.y(value)), (right, self.y(value))], "grid")
             self.write(left - 6, self.y(value), tick_label(value), "end tick")
         _ruler(self, self.x, bottom, x.whole)
@@ -122,7 +122,7 @@ def forest(caption: str, measure: str, rows: Sequence[Interval], *, ratios: bool
     limits = [v for row in rows for v in (row.estimate, row.lower, row.upper) if v is not None]
     if ratios:
         limits = [min(max(v, 1 / _FURTHEST_RATIO), _FURTHEST_RATIO) for v in limits]
-    axis = Axis.around([null, *limits], left, WIDE - 210, ratios)
+    axis = Axis.around([null, *limits], left, WIDE - 225, ratios)
     _ruler(figure, axis, bottom)
     figure.line([(axis(null), _ROW), (axis(null), bottom)], "guide")
     scale = " (log scale)" * ratios
@@ -130,18 +130,18 @@ def forest(caption: str, measure: str, rows: Sequence[Interval], *, ratios: bool
     has_limits = any(row.lower is not None for row in rows)
     figure.write(WIDE - 6, 12, measure + " (95% CI)" * has_limits, "end heading")
     for place, row in enumerate(rows):
-        y, text = _ROW * (place + 2) - 8, _figure(row.estimate, ratios)
+        y = _ROW * (place + 2) - 8
+        figure.line([(axis.start, y), (axis.end, y)], "grid")
         if row.lower is not None:
             upper = math.inf if row.upper is None else row.upper
             figure.line([(axis(row.lower), y), (axis(upper), y)], "series", colour(0))
-            text += f" ({_figure(row.lower, ratios)} to {_figure(upper, ratios)})"
             for limit, side in ((row.lower, -1), (upper, 1)):
                 if side * limit > side * (axis.high if side > 0 else axis.low):
                     tip, base = axis(limit) + 2 * side, axis(limit) - 6 * side
                     figure.area([(tip, y), (base, y - 4), (base, y + 4)], "arrow", colour(0))
         if axis.low <= row.estimate <= axis.high:
             figure.dot(axis(row.estimate), y, colour(0), 4.5)
-        figure.write(WIDE - 6, y, text, "end")
+        figure.write(WIDE - 6, y, _in_words(row, ratios), "end")
     return figure
 
 
@@ -206,11 +206,17 @@ def _ruler(figure: Figure, axis: Axis, y: float, whole: bool = False) -> None:
         figure.write(axis(value), y + 14, tick_label(value), "middle tick")
 
 
-def _figure(value: float, is_ratio: bool) -> str:
-    """Write three significant figures, and more of a ratio that is close to 1."""
-    if is_ratio and 0.98 < value < 1.02:
-        return f"{value:.{3 if abs(value - 1) > 0.002 else 4}f}"
-    if is_ratio and 0.1 <= value < 10:
-        return f"{value:.2f}"
-    text = f"{value:,.0f}" if 100 <= abs(value) < 1e7 else f"{value:#.3g}"
+def _in_words(row: Interval, is_ratio: bool) -> str:
+    """Write an estimate and its limits to the same place, fine enough to tell them apart."""
+    upper = math.inf if row.upper is None else row.upper
+    values = [row.estimate] if row.lower is None else [row.estimate, row.lower, upper]
+    width = abs(row.estimate) / 10 if row.lower is None else upper - row.lower
+    finest = min(width, values[-2] if is_ratio and row.lower else math.inf)
+    places = max(1 - math.floor(math.log10(finest)), 0) if 0 < finest < math.inf else 2
+    places = max(places, 2 * (is_ratio and row.estimate < 10))
+    estimate, *limits = (
+        f"{value:,.{places}f}" if places < 6 and abs(value) < 1e6 else f"{value:.3g}"
+        for value in values
+    )
+    text = f"{estimate} ({' to '.join(limits)})" if limits else estimate
     return text.replace("inf", "∞").replace("-", "−")

@@ -107,7 +107,7 @@ def _column(heading: str, cells: Sequence[Cell]) -> list[str]:
         places *= not all(size.is_integer() for size in sizes)
 
     def text(cell: Cell) -> str:
-        if places is None or not isinstance(cell, float):
+        if places is None or not isinstance(cell, float) or (cell == 0 and heading != "p"):
             return format_cell(cell)
         return "<0.001" if heading == "p" and 0 <= cell < 0.001 else f"{cell:,.{places}f}"
 
