@@ -83,6 +83,17 @@ def test_a_few_missing_values_join_a_bin():
     assert fit.curve.training[-1] == support.close(np.mean(errors**2))
 
 
+@pytest.mark.parametrize("sites", [2, 3])
+def test_a_few_missing_values_do_not_make_a_small_bin(sites):
+    """They must join neither the gap between two values, nor a bin that their site lacks."""
+    frame = slope(606).sort("z").with_columns(x=(pl.col("x") > 0).cast(float))
+    frame = frame.with_columns(pl.when(pl.int_range(606) > 2).then(name) for name in "xz")
+    parts = dict(zip("abc", frame.iter_slices(606 // sites), strict=False))
+    fit = support.fit(parts, formula="y ~ x + z", **BOOSTING)
+    assert smallest_leaf(fit, frame) >= 10
+    assert {0, 1} <= set(fit.trees[0].feature)
+
+
 SHAPES = {
     "normal": lambda rng, n: rng.normal(size=n),
     "times": lambda rng, n: 1.7e9 + rng.uniform(0, 1e6, n),

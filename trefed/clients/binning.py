@@ -13,6 +13,7 @@ from trefed.clients.base import BAD_REQUEST
 from trefed.clients.declaration import Cells, Value
 from trefed.data.rows import Rows
 from trefed.errors import Refusal
+from trefed.stats.bins import TOP
 
 # It sorts above every number.
 _MISSING = np.float32(np.nan)
@@ -22,6 +23,14 @@ def summary_sums(variables: str) -> dict[str, Value]:
     """Declare what `add_summary` releases, given the dimension that counts the variables."""
     meaning = "runs of min_count people whose mean is in each cell of the grid"
     return {"runs": Value(meaning, (variables, "cells"), bits=0)}
+
+
+def trial_takes(variables: str) -> dict[str, Value]:
+    """Declare what `add_trial` takes, given the dimension that counts the variables."""
+    return {
+        "edges": Value("edges of the bins", (variables, "edges")),
+        "few_missing": Value("whether missing values share the last bin", (variables,)),
+    }
 
 
 def trial_sums(variables: str) -> dict[str, Value]:
@@ -60,24 +69,29 @@ class Variables:
         below = [np.searchsorted(*pair) for pair in zip(means, ascending(grid), strict=True)]
         sums.add("runs", np.diff(below, append=[[len(line)] for line in means]))
 
-    def add_trial(self, sums: Accumulator, subject: str, edges: AnyArray) -> None:
+    def add_trial(
+        self, sums: Accumulator, subject: str, edges: AnyArray, few_missing: AnyArray
+    ) -> None:
         """Release only which bins hold too few people: their zeros are withheld."""
-        people = self.people_in_bins(edges)
+        people = self.people_in_bins(edges, few_missing)
         sums.rests_on(Cells(subject, people[:, :-1], hides=("bins",)))
         sums.rests_on(Cells(subject, people[:, -1], hides=("missing",)))
 
-    def people_in_bins(self, edges: AnyArray) -> Integers:
+    def people_in_bins(self, edges: AnyArray, few_missing: AnyArray) -> Integers:
         """Count each variable's people in the bins that end at its edges, then those missing.
 
-        The last edge only closes the last bin, and is taken to be above every value.
+        `TOP` closes the last bin, which also takes the missing values where `few_missing`.
         """
         counts = []
-        for values, line in zip(self._values, ascending(edges), strict=True):
+        for values, line, few in zip(self._values, ascending(edges), few_missing, strict=True):
             ends = np.append(line[:-1], _MISSING)
+            last = np.count_nonzero(ends < TOP) if few else len(line)
             if self._rows.people is None:
-                counts.append(np.diff(np.searchsorted(values, ends), prepend=0, append=len(values)))
+                below = np.searchsorted(values, ends)
+                below[last:] = len(values)
+                counts.append(np.diff(below, prepend=0, append=len(values)))
             else:
-                bins = np.searchsorted(ends, values, "right")
+                bins = np.minimum(np.searchsorted(ends, values, "right"), last)
                 counts.append(self._rows.people_by(bins, len(line) + 1))
         return np.array(counts)
 

@@ -182,10 +182,14 @@ class LearnerClient(FormulaClient[LearnerOptionsT]):
         """Summarise the held-out predictions, so that they can be cut into bins."""
         self._scores.add_summary(sums, grid)
 
-    @step(takes={"edges": _EDGES}, releases=binning.trial_sums("outputs"), when=_bins_scores)
-    def score_trial(self, sums: Accumulator, edges: AnyArray) -> None:
+    @step(
+        takes=binning.trial_takes("outputs"),
+        releases=binning.trial_sums("outputs"),
+        when=_bins_scores,
+    )
+    def score_trial(self, sums: Accumulator, edges: AnyArray, few_missing: AnyArray) -> None:
         """Say which bins of held-out predictions hold too few people."""
-        self._scores.add_trial(sums, _SCORE_BINS, edges)
+        self._scores.add_trial(sums, _SCORE_BINS, edges, few_missing)
 
     @step(
         takes={"edges": _EDGES},
@@ -222,7 +226,7 @@ class LearnerClient(FormulaClient[LearnerOptionsT]):
             bins = np.searchsorted(line[:-1], predicted.astype(np.float32), "right")
             for place, values in enumerate([None, events[output], predicted], 3 * output):
                 sums.binned("bins", bins + place * size, values)
-        sums.rests_on(Cells(_SCORE_BINS, self._scores.people_in_bins(edges)))
+        sums.rests_on(Cells(_SCORE_BINS, self._scores.people_in_bins(edges, np.ones(len(edges)))))
         by_class = self._held_out_rows.people_by(y.astype(int), self.dimensions()["classes"])
         for people in by_class.reshape(-1, self.outputs):
             sums.rests_on(Cells("the held-out classes", people, ("bins",), known_margin=True))

@@ -32,7 +32,6 @@ RISKS = (
 )
 
 _NODE = "a tree node"
-_EDGES = Value("edges of each predictor's bins", ("features", "edges"))
 _SPLITS = Value("a node, and the predictor that splits it", ("splits", 2))
 _SIDES = Value("the bins that go left, a bit each", ("splits", "bytes"))
 
@@ -59,8 +58,7 @@ class TreeClient(LearnerClient[TreeOptionsT]):
 
     keeps: ClassVar[Mapping[str, Value]] = {
         **LearnerClient.keeps,
-        "edges": _EDGES,
-        "few_missing": Value("whether missing values share another bin", ("features",)),
+        **binning.trial_takes("features"),
         "start": Value("the prediction before any tree", ("outputs",)),
         "unit": Value("a typical size of the outcome, by which histograms are divided"),
         "splits": _SPLITS,
@@ -109,10 +107,10 @@ class TreeClient(LearnerClient[TreeOptionsT]):
         """Summarise each predictor, so that it can be cut into bins."""
         self._variables.add_summary(sums, grid)
 
-    @step(takes={"edges": _EDGES}, releases=binning.trial_sums("features"))
-    def feature_trial(self, sums: Accumulator, edges: AnyArray) -> None:
+    @step(takes=binning.trial_takes("features"), releases=binning.trial_sums("features"))
+    def feature_trial(self, sums: Accumulator, edges: AnyArray, few_missing: AnyArray) -> None:
         """Say which of the predictors' bins hold too few people."""
-        self._variables.add_trial(sums, "a bin of a predictor", edges)
+        self._variables.add_trial(sums, "a bin of a predictor", edges, few_missing)
 
     @step(
         takes={

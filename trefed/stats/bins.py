@@ -13,7 +13,7 @@ class FeatureBins:
     """Each feature's `sizes` bins of values, then one of missing values.
 
     A factor has a bin a level. A number's bins end at its line of `edges`, which `TOP` closes.
-    Where `few_missing`, those rows join a number's middle bin or a factor's first level.
+    Where `few_missing`, those rows join the last bin of values.
     """
 
     def __init__(self, edges: AnyArray, few_missing: Flags, levels: Sequence[int]) -> None:
@@ -21,8 +21,7 @@ class FeatureBins:
         self.is_factor: Flags = np.array(levels) > 0
         inner = np.count_nonzero(edges[:, :-1] < TOP, axis=1)
         self.sizes: Integers = np.where(self.is_factor, levels, inner + 1)
-        shared = np.where(self.is_factor, 0, self.sizes // 2)
-        self.missing: Integers = np.where(few_missing, shared, self.sizes)
+        self.missing: Integers = self.sizes - few_missing.astype(bool)
 
     @property
     def side_bytes(self) -> int:

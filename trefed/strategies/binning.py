@@ -35,13 +35,14 @@ def find_bins(
         if remaining:
             keys = np.array([_refined(*line) for line in zip(keys, runs, strict=True)])
     edges = [_edges(*line, most) for line in zip(_numbers(keys), runs, strict=True)]
+    few_missing = np.zeros(variables, bool)
     while True:
-        totals = yield from ask(trial, edges=padded(edges))
-        small = np.isnan(totals["bins"])
-        merged = [_merged(*line) for line in zip(edges, small, strict=True)]
-        if sum(map(len, merged)) == sum(map(len, edges)):
-            return padded(edges), np.isnan(totals["missing"])
-        edges = merged
+        totals = yield from ask(trial, edges=padded(edges), few_missing=few_missing)
+        merged = [_merged(*line) for line in zip(edges, np.isnan(totals["bins"]), strict=True)]
+        newly_few = np.isnan(totals["missing"]) & ~few_missing
+        if sum(map(len, merged)) == sum(map(len, edges)) and not newly_few.any():
+            return padded(edges), few_missing
+        edges, few_missing = merged, few_missing | newly_few
 
 
 def _numbers(keys: Integers) -> AnyArray:
