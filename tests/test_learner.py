@@ -10,7 +10,6 @@ import support
 from sklearn import metrics
 
 import trefed.analyses
-import trefed.site.analysis
 from trefed.clients.holdout import units_of
 from trefed.clients.learner import LearnerClient
 from trefed.data.rows import Rows
@@ -49,8 +48,7 @@ def held_out(monkeypatch):
             return np.array([self.rows.number(part)[self.held_out] for part in parts])
 
     echo = trefed.analyses.Analysis(EchoOptions, EchoClient, EchoStrategy, EchoResult)
-    for module in (trefed.analyses, trefed.site.analysis):
-        monkeypatch.setattr(module, "find_analysis", lambda method: echo)
+    monkeypatch.setattr(trefed.analyses, "find_analysis", lambda method: echo)
     return frames
 
 
