@@ -86,7 +86,9 @@ def _train(federation: LocalFederation, **options: Any) -> tuple[Any, list[_Samp
     def sample(progress: Progress) -> None:
         if _WARM_UP <= progress.exchanges <= options["rounds"] and not progress.waiting_for:
             memory = max(p.memory_info().rss for p in coordinator.children(recursive=True))
-            journal = sum(path.stat().st_size for path in root.glob("**/journals/*/state.db*"))
+            journal = sum(
+                path.stat().st_size for path in root.glob("**/journals/*/rounds/state.db*")
+            )
             sizes = (size / 1e6 for size in (node.memory_info().rss, memory, journal))
             samples.append(_Sample(progress.exchanges, time.perf_counter(), *sizes))
 
