@@ -102,12 +102,23 @@ class Offer(Packed):
     levels: list[str] = []
 
 
+class Sampling(Packed):
+    """A series of `steps` releases, each on the people that a site draws with chance `rate`."""
+
+    rate: Annotated[float, Field(ge=1e-4, le=1)]
+    steps: Annotated[int, Field(ge=1, le=100_000)]
+
+
 class Spend(Packed):
-    """Under differential privacy, the shares of the budget for a sum and its histogram of norms."""
+    """Under differential privacy, the shares of the budget for a sum and its histogram of norms.
+
+    With `sampling`, the shares are those of the whole series.
+    """
 
     share: Annotated[float, Field(ge=1e-7, le=1)] | Literal[0]
     norms_share: Annotated[float, Field(ge=1e-7, le=1)] | Literal[0]
     bound: Annotated[float, Field(ge=SMALLEST, le=LARGEST)]
+    sampling: Sampling | None = None
 
 
 class Ask(Packed):

@@ -100,7 +100,8 @@ def test_one_site_that_does_not_share_noise_stops_them_all():
     grid = EmbeddedGrid(sites)
     totals = Totals.of([part.share for part in Coordinator(grid, study()).send([count(1)])])
     grid.close()
-    assert totals["0/rows noise"] == pytest.approx(3 * 4.2247**2, rel=1e-4)
+    # A hundredth of δ is set aside for analyses that sample, which raises σ from 4.2247.
+    assert totals["0/rows noise"] == pytest.approx(3 * 4.2267**2, rel=1e-4)
 
 
 def audited_epsilon(runs):

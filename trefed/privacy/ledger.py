@@ -1,5 +1,11 @@
-"""A site's record of the privacy that each dataset has spent."""
+"""A site's record of the privacy that each dataset has spent.
 
+Every charge is a Gaussian cost, and one with sampling also has a slack: a chance of failing
+altogether. A fixed part of each δ is set aside for slack, whether or not any is used. So the two
+limits do not depend on each other, and hold when each analysis is chosen after seeing the last.
+"""
+
+import math
 import time
 from dataclasses import astuple, dataclass
 
@@ -14,7 +20,17 @@ OVERSPENT = Reason(
     "epsilon or drop an analysis",
 )
 
+NO_SLACK = Reason(
+    "no_slack",
+    "the dataset's privacy budget has too little delta left for an analysis that samples; use a "
+    "smaller delta than {subject}",
+)
+
 FORMAT = 1
+
+_FOR_SLACK = 0.01
+# A dataset has slack for this many analyses that sample, at its budget's own δ.
+_SAMPLED_ANALYSES = 100
 
 
 @dataclass(frozen=True)
@@ -25,11 +41,21 @@ class Charge:
     analysis: str
     epsilon: float
     delta: float
+    samples: bool = False
 
     @property
     def cost(self) -> float:
         """The charge in the units that add up."""
-        return affordable_cost(self.epsilon, self.delta)
+        return affordable_cost(self.epsilon, _for_costs(self.delta))
+
+    @property
+    def slack(self) -> float:
+        """The chance with which its sampled releases may reveal more than their cost allows."""
+        return self.samples * self.delta * _FOR_SLACK / _SAMPLED_ANALYSES
+
+
+def _for_costs(delta: float) -> float:
+    return delta * (1 - _FOR_SLACK)
 
 
 class Ledger:
@@ -41,7 +67,7 @@ class Ledger:
             CREATE TABLE IF NOT EXISTS ledger (
                 format INTEGER NOT NULL, time REAL NOT NULL, dataset TEXT NOT NULL,
                 run TEXT NOT NULL, analysis TEXT NOT NULL,
-                epsilon REAL NOT NULL, delta REAL NOT NULL
+                epsilon REAL NOT NULL, delta REAL NOT NULL, samples INTEGER NOT NULL
             )
         """)
         if self._connection.execute("SELECT 1 FROM ledger WHERE format > ?", (FORMAT,)).fetchone():
@@ -53,24 +79,36 @@ class Ledger:
 
     def charges(self, dataset: str) -> list[Charge]:
         """Return a dataset's charges, oldest first."""
-        query = "SELECT run, analysis, epsilon, delta FROM ledger WHERE dataset = ? ORDER BY rowid"
+        query = """
+            SELECT run, analysis, epsilon, delta, samples FROM ledger
+            WHERE dataset = ? ORDER BY rowid
+        """
         return [Charge(*row) for row in self._connection.execute(query, (dataset,))]
 
     def spent(self, dataset: str, delta: float) -> float:
         """Return the ε of all a dataset's charges together."""
-        return epsilon_at(sum(charge.cost for charge in self.charges(dataset)), delta)
+        charges = self.charges(dataset)
+        left = min(_for_costs(delta), delta - sum(charge.slack for charge in charges))
+        return epsilon_at(sum(charge.cost for charge in charges), left) if left > 0 else math.inf
 
     def check(self, dataset: str, charges: list[Charge], budget: Privacy | None) -> None:
         """Refuse charges that the budget cannot meet together."""
         if budget:
-            allowed = affordable_cost(budget.epsilon, budget.delta)
-            left = allowed - sum(charge.cost for charge in self.charges(dataset))
+            allowed, past = (
+                affordable_cost(budget.epsilon, _for_costs(budget.delta)),
+                self.charges(dataset),
+            )
+            left = allowed - sum(charge.cost for charge in past)
             if sum(charge.cost for charge in charges) > left:
-                room = epsilon_at(max(left, 0.0), budget.delta)
+                room = epsilon_at(max(left, 0.0), _for_costs(budget.delta))
                 raise Refusal(OVERSPENT, f"epsilon {room:.3g} at delta {budget.delta:g}")
+            if math.fsum(charge.slack for charge in past + charges) > _FOR_SLACK * budget.delta * (
+                1 + 1e-12
+            ):
+                raise Refusal(NO_SLACK, f"{max(charge.delta for charge in charges):g}")
 
     def charge(self, dataset: str, charge: Charge, budget: Privacy | None) -> None:
         """Record a charge, or refuse it."""
         self.check(dataset, [charge], budget)
         row = (FORMAT, time.time(), dataset, *astuple(charge))
-        self._connection.execute("INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        self._connection.execute("INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)

@@ -9,9 +9,11 @@ from trefed.clients.base import BAD_REQUEST
 from trefed.clients.declaration import Step, Value
 from trefed.clients.private.base import PrivateClient
 from trefed.clients.private.clipping import ClippingAccumulator
+from trefed.clients.private.sampling import Sampled, SamplingAccumulator, has_samples
 from trefed.errors import Refusal
 from trefed.privacy.ledger import Charge, Ledger
 from trefed.privacy.noise import add_noise, noise_sd
+from trefed.privacy.series import Series, take_release
 from trefed.protocol import NOISE, NORMS, Refused
 from trefed.site.turn import Answer, Turn, current_turn
 
@@ -33,7 +35,8 @@ def _charge(turn: Turn, answer: Answer) -> Charge | None:
     privacy = answer.analysis.options.privacy
     if privacy is None:
         return None
-    return Charge(turn.run.id, answer.analysis.name, privacy.epsilon, privacy.delta)
+    samples = any(map(has_samples, answer.analysis.steps.values()))
+    return Charge(turn.run.id, answer.analysis.name, privacy.epsilon, privacy.delta, samples)
 
 
 def _check_budget(turn: Turn) -> None:
@@ -55,11 +58,8 @@ def _pay_and_clip(turn: Turn, answer: Answer) -> None:
         raise Refusal(BAD_REQUEST, "(spend)")
     if not asks or not charge:
         return
-    share = sum(spend.share + spend.norms_share for ask in asks for spend in ask.spend.values())
-    unknown = any(
-        ask.spend.keys() - sums.values for ask, sums in zip(asks, answer.sums, strict=True)
-    )
-    if unknown or share == 0 or record.spent + share > _WHOLE:
+    share = _share_due(turn, answer, charge)
+    if not 0 < record.spent + share <= _WHOLE:
         raise Refusal(BAD_REQUEST, "(spend)")
     if not record.spent:
         # The ledger and the reply are committed together, before the reply leaves.
@@ -76,22 +76,45 @@ def _pay_and_clip(turn: Turn, answer: Answer) -> None:
     ]
 
 
+def _share_due(turn: Turn, answer: Answer, charge: Charge) -> float:
+    """Add up a task's shares. Only a sum that the client samples gets credit for sampling."""
+    due = 0.0
+    for ask, sums in zip(answer.task.asks, answer.sums, strict=True):
+        for name, spend in ask.spend.items():
+            if name not in sums or isinstance(sums.step.releases[name], Sampled) != bool(
+                spend.sampling
+            ):
+                raise Refusal(BAD_REQUEST, "(spend)")
+            if spend.sampling:
+                due += take_release(turn.site.store, charge, spend, charge.cost / _WHOLE)
+            else:
+                due += spend.share + spend.norms_share
+    return due
+
+
 def _add_noise(turn: Turn, answer: Answer) -> None:
     charge = _charge(turn, answer)
     if charge:
-        # Under masking no one sees less than the honest sites' noise together.
+        # Under masking no one sees less than the honest sites' noise together. Sampling
+        # still counts, since each release is one sample's sum and no site steps on its own noise.
         masked = turn.run.study.secure_aggregation and answer.sums
         sharing = min(turn.run.keys.honest_sites, len(turn.site.roster)) if masked else 1
-        answer.sums = [_noised(sums, charge.cost / _WHOLE, sharing) for sums in answer.sums]
+        series = Series.stored(turn.site.store, charge) if charge.samples else None
+        answer.sums = [_noised(sums, charge.cost / _WHOLE, series, sharing) for sums in answer.sums]
 
 
-def _noised(sums: Accumulator, cost: float, sharing: int) -> Accumulator:
+def _noised(sums: Accumulator, cost: float, series: Series | None, sharing: int) -> Accumulator:
     """Return the sums that were paid for, each with noise and with that noise's variance."""
     if not isinstance(sums, ClippingAccumulator):
         raise TypeError("only clipped sums can be made private")
     declared, values = {}, {}
     for name, spend in sums.spend.items():
-        value = sums.step.releases[name]
+        value, whole = sums.step.releases[name], cost
+        if spend.sampling:
+            if series is None or not isinstance(sums, SamplingAccumulator):
+                raise TypeError("a sampled sum needs a SamplingClient")
+            # The sum and its histogram are together one release with the series' noise.
+            whole = series.noise**-2 / series.share
         sizes = Value(f"a histogram of the sizes of the contributions to: {value.meaning}")
         for label, meaning, exact, sensitivity, share in (
             (name, value, sums.values[name], sums.sensitivity(name), spend.share),
@@ -104,7 +127,7 @@ def _noised(sums: Accumulator, cost: float, sharing: int) -> Accumulator:
             ),
         ):
             if share:
-                sd = noise_sd(sensitivity, exact.size, share * cost) / sharing**0.5
+                sd = noise_sd(sensitivity, exact.size, share * whole) / sharing**0.5
                 declared[label], values[label] = meaning, add_noise(exact, sensitivity, sd)
                 declared[label + NOISE] = Value("the variance of the noise that this site added")
                 values[label + NOISE] = np.array(sd**2)
