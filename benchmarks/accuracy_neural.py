@@ -27,7 +27,8 @@ def rows(case: Case) -> Iterator[Row]:
     yield Row(
         "neural network",
         ours=case.score(case.fit(method="neural_network").predict(case.test)),
-        pooled=peers.alone(case.train),
+        # One wild row among those held out can stop it far too early, so it gets two tries.
+        pooled=case.best([peers.alone(case.train, draw) for draw in range(2)]),
         best_site=case.best([peers.alone(frame) for frame in case.sites.values()]),
         flower=peers.fedavg(),
         auc_margin=0.01,
@@ -48,9 +49,9 @@ class _Peers:
         self.y_mean, self.y_sd = (y.mean(), y.std()) if self.is_number else (0.0, 1.0)
         self.loss = nn.MSELoss() if self.is_number else nn.BCEWithLogitsLoss()
 
-    def alone(self, frame: pl.DataFrame) -> float:
+    def alone(self, frame: pl.DataFrame, draw: int = 0) -> float:
         """Score a network that is trained on some rows in one place."""
-        training, held_out = self._split(frame)
+        training, held_out = self._split(frame, draw)
         network = self._network()
         optimiser = torch.optim.Adam(network.parameters(), _RATE, fused=True)
         return self._best(network, lambda: self._epoch(network, optimiser, training), held_out)
@@ -92,8 +93,8 @@ class _Peers:
         y = (self.case.y(frame) - self.y_mean) / self.y_sd
         return torch.tensor(x).float(), torch.tensor(y).float()
 
-    def _split(self, frame: pl.DataFrame) -> tuple[_Rows, _Rows]:
-        held = np.random.default_rng(0).random(frame.height) < self.options.holdout
+    def _split(self, frame: pl.DataFrame, draw: int = 0) -> tuple[_Rows, _Rows]:
+        held = np.random.default_rng(draw).random(frame.height) < self.options.holdout
         return self._tensors(frame.filter(~held)), self._tensors(frame.filter(held))
 
     def _epoch(self, network: nn.Module, optimiser: torch.optim.Optimizer, rows: _Rows) -> None:
