@@ -165,11 +165,8 @@ class LearnerClient(FormulaClient[LearnerOptionsT]):
     )
     def held_out_errors(self, sums: Accumulator) -> None:
         """Score the finished model on the held-out rows."""
-        family, y, predicted = self.options.family, self.y[self.held_out], self._predicted
-        errors = losses.targets(family, y, self.outputs) - predicted
-        wrong = losses.misses(y, predicted) if self.options.classifies else np.abs(errors[0])
-        each = [losses.row_losses(family, y, predicted), (errors**2).sum(axis=0), wrong]
-        sums.total("errors", np.stack(each))
+        y = self.y[self.held_out]
+        sums.total("errors", losses.row_errors(self.options.family, y, self._predicted))
         if "moments" in sums:
             _add_moments(sums, y)
 

@@ -1,9 +1,9 @@
 """The options that every predictive model has: networks, boosted trees and forests."""
 
 from functools import cached_property
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
 from trefed.formula.inputs import Input, Levels, Role
 from trefed.formula.syntax import Node, column
@@ -26,6 +26,10 @@ class LearnerOptions(FormulaOptions):
     """Whether a row that lacks a predictor still takes part."""
     allows_poisson: ClassVar[bool] = False
     """Whether the method fits counts, and so understands `offset()`."""
+    private_defaults: ClassVar[dict[str, Any]] = {}
+    """The defaults that differ under privacy. Early stopping is always off."""
+    not_private: ClassVar[tuple[str, ...]] = ()
+    """The method's options that have no meaning under privacy, and must keep their defaults."""
 
     family: LearnerFamily = "gaussian"
     cluster: str | None = None
@@ -33,6 +37,13 @@ class LearnerOptions(FormulaOptions):
     early_stopping: bool = True
     patience: PositiveInt = 20
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_private_defaults(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("privacy"):
+            return {"early_stopping": False} | cls.private_defaults | given
+        return given
 
     @classmethod
     def check_formula(cls, formula: Formula) -> None:
@@ -47,6 +58,17 @@ class LearnerOptions(FormulaOptions):
             raise ValueError("family must be 'gaussian', 'binomial' or 'multinomial'")
         if self.model.predictors.offsets and self.family != "poisson":
             raise ValueError("offset() belongs to boosted trees of family 'poisson'")
+        if self.privacy:
+            self._check_private()
+
+    def _check_private(self) -> None:
+        if self.cluster:
+            raise ValueError("privacy holds out people, so name the cluster as the cohort's person")
+        if self.early_stopping:
+            raise ValueError("privacy trains for a fixed number of steps; remove early_stopping")
+        for name in ("patience", *self.not_private):
+            if getattr(self, name) != type(self).model_fields[name].default:
+                raise ValueError(f"{name} has no meaning under privacy; remove it")
 
     @property
     def classifies(self) -> bool:

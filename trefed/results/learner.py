@@ -14,6 +14,15 @@ from trefed.results.base import Cell, Record, Result, Table
 from trefed.stats.losses import LOSS_NAMES
 
 _NOTABLE_DOUBT = 0.025
+_WHY_PRIVATE = "it was trained on clipped and noisy sums, for a fixed number of steps"
+_METRIC_NAMES = {
+    "auc": "AUC",
+    "brier": "Brier score",
+    "accuracy": "accuracy",
+    "rmse": "RMSE",
+    "mae": "mean absolute error",
+    "r_squared": "R²",
+}
 
 
 class LearningCurve(Record):
@@ -37,7 +46,8 @@ class Metrics(Record):
 
     With several classes, `brier` is summed over them and `auc` is the mean of each one's against
     the rest. A class with too few held-out people has no AUC and no calibration. `auc` comes
-    from bins, and lies within `auc_doubt` of the exact figure.
+    from bins, and lies within `auc_doubt` of the exact figure. Under differential privacy,
+    `noise` has the SD of the noise on each metric.
     """
 
     loss: float
@@ -50,6 +60,7 @@ class Metrics(Record):
     r_squared: float | None = None
     class_auc: dict[str, float | None] = {}
     calibration: dict[str, Calibration] = {}
+    noise: dict[str, float] = {}
 
 
 class LearnerResult(Result):
@@ -105,25 +116,19 @@ class LearnerResult(Result):
         tables = [Table("learning curve", columns, [list(point) for point in points])]
         if metrics is None:
             return tables
-        figures: dict[str, Cell] = {
-            LOSS_NAMES[self.options.family]: metrics.loss,
-            "AUC": metrics.auc,
-            "Brier score": metrics.brier,
-            "accuracy": metrics.accuracy,
-            "RMSE": metrics.rmse,
-            "mean absolute error": metrics.mae,
-            "R²": metrics.r_squared,
-        }
+        names = {"loss": LOSS_NAMES[self.options.family], **_METRIC_NAMES}
+        figures = [(name, getattr(metrics, k), metrics.noise.get(k)) for k, name in names.items()]
         if len(metrics.class_auc) > 1:
-            figures |= {f"AUC of {name}": auc for name, auc in metrics.class_auc.items()}
-        shown: list[list[Cell]] = [[k, value] for k, value in figures.items() if value is not None]
+            figures += [(f"AUC of {name}", auc, None) for name, auc in metrics.class_auc.items()]
+        header = ["metric", "held-out value", *["SD of noise"] * bool(metrics.noise)]
+        shown = [list(line[: len(header)]) for line in figures if line[1] is not None]
         groups: list[list[Cell]] = [
             [name, *group]
             for name, line in metrics.calibration.items()
             for group in zip(line.rows, line.predicted, line.observed, strict=True)
         ]
         calibration = Table("calibration", ["class", "rows", "predicted", "observed"], groups)
-        first = Table("metrics", ["metric", "held-out value"], shown)
+        first = Table("metrics", header, shown)
         return [first, *[calibration] * bool(groups), *tables]
 
     def statistics(self) -> dict[str, Cell]:
@@ -131,7 +136,10 @@ class LearnerResult(Result):
         return super().statistics() | kept
 
     def notes(self) -> list[str]:
-        notes = [f"This model is an estimate, not the pooled fit exactly: {self.why_estimated}."]
+        why = _WHY_PRIVATE if self.options.privacy else self.why_estimated
+        notes = [f"This model is an estimate, not the pooled fit exactly: {why}."]
+        if self.metrics is None and self.options.holdout:
+            return [*notes, "Noise would swamp the held-out metrics; raise epsilon or `holdout`."]
         if self.metrics is None:
             return [*notes, "No rows were held out, so there are no held-out metrics."]
         if self.options.early_stopping:

@@ -51,6 +51,13 @@ def misses(y: Floats, predicted: AnyArray) -> Flags:
     return np.asarray(y != (predicted[0] > 0.5 if len(predicted) == 1 else predicted.argmax(0)))
 
 
+def row_errors(family: str, y: Floats, predicted: AnyArray) -> Floats:
+    """Return each row's loss, its squared error, and its absolute error or whether it is missed."""
+    errors = targets(family, y, len(predicted)) - predicted
+    wrong = misses(y, predicted) if family in ("binomial", "multinomial") else np.abs(errors[0])
+    return np.stack([row_losses(family, y, predicted), (errors**2).sum(axis=0), wrong])
+
+
 def binned_auc(events: Floats, others: Floats) -> tuple[float, float] | None:
     """Return the chance that an event is in a higher bin than another row, and its largest error.
 
