@@ -57,7 +57,7 @@ class SumClient(NumPyClient, Generic[OptionsT]):
             for position, call in enumerate(options.learned())
             if f"learned/{position}" in kept
         }
-        self.rows = self.arrange(rows.with_learned(learned))
+        self.rows = self.arrange(self._with_learned(rows, learned))
         self.sums: Accumulator | None = None
 
     @classmethod
@@ -70,6 +70,9 @@ class SumClient(NumPyClient, Generic[OptionsT]):
             if "step" in getattr(member, "__dict__", ())
         )
         return {name: s for name, s in {s.name: s for s in declared}.items() if s.when(options)}
+
+    def _with_learned(self, rows: Rows, learned: Mapping[str, AnyArray]) -> Rows:
+        return rows.with_learned(learned)
 
     def arrange(self, rows: Rows) -> Rows:
         """Put the rows in the order that the steps need."""

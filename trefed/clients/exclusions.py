@@ -2,10 +2,21 @@
 
 import numpy as np
 
+from trefed.arrays import Integers
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.base import SumClient
 from trefed.clients.declaration import Cells, Disclosure, Value, step
+from trefed.data.rows import Rows
 from trefed.options.exclusions import ExclusionsOptions
+
+
+def steps_passed(rows: Rows) -> Integers:
+    """Return, for each person, the most steps that any of their rows passed."""
+    stages = [*rows.excluded, rows.dropped, rows.persons]
+    reached = np.full(max(int(people.max(initial=0)) for people in stages) + 1, -1)
+    for stage, people in enumerate(stages):
+        reached[people] = stage
+    return reached[reached >= 0]
 
 
 class ExclusionsClient(SumClient[ExclusionsOptions]):
@@ -39,12 +50,9 @@ class ExclusionsClient(SumClient[ExclusionsOptions]):
     )
     def flow(self, sums: Accumulator) -> None:
         """Count each person at the step that removed the last of their rows."""
-        stages = [*self.rows.excluded, self.rows.dropped, self.rows.persons]
-        reached = np.zeros(max(int(people.max(initial=0)) for people in stages) + 1, np.int64)
-        for stage, people in enumerate(stages):
-            reached[people] = stage
-        counts = np.bincount(reached, minlength=len(stages))
-        is_shared = np.arange(len(stages) - 1) < len(self.study.cohort.conditions())
+        steps = len(self.rows.excluded) + 1
+        counts = np.bincount(steps_passed(self.rows), minlength=steps + 1)
+        is_shared = np.arange(steps) < len(self.study.cohort.conditions())
         removed = counts[:-1] * np.stack([is_shared, ~is_shared])
         sums.add("removed", removed)
         sums.add("left", counts[-1])

@@ -1,12 +1,13 @@
 """The client of `standardise`: moments, then z-scores that stay in the TRE."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 import polars as pl
 
-from trefed.arrays import Floats
+from trefed.arrays import Floats, Integers
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.base import BAD_REQUEST, SumClient
 from trefed.clients.declaration import Cells, Disclosure, Value, step
@@ -69,7 +70,8 @@ class StandardiseClient(SumClient[StandardiseOptions]):
         for side in np.array(people).T:
             sums.rests_on(Cells("the outlying rows", side, hides=("outlying",)))
         if self.options.save and self.workspace:
-            self._save()
+            scores = {name: self._scores(k) for k, name in enumerate(self.options.columns)}
+            save_scores(self.workspace, self.rows.positions, scores)
             sums.add("saved", 1)
 
     def _scores(self, position: int) -> Floats:
@@ -77,12 +79,12 @@ class StandardiseClient(SumClient[StandardiseOptions]):
         z /= self.kept["sd"][position]
         return np.asarray(z)
 
-    def _save(self) -> None:
-        """Write each row's place in the dataset, from 0, and its z-scores."""
-        assert self.workspace is not None
-        scores = {f"z_{name}": self._scores(k) for k, name in enumerate(self.options.columns)}
-        frame = pl.DataFrame({"row": self.rows.positions, **scores}, nan_to_null=True)
-        self.workspace.mkdir(mode=0o700, parents=True, exist_ok=True)
-        partial = self.workspace / f"{FILE_NAME}.partial"
-        frame.write_parquet(partial, metadata={"trefed_format": str(FORMAT)})
-        partial.replace(self.workspace / FILE_NAME)
+
+def save_scores(workspace: Path, positions: Integers, scores: Mapping[str, Floats]) -> None:
+    """Write each row's place in the dataset, from 0, and its z-scores."""
+    columns = {f"z_{name}": values for name, values in scores.items()}
+    frame = pl.DataFrame({"row": positions, **columns}, nan_to_null=True)
+    workspace.mkdir(mode=0o700, parents=True, exist_ok=True)
+    partial = workspace / f"{FILE_NAME}.partial"
+    frame.write_parquet(partial, metadata={"trefed_format": str(FORMAT)})
+    partial.replace(workspace / FILE_NAME)

@@ -50,9 +50,13 @@ def private_rows(dataset: Dataset, study: Study, options: Options, site: str) ->
         ids = as_text(table.values(person))
         rows.people, keep = dense_codes(ids.fill_null("")), ids.is_not_null().to_numpy()
     for condition in study.conditions(options):
-        keep = keep & rows.holds(condition)
+        holds = rows.holds(condition)
+        rows.excluded.append(rows.persons[keep & ~holds])
+        keep = keep & holds
+    eligible = keep
     for item in study.inputs(options):
         keep = keep & is_usable(rows, study, item)
+    rows.dropped = rows.persons[eligible & ~keep]
     return rows.take(np.flatnonzero(keep))
 
 

@@ -14,6 +14,7 @@ from trefed.formula.grammar import (
     MEMBERSHIPS,
     MISSINGNESS,
     conjuncts,
+    learned_calls,
     parse_condition,
 )
 from trefed.formula.inputs import SITE, Input, values_of
@@ -21,6 +22,7 @@ from trefed.formula.literals import day_of, level_name, level_number
 from trefed.formula.names import folded
 from trefed.formula.syntax import Node, column
 from trefed.options.base import Condition, Options
+from trefed.options.measured import measured
 from trefed.options.settings import Settings
 
 MAX_ANALYSES = 200
@@ -232,8 +234,10 @@ class Study(Setting):
     def _undeclared(self, options: Options) -> str | None:
         """Say what the study must declare before no type or range need come from the data."""
         inputs = self.inputs(options)
-        for call in options.learned():
-            return f"{call.text} cannot learn from the data; write its numbers out"
+        for part in (part for item in inputs for part in item.node.walk()):
+            # Rows are chosen before the state is known, on values that these could not take.
+            if part.calls("log", "log2", "log10", "log1p", "sqrt", "exp") and learned_calls(part):
+                return f"scale() cannot be used inside {part.value}(); write its numbers out"
         for item in inputs:
             node = values_of(item.node)
             if item.role == "factor" and node.text != SITE and not self.declared_levels(node):
@@ -244,6 +248,14 @@ class Study(Setting):
             variable = self.variables.get(name) or Variable()
             if name not in free and not (variable.bounds or variable.levels):
                 return f"'{name}' needs bounds or levels under [variables]"
+        for node in [] if options.learned() else measured(options):
+            # The range of a derived number cannot be worked out, and values are clipped to it.
+            is_declared = self.variables.get(node.value, Variable()).bounds or self.declared_levels(
+                node
+            )
+            sources = set(self.needed([node])) - {SITE, *self.derive, *self.dates(options)}
+            if sources and not is_declared:
+                return f"the derived '{node.label}' needs bounds or levels under [variables]"
         return None
 
     def _nodes(self, options: Options) -> list[Node]:

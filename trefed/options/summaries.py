@@ -69,6 +69,12 @@ class QuantilesOptions(GroupedOptions):
         AfterValidator(_distinct),
     ] = list(QUARTILES)
 
+    @model_validator(mode="after")
+    def _no_private_extremes(self) -> Self:
+        if self.privacy and {0.0, 1.0}.intersection(self.probabilities):
+            raise ValueError("privacy hides a minimum or maximum; ask for a probability nearer 0.5")
+        return self
+
     def inputs(self) -> list[Input]:
         return super().inputs() + self.group_inputs()
 

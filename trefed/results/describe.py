@@ -78,11 +78,15 @@ class Factor(Record):
 
 
 class DescribeResult(Result):
-    """`groups` counts the rows at each level of `by`."""
+    """`groups` counts the rows at each level of `by`.
+
+    Under privacy, `count_noise` is the largest SD of the noise on a count in one group.
+    """
 
     options: DescribeOptions
     groups: dict[str, int]
     columns: dict[str, Annotated[Number | Factor, Field(discriminator="kind")]]
+    count_noise: float | None = None
 
     def title(self) -> str:
         return "Table 1" + (f", by {self.options.by}" if self.options.by else "")
@@ -92,7 +96,14 @@ class DescribeResult(Result):
 
     def notes(self) -> list[str]:
         notes = ["Percentages are of all the group's rows, those with missing values included."]
-        if any("–" in format_cell(cell) for row in self._for_a_paper().rows for cell in row[2:]):
+        if self.count_noise is not None:
+            notes += [
+                *super().notes(),
+                f"The noise on a group's count has an SD of up to {self.count_noise:,.0f}, and a "
+                "count of missing values within three of those is taken as none. Noise tends to "
+                "enlarge a small SMD. – is hidden by the noise.",
+            ]
+        elif any("–" in format_cell(cell) for row in self._for_a_paper().rows for cell in row[2:]):
             notes.append(
                 "– is undefined or withheld: it rests on too few people (the min_count rule), or "
                 "it would give such a figure back."
@@ -121,6 +132,8 @@ def _mean_text(spread: Spread, is_date: bool) -> str | None:
         return None
     if is_date:
         return f"{_day(spread.mean)} ({format_cell(spread.sd)} days)"
+    if spread.sd is None:
+        return f"{format_cell(spread.mean)} ({format_cell(None)})"
     if not spread.sd:
         return f"{spread.mean:.10g} ({format_cell(spread.sd)})"
     places = max(2 - math.floor(math.log10(spread.sd)), 0)
@@ -146,6 +159,6 @@ def _day(days: float) -> str:
 
 def _count_texts(counts: list[int | None], sizes: list[int]) -> list[Cell]:
     return [
-        None if count is None else f"{count:,} ({100 * count / size:.1f}%)"
+        None if count is None or not size else f"{count:,} ({100 * count / size:.1f}%)"
         for count, size in zip(counts, sizes, strict=True)
     ]

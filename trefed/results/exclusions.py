@@ -13,11 +13,15 @@ class Exclusion(Record):
 
 
 class ExclusionsResult(Result):
-    """`start` counts the people in the sites' data, unless a count is withheld."""
+    """`start` counts the people in the sites' data, unless a count is withheld.
+
+    Under privacy, `count_noise` is the SD of the noise on each step's count.
+    """
 
     options: ExclusionsOptions
     start: int | None
     steps: list[Exclusion]
+    count_noise: float | None = None
 
     def title(self) -> str:
         return f"Exclusions from {self.options.of or 'the cohort'}"
@@ -28,10 +32,15 @@ class ExclusionsResult(Result):
         return [Table("exclusions", ["condition", "people removed", "people left"], rows)]
 
     def statistics(self) -> dict[str, Cell]:
-        return {"rows used": self.n}
+        return super().statistics() if self.options.privacy else {"rows used": self.n}
 
     def notes(self) -> list[str]:
         notes = ["A condition also removes the people for whom it is missing."]
+        if self.count_noise is not None:
+            noise = (
+                f"The noise on each count of people removed has an SD of {self.count_noise:.2g}."
+            )
+            notes += [*super().notes(), noise]
         if self.start is None:
             notes.append("A small count is withheld, with the counts that would give it back.")
         return notes

@@ -5,9 +5,12 @@ from trefed.results.base import Cell, Record, Result, Table
 
 
 class ColumnQuantiles(Record):
-    """Each column's quantiles by probability, and its count of values that are not missing."""
+    """Each column's quantiles by probability, and its count of values that are not missing.
 
-    quantiles: dict[str, dict[str, float]] = {}
+    A quantile is None only where privacy noise hides it.
+    """
+
+    quantiles: dict[str, dict[str, float | None]] = {}
     counts: dict[str, int] = {}
 
     def lines(self) -> list[list[Cell]]:
@@ -33,4 +36,10 @@ class QuantilesResult(Result, ColumnQuantiles):
         return [Table("quantiles", ["group", *headings], rows)]
 
     def notes(self) -> list[str]:
+        if self.options.privacy:
+            return [
+                *super().notes(),
+                "Each column drops its own missing values. A quantile that is not shown has too "
+                "few rows beyond it to tell from the noise.",
+            ]
         return ["R's type 7 quantiles. Each column drops its own missing values."]

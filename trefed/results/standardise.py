@@ -13,22 +13,26 @@ if TYPE_CHECKING:
 
 
 class Standardised(Record):
-    """One column, and its z-scores as the sites computed them. `outlying` is None if too few."""
+    """One column, and its z-scores as the sites computed them. `outlying` is None if too few.
+
+    Under privacy, `interval` is the mean's at 95%, and a figure that noise hides is None.
+    """
 
     n: int
-    mean: float
-    sd: float
-    z_mean: float
-    z_sd: float
+    mean: float | None
+    sd: float | None
+    z_mean: float | None
+    z_sd: float | None
     outlying: int | None
+    interval: tuple[float, float] | None = None
 
 
 class StandardiseResult(Result):
-    """`saved_at` counts those of the `sites` that saved their rows' z-scores."""
+    """`saved_at` counts those of the `sites` that saved z-scores. It is None under privacy."""
 
     options: StandardiseOptions
     columns: dict[str, Standardised]
-    saved_at: int
+    saved_at: int | None
     sites: int
 
     def predict(self, source: "Source") -> "Floats":
@@ -36,19 +40,29 @@ class StandardiseResult(Result):
         from trefed.data.new_rows import new_rows
 
         rows = new_rows(source, self.setting, self.options.inputs(), {}, {})
-        pairs = zip(self.options.variables, self.columns.values(), strict=True)
-        return np.column_stack([(rows.number(x) - c.mean) / c.sd for x, c in pairs])
+        means, sds = np.array([(c.mean, c.sd) for c in self.columns.values()], float).T
+        x = np.column_stack([rows.number(variable) for variable in self.options.variables])
+        return np.asarray((x - means) / sds)
 
     def title(self) -> str:
         return "Standardisation by the pooled mean and SD"
 
     def tables(self) -> list[Table]:
-        headings = ["column", "n", "mean", "SD", "mean of z", "SD of z", f"|z| > {OUTLYING}"]
-        rows: list[list[Cell]] = [[name, *dict(c).values()] for name, c in self.columns.items()]
+        private = self.options.privacy
+        middle = ["mean, lower 95%", "mean, upper 95%"] if private else ["mean of z", "SD of z"]
+        headings = ["column", "n", "mean", "SD", *middle, f"|z| > {OUTLYING}"]
+        rows: list[list[Cell]] = [
+            [name, c.n, c.mean, c.sd, *(c.interval or (c.z_mean, c.z_sd)), c.outlying]
+            for name, c in self.columns.items()
+        ]
         return [Table("columns", headings, rows)]
 
     def notes(self) -> list[str]:
         notes = ["Each column drops its own missing values. No row's z-score leaves its site."]
+        if self.saved_at is None:
+            saved = ["Each site that has a workspace saved z-scores there."] * self.options.save
+            hidden = "Intervals include the noise. A figure that is not shown is hidden by it."
+            return [*super().notes(), *notes, hidden, *saved]
         if any(column.outlying is None for column in self.columns.values()):
             notes.append("A count that is not shown is of too few people (the min_count rule).")
         if self.saved_at:

@@ -85,9 +85,13 @@ class SumStrategy(TrainingStrategy, Generic[OptionsT, ResultT]):
     def _learn_and_solve(self) -> Rounds[ResultT]:
         calls = self.options.learned()
         states = yield from each([learn(self.study, call, k) for k, call in enumerate(calls)])
+        self._take_states(states)
+        return (yield from self.solve())
+
+    def _take_states(self, states: list[Floats]) -> None:
+        calls = self.options.learned()
         self.learned = {call.text: state for call, state in zip(calls, states, strict=True)}
         self.keep(**{f"learned/{position}": state for position, state in enumerate(states)})
-        return (yield from self.solve())
 
     @cached_property
     def _name(self) -> str:

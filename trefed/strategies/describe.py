@@ -76,17 +76,23 @@ class DescribeStrategy(SumStrategy[DescribeOptions, DescribeResult]):
             _, means[-1], sds[-1] = mean_and_sd(moments.sum(axis=0))
         missing = _with_total(totals["missing"])
         lines = np.column_stack([_with_total(sizes) - missing, missing, means, sds])
-        spreads = [
-            Spread(**_known(("n", "missing", "mean", "sd", "q1", "median", "q3"), line))
-            for line in np.hstack([lines[-len(quartiles) :], quartiles])
-        ]
-        fields = self._fields(spreads, difference_of_means(means[:-1], sds[:-1]))
-        return Number(**fields, is_date=name in self._dates)
+        lines = np.hstack([lines[-len(quartiles) :], quartiles])
+        return self.number_from(lines, is_date=name in self._dates)
+
+    def number_from(self, lines: Floats, *, is_date: bool) -> Number:
+        """Describe a number, given the fields of a `Spread` for each group and then for all."""
+        spreads = [Spread(**_known(tuple(Spread.model_fields), line)) for line in lines]
+        fields = self._fields(spreads, difference_of_means(lines[:-1, 2], lines[:-1, 3]))
+        return Number(**fields, is_date=is_date)
 
     def _factor(self, name: str, counts: Floats, sizes: Floats, min_count: int) -> Factor:
         levels = self.levels[name]
         lines = zip(counts[:, : len(levels) + 2], sizes, strict=True)
         counts = np.array([protect(line, size, min_count) for line, size in lines])
+        return self.factor_from(levels, counts, sizes)
+
+    def factor_from(self, levels: list[str], counts: Floats, sizes: Floats) -> Factor:
+        """Describe a factor, given each group's missing rows, unnamed levels and levels."""
         figures = [
             Counts(
                 **_known(("n", "missing", "unnamed"), np.array([size - line[0], *line[:2]])),

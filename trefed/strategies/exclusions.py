@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from trefed.arrays import Floats
 from trefed.options.exclusions import ExclusionsOptions
 from trefed.results.exclusions import Exclusion, ExclusionsResult
 from trefed.strategies.base import SumStrategy
@@ -17,14 +18,17 @@ class ExclusionsStrategy(SumStrategy[ExclusionsOptions, ExclusionsResult]):
 
     def solve(self) -> Rounds[ExclusionsResult]:
         totals = yield from ask("flow")
-        removed = totals["removed"].sum(axis=0)
-        left = totals["left"] + np.append(np.cumsum(removed[::-1])[::-1], 0)
+        self.n = int(totals["rows"])
+        return self.table(totals["removed"].sum(axis=0), float(totals["left"]))
+
+    def table(self, removed: Floats, at_end: float) -> ExclusionsResult:
+        """Return the result, given the people removed at each step and those left after all."""
+        left = at_end + np.append(np.cumsum(removed[::-1])[::-1], 0)
         kept = [condition.text for condition in self.study.conditions(self.options)]
         steps = [
             Exclusion(condition=text, removed=_count(removed[k]), left=_count(left[k + 1]))
             for k, text in enumerate([*kept, "no missing values"])
         ]
-        self.n = int(totals["rows"])
         return ExclusionsResult(**self.common(), start=_count(left[0]), steps=steps)
 
 

@@ -29,6 +29,12 @@ def knots(study: Study, spline: Spline, position: int) -> Rounds[Floats]:
             f"too few people lie beyond a knot of {name} (the min_count rule); lower its df, "
             "or give its knots"
         )
+    return ordered_knots(spline, state)
+
+
+def ordered_knots(spline: Spline, state: Floats) -> Floats:
+    """Return a spline's knots, if the inner ones lie between the boundary knots."""
+    name = spline.call.text
     if not state[0] < state[1] or not state[-2] < state[-1]:
         raise AnalysisError(
             f"the knots of {name} do not lie between its boundary knots, {state[0]:.6g} and "

@@ -17,10 +17,13 @@ from trefed.protocol import NOISE, NORMS, Ask, Spend
 from trefed.stats.norm_bins import LARGEST, SMALLEST, covering_bound
 from trefed.strategies.base import OptionsT, ResultT, SumStrategy
 from trefed.strategies.levels import Offers, agree_levels
-from trefed.strategies.rounds import Rounds
+from trefed.strategies.private.transforms import learn_noisily, needs_data
+from trefed.strategies.rounds import Rounds, each
 
 if TYPE_CHECKING:
     from trefed.data.rows import Rows
+
+_SHARE_A_TERM, _MOST_FOR_TERMS, _TERMS_HEADCOUNT = 0.05, 0.2, 0.015
 
 
 @dataclass(frozen=True)
@@ -54,10 +57,14 @@ class PrivateStrategy(SumStrategy[OptionsT, ResultT]):
     """A subclass writes `solve` with `release`. Its shares must add up to 1 at most.
 
     A share is of the analysis's cost (Δ/σ)², so noise goes as the bound over the share's root.
+    Where terms such as `scale()` have learned their state first, it is a share of what they left.
     """
 
     people: float
     rows_a_person: float
+    unit_noise: float
+    """The noise on a sum of sensitivity 1 that took the whole budget."""
+    _left = 1.0
 
     def rounds(self, offers: Offers) -> Rounds[ResultT]:
         self.sites = sorted(offers)
@@ -65,12 +72,31 @@ class PrivateStrategy(SumStrategy[OptionsT, ResultT]):
         self._dropped = None
         return (yield from self._learn_and_solve())
 
+    def _learn_and_solve(self) -> Rounds[ResultT]:
+        calls = self.options.learned()
+        paid = [needs_data(self, call) for call in calls]
+        share = min(_SHARE_A_TERM * sum(paid), _MOST_FOR_TERMS)
+        if share:
+            yield from self.headcount(_TERMS_HEADCOUNT)
+        shares = [share / sum(paid) if pays else 0.0 for pays in paid]
+        states = yield from each(
+            [learn_noisily(self, call, k, shares[k]) for k, call in enumerate(calls)]
+        )
+        self._take_states(states)
+        if share:
+            self._left = 1 - share - _TERMS_HEADCOUNT
+        return (yield from self.solve())
+
     def release(
         self, step: str, spend: Mapping[str, Spend], /, **parameters: ArrayLike
     ) -> Rounds[Noisy]:
         """Have every site run a step, and release just the sums that are paid for."""
         arrays = {name: np.asarray(value) for name, value in parameters.items()}
-        (totals,) = yield [Ask(step=step, parameters=arrays, spend=dict(spend))]
+        scaled = {
+            name: pay(self._left * paid.share, paid.bound, self._left * paid.norms_share)
+            for name, paid in spend.items()
+        }
+        (totals,) = yield [Ask(step=step, parameters=arrays, spend=scaled)]
         return Noisy(totals)
 
     def headcount(self, share: float) -> Rounds[None]:
@@ -82,6 +108,7 @@ class PrivateStrategy(SumStrategy[OptionsT, ResultT]):
                 "there are too few people to tell from the noise; raise epsilon or widen the cohort"
             )
         self.people = float(first["people"])
+        self.unit_noise = first.noise("people") * (share / 4) ** 0.5
         covering = first.covering_bound("rows") or 1.0
         self.rows_a_person = 1.0 if covering < 2.1 else covering
         second = yield from self.release("headcount", {"rows": pay(share / 4, self.rows_a_person)})
@@ -90,11 +117,14 @@ class PrivateStrategy(SumStrategy[OptionsT, ResultT]):
             self.people = rows = (self.people + rows) / 2
         self.n = round(max(rows, self.people))
 
-    @cached_property
+    @property
     def declared(self) -> "Rows":
         """Public rows that span the study's bounds. They are the same at every site."""
-        rows = declared_rows(self.study, self.options, self.levels)
-        return rows.with_learned(self.learned)
+        return self._declared.with_learned(self.learned)
+
+    @cached_property
+    def _declared(self) -> "Rows":
+        return declared_rows(self.study, self.options, self.levels)
 
     def span(self, node: Node) -> tuple[float, float]:
         """Return the middle and half-width of the values that the study allows an expression."""
