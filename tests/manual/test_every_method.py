@@ -87,3 +87,7 @@ def test_a_real_federation_gives_the_same_results(sites, project):
             call(f, method) for f in (trefed.connect(project), trefed.simulate(sites))
         )
         assert real.summary() == simulated.summary()
+
+
+def test_a_rehearsal_waits_for_no_reviewer(sites):
+    assert call(trefed.simulate(sites, Policy(review="manual", sign_off=True)), "glm").n == 2982

@@ -1,9 +1,10 @@
 """A methods section for a paper, which says only what the study and its results show."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from trefed.options.study import Setting
+from trefed.report.formula_words import listed, outcome, predictors, random_effects
 from trefed.results.base import Result
 from trefed.results.study import StudyResults
 
@@ -23,16 +24,12 @@ def methods_paragraphs(results: StudyResults) -> list[str]:
     if not valid:
         return []
     setting = next(iter(valid.values())).setting
-    described = [_analysis(name, result) for name, result in valid.items()]
+    described = list(_analyses(valid))
+    if any(getattr(result, "covariance", None) for result in valid.values()):
+        described.append("Coefficients have 95% Wald confidence intervals and two-sided p-values.")
     if failed := [f"“{name}”" for name in results.analyses if name not in valid]:
         described.append(f"We also planned {listed(failed)}, which gave no valid result.")
     return [" ".join([_federation(results, setting), *_cohort(setting)]), " ".join(described)]
-
-
-def listed(items: Iterable[object]) -> str:
-    """Join items as a sentence does."""
-    *most, last = map(str, items)
-    return f"{', '.join(most)} and {last}" if most else last
 
 
 def _federation(results: StudyResults, setting: Setting) -> str:
@@ -54,34 +51,60 @@ def _cohort(setting: Setting) -> list[str]:
     cohort = setting.cohort
     tests = [f"met the condition {cohort.where}"] if cohort.where else []
     tests += [f"had a value for {listed(cohort.complete)}"] if cohort.complete else []
-    sentences = [f"The cohort was the records that {listed(tests)}."] if tests else []
+    sentences = [f"We included records that {listed(tests)}."] if tests else []
     if levelled := [name for name, variable in setting.variables.items() if variable.missing]:
         sentences.append(f"Missing values of {listed(levelled)} formed a category of their own.")
     return sentences
 
 
-def _analysis(name: str, result: Result) -> str:
-    options = result.options
-    describe = _BY_METHOD.get(result.method, lambda r: f"ran the method {r.method}")
-    text = f"For “{name}” we {describe(result)}"
-    if getattr(options, "weights", None):
-        text += f", with {options.weight_type} weights from {options.weights}"
-    if options.where:
-        text += f", restricted to {options.where}"
-    if privacy := options.privacy:
-        return (
-            f"{text}. It was differentially private (ε = {privacy.epsilon:g}, δ = "
-            f"{privacy.delta:g} for each person at each site), so its figures include noise."
-        )
+def _analyses(valid: Mapping[str, Result]) -> Iterator[str]:
+    """Yield a sentence for each analysis. What an earlier one has said is not said again."""
+    first_with: dict[tuple[str, ...], str] = {}
+    last_counts = ""
+    for name, result in valid.items():
+        options = result.options
+        done = _BY_METHOD.get(result.method, lambda r: f"ran the method {r.method}")(result)
+        if getattr(options, "weights", None):
+            done += f", with {options.weight_type} weights from {options.weights}"
+        # A repeat learns its own knots. A penalty or a k that differs has to be stated.
+        has_estimates_only = getattr(result, "covariance", None)
+        same = ("" if has_estimates_only else done, options.model_dump_json(exclude={"where"}))
+        is_repeat = first_with.setdefault(same, name) != name
+        done = f"repeated “{first_with[same]}”" if is_repeat else done
+        if options.where or is_repeat:
+            rows = f"records with {options.where}" if options.where else "the whole cohort"
+            done += f"{'' if is_repeat else ','} in {rows}"
+        counts = _counts(result)
+        aside = f"; {counts}" if counts and counts != last_counts else ""
+        last_counts = counts or last_counts
+        yield f"We {done} (“{name}”{aside})."
+        if privacy := options.privacy:
+            yield (
+                f"That analysis was differentially private (ε = {privacy.epsilon:g}, δ = "
+                f"{privacy.delta:g} for each person at each site), so its figures include noise."
+            )
+
+
+def _counts(result: Result) -> str:
     if result.method in ("exclusions", "variables"):
-        return f"{text}."
+        return ""
+    if result.options.privacy:
+        return f"about {result.n:,} records"
     counts = f"{result.n:,} records"
     if events := getattr(result, "events", None):
         counts += f" with {events:,} events"
     if result.dropped != 0:
-        counts += f", after excluding {f'{result.dropped:,}' if result.dropped else 'a few'}"
-        counts += " with missing values"
-    return f"{text} ({counts})."
+        dropped = f"{result.dropped:,}" if result.dropped else "a few"
+        counts += f", after excluding {dropped} with missing values"
+    return counts
+
+
+def _model(result: Any) -> str:
+    return f"of {outcome(result.options)} on {predictors(result)}"
+
+
+def _strata(options: Any) -> str:
+    return f"stratified by {listed(['site', *(node.label for node in options.strata)])}"
 
 
 def _family(options: Any) -> str:
@@ -99,54 +122,55 @@ def _errors(result: Any) -> str:
 def _glm(result: Any) -> str:
     o = result.options
     general = f"a generalised linear model ({_family(o)} family, {o.link_name} link)"
-    model = _FAMILIAR_MODELS.get((o.family, o.link_name), general)
-    return f"fitted {model}, {o.formula}{'' if result.covariance is None else _errors(result)}"
+    kind = _FAMILIAR_MODELS.get((o.family, o.link_name), general)
+    return f"fitted {kind} {_model(result)}{'' if result.covariance is None else _errors(result)}"
 
 
 def _gee(result: Any) -> str:
     o = result.options
+    errors = f", with standard errors robust to clustering by {o.cluster}"
     return (
-        f"fitted {o.formula} by generalised estimating equations ({_family(o)} family, "
-        f"{o.link_name} link, {_CORRELATIONS.get(o.correlation, o.correlation)} working "
-        f"correlation), with robust errors over {result.clusters:,} clusters of {o.cluster}"
+        f"fitted a marginal model {_model(result)} by generalised estimating equations "
+        f"({_family(o)} family, {o.link_name} link, "
+        f"{_CORRELATIONS.get(o.correlation, o.correlation)} working correlation)"
+        + errors
+        * (result.covariance is not None)
     )
 
 
 def _cox(result: Any) -> str:
     o = result.options
     return (
-        f"fitted a Cox proportional hazards model stratified by site, {o.formula}, with "
+        f"fitted a Cox proportional hazards model {_model(result)}, {_strata(o)}, using "
         f"{o.ties.capitalize()}'s method for ties{_errors(result)}"
     )
 
 
 def _aft(result: Any) -> str:
-    o = result.options
-    distribution = _DISTRIBUTIONS.get(o.distribution, o.distribution)
-    return (
-        f"fitted an accelerated failure time model ({distribution}), {o.formula}{_errors(result)}"
-    )
+    kind = _DISTRIBUTIONS.get(result.options.distribution, result.options.distribution)
+    return f"fitted an accelerated failure time model ({kind}) {_model(result)}{_errors(result)}"
 
 
 def _lmm(result: Any) -> str:
     criterion = "restricted " * result.options.reml + "maximum likelihood"
-    return f"fitted a linear mixed model, {result.options.formula}, by {criterion}"
+    effects = random_effects(result.options)
+    return f"fitted a linear mixed model {_model(result)}, with {effects}, using {criterion}"
 
 
 def _curves(result: Any) -> str:
     o = result.options
     basis = "each interval's event rate" if o.surv.start else "the actuarial method"
-    return (
-        f"estimated life-table survival, {o.formula}, by {basis} at {len(o.grid) - 1} times up to "
-        f"{o.grid[-1]:g}"
-    )
+    groups = f" by {listed(node.label for node in o.groups)}" if o.groups else ""
+    return f"made life tables of {outcome(o)}{groups}, using {basis}"
 
 
 def _elastic_net(result: Any) -> str:
     o = result.options
     kind = {0.0: "ridge", 1.0: "lasso"}.get(o.l1_ratio, f"elastic net (α = {o.l1_ratio:g})")
-    model = "Cox model stratified by site" if o.family == "cox" else f"{_family(o)} model"
-    text = f"fitted a {model}, {o.formula}, with the {kind} penalty at λ = {result.penalty:.3g}"
+    model = f"{_family(o)} model {_model(result)}"
+    if o.family == "cox":
+        model = f"Cox model {_model(result)}, {_strata(o.plain)}"
+    text = f"fitted a {model}, with the {kind} penalty at λ = {result.penalty:.3g}"
     if not result.cross_validation:
         return text
     rule = "the lowest deviance" if o.choose == "best" else "the one-standard-error rule"
@@ -163,7 +187,7 @@ def _clusters(result: Any, model: str, criterion: str) -> str:
 
 def _learner(result: Any, model: str) -> str:
     o = result.options
-    text = f"trained {model} for {o.formula} ({_family(o)} outcome)"
+    text = f"trained {model} to predict {outcome(o)} ({_family(o)}) from {predictors(result)}"
     if result.metrics is None:
         return text
     stopping = ", which also decided when training stopped" * o.early_stopping
@@ -174,7 +198,7 @@ def _network(result: Any) -> str:
     o = result.options
     layers = f"hidden layers of {listed(o.hidden)} units" if o.hidden else "no hidden layer"
     shape = f"the module {o.module}" if o.module else layers
-    return _learner(result, f"a neural network with {shape} by federated optimisation")
+    return _learner(result, f"a neural network ({shape})")
 
 
 def _by(options: Any) -> str:
@@ -197,7 +221,7 @@ _BY_METHOD: dict[str, Callable[[Any], str]] = {
     ),
     "boosted_trees": lambda r: _learner(
         r,
-        f"a model of {len(r.trees):,} gradient-boosted trees, at most {r.options.max_depth} deep,",
+        f"{len(r.trees):,} gradient-boosted trees of depth up to {r.options.max_depth}",
     ),
     "random_forest": lambda r: _learner(r, f"a random forest of {len(r.trees):,} trees"),
     "neural_network": _network,

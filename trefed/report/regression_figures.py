@@ -13,6 +13,7 @@ from trefed.formula.layout import INTERCEPT, Layout, Piece
 from trefed.formula.syntax import Node
 from trefed.report.charts import Interval, LineChart, Scale, Series, forest
 from trefed.report.drawing import COLOURS, Figure
+from trefed.report.formula_words import as_arrays
 from trefed.results.base import Cell, Table
 from trefed.results.hypotheses import wald_test
 from trefed.results.regression import RegressionResult, critical_value
@@ -113,7 +114,7 @@ def _curve(fit: RegressionResult, part: Node, basis: Spline, ratio: str | None) 
     if not set(names) <= set(fit.fitted_names):
         return
     own = [fit.fitted_names.index(name) for name in names]
-    knots = basis.all_knots({text: np.array(state) for text, state in fit.learned.items()})
+    knots = basis.all_knots(as_arrays(fit.learned))
     x = np.append(np.linspace(knots[0], knots[-1], _CURVE_POINTS), np.median(knots))
     columns = basis.evaluate(x, knots)
     contrasts = columns[:, :-1] - columns[:, -1:]
@@ -127,7 +128,7 @@ def _curve(fit: RegressionResult, part: Node, basis: Spline, ratio: str | None) 
     band = ", with its 95% interval" * bool(fit.covariance)
     yield LineChart(
         "spline",
-        f"The effect of {variable} against {variable} = {x[-1]:.4g}{band}.",
+        f"The fitted curve for {variable}, relative to {variable} = {x[-1]:.4g}{band}.",
         [Series("", x[:-1].tolist(), *shown.tolist())],
         Scale(variable),
         Scale(ratio or "Difference in linear predictor", bool(ratio), [null], {"": null}),
