@@ -21,6 +21,11 @@ NO_FILE = Reason("no_file", "its data file is missing, or it may not read it")
 UNREADABLE = Reason("unreadable", "its data file cannot be read as {subject}")
 FILE_CHANGED = Reason("file_changed", "its data file changed after it was opened; start again")
 TOO_LARGE = Reason("too_large", "its data has more than the limit of {subject}")
+# A coordinator words these too, and need not have the readers' libraries.
+NO_SHEET = Reason("no_sheet", "its workbook has no sheet of the name that its settings give")
+WHICH_SHEET = Reason("which_sheet", "its workbook has several sheets of data; state the sheet")
+NO_DATABASE = Reason("no_database", "it cannot connect to its database; the site's log says why")
+NO_TABLE = Reason("no_table", "it cannot read its table in the database; the site's log says why")
 
 
 class Reader(ABC):

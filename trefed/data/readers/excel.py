@@ -5,11 +5,9 @@ from collections.abc import Sequence
 import fastexcel
 import polars as pl
 
+from trefed.data.readers.base import NO_SHEET, WHICH_SHEET
 from trefed.data.readers.sheets import SAMPLE_ROWS, SheetReader
-from trefed.errors import Reason, Refusal
-
-NO_SHEET = Reason("no_sheet", "its workbook has no sheet of the name that its settings give")
-WHICH_SHEET = Reason("which_sheet", "its workbook has several sheets of data; state the sheet")
+from trefed.errors import Refusal
 
 # A sheet with fewer rows holds notes, where another has more.
 _FEWEST_ROWS = 20

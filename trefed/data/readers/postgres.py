@@ -9,12 +9,9 @@ import polars as pl
 import psycopg
 from psycopg import sql
 
-from trefed.data.readers.base import MAX_ROWS, Reader, check_size
+from trefed.data.readers.base import MAX_ROWS, NO_DATABASE, NO_TABLE, Reader, check_size
 from trefed.data.reading import Reading
-from trefed.errors import Reason, Refusal
-
-NO_DATABASE = Reason("no_database", "it cannot connect to its database; the site's log says why")
-NO_TABLE = Reason("no_table", "it cannot read its table in the database; the site's log says why")
+from trefed.errors import Refusal
 
 _BOOLEAN = 16
 _SESSION = """
