@@ -46,7 +46,7 @@ class Installed(nn.Module):
         if name not in offered.names:
             raise AnalysisError(
                 f"no installed package offers the module '{name}' (entry points '{ENTRY_POINTS}'); "
-                "every site and the coordinator need it"
+                "the sites, the coordinator and whoever predicts all need it"
             )
         try:
             with DrawingFrom(torch.Generator().manual_seed(options.seed)):

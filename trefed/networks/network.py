@@ -1,6 +1,7 @@
 """A PyTorch module whose weights are one vector, on a GPU where there is one."""
 
 from collections.abc import Iterable
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -21,12 +22,15 @@ _LONGEST_GRADIENT = 5.0
 class Network:
     """The vector holds the trainable parameters, then frozen ones and running statistics."""
 
+    precision: ClassVar[str] = "float32"
+
     def __init__(self, options: NeuralNetworkOptions, inputs: int, outputs: int) -> None:
-        self.options, self.inputs = options, inputs
+        self.options, self.inputs, self.outputs = options, inputs, outputs
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self._generator = torch.Generator(self.device)
         kind = Installed if options.module else Perceptron
-        self.module = kind(options, inputs, outputs, self._generator).to(self.device)
+        self.module = kind(options, inputs, outputs, self._generator)
+        self.module.to(self.device, getattr(torch, self.precision))
 
         named: list[tuple[str, Tensor]] = [*self.module.named_parameters()]
         named.sort(key=lambda pair: not pair[1].requires_grad)
@@ -53,16 +57,17 @@ class Network:
             counter.copy_(start)
 
     def tensor(self, array: AnyArray) -> Tensor:
-        """Return an array on the device, in single precision."""
-        return torch.from_numpy(np.require(array, np.float32, ["C", "W"])).to(self.device)
+        """Return an array on the device, in the network's precision."""
+        return torch.from_numpy(np.require(array, self.precision, ["C", "W"])).to(self.device)
 
     def margins(self, x: AnyArray) -> Floats:
         """Return the outputs for rows of standardised inputs, shaped (outputs, rows)."""
         self.module.eval()
+        margins = np.empty((self.outputs, len(x)))
         with torch.no_grad():
-            runs = list(blocks(len(x))) or [slice(0, 0)]
-            outputs = torch.cat([self.module(self.tensor(x[rows])) for rows in runs])
-        return np.asarray(outputs.cpu().numpy().T, float)
+            for rows in blocks(len(x)):
+                margins[:, rows] = self.module(self.tensor(x[rows])).cpu().numpy().T
+        return margins
 
     def summed_loss(self, margins: Tensor, y: AnyArray) -> Tensor:
         """Return half the squared error, or the log loss, added up over the rows."""

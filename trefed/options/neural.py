@@ -1,6 +1,6 @@
 """Options of a neural network: its architecture, the sites' steps and the coordinator's."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, PositiveInt
 
@@ -20,7 +20,19 @@ class NeuralNetworkOptions(LearnerOptions):
     In a round each site takes `local_steps` of SGD, and the coordinator's optimiser applies their
     mean change, weighted by rows. Plain FedAvg is `server_optimiser = "sgd"` with no
     `drift_correction` and no `averaging`. `proximal` is FedProx's μ.
+
+    With `privacy`, a round is one step, on people who are each drawn with chance `sample_rate`.
     """
+
+    # Every weight and every round adds noise, so a private network is smaller and has fewer.
+    private_defaults: ClassVar[dict[str, Any]] = {
+        "hidden": (32,),
+        "rounds": 200,
+        "sample_rate": 0.1,
+        "local_steps": 1,
+        "drift_correction": False,
+    }
+    not_private: ClassVar[tuple[str, ...]] = ("batch_size", "dropout", "proximal", "evaluate_every")
 
     method: Literal["neural_network"] = "neural_network"
 
@@ -35,6 +47,7 @@ class NeuralNetworkOptions(LearnerOptions):
     rounds: Annotated[int, Field(ge=1, le=1_000_000)] = 1_000
     local_steps: Annotated[int, Field(ge=1, le=10_000)] = 4
     batch_size: Annotated[int, Field(ge=1, le=65_536)] = 128
+    sample_rate: Annotated[float, Field(ge=1e-4, le=1)] | None = None
     learning_rate: _Rate = 0.02
     weight_decay: Annotated[float, Field(ge=0, le=1)] = 0.0
     proximal: Annotated[float, Field(ge=0, le=100)] = 0.0
@@ -50,6 +63,12 @@ class NeuralNetworkOptions(LearnerOptions):
 
     def model_post_init(self, context: object) -> None:
         super().model_post_init(context)
+        if self.privacy:
+            self._refuse_changed(("local_steps", "drift_correction"), "a private round is one step")
+            if self.sample_rate is None or self.rounds > 100_000:
+                raise ValueError("privacy needs a sample_rate, and allows 100,000 rounds at most")
+        else:
+            self._refuse_changed(("sample_rate",), "without privacy batch_size sets the batches")
         if self.module:
             self._refuse_changed(_ARCHITECTURE, "an installed module has its own architecture")
         else:
@@ -65,6 +84,7 @@ class NeuralNetworkOptions(LearnerOptions):
 
     def _refuse_changed(self, names: tuple[str, ...], reason: str) -> None:
         # A study travels with its defaults written out, so being given is no sign of being meant.
+        defaults = self.private_defaults if self.privacy else {}
         for name in names:
-            if getattr(self, name) != type(self).model_fields[name].default:
+            if getattr(self, name) != defaults.get(name, type(self).model_fields[name].default):
                 raise ValueError(f"{reason}, so leave out {name}")
