@@ -187,3 +187,13 @@ def test_ends_out_of_order_do_not_let_one_row_move_another():
     _, backwards = clipped_sums(frame.reverse(), STUDY, options, tasks[:3])
     assert forwards[-1].values["rows"].sum() == frame["bmi"].count()
     assert (forwards[-1].values["rows"] == backwards[-1].values["rows"]).all()
+
+
+@pytest.mark.parametrize(
+    "options", [STANDARDISE, QUANTILES, DESCRIBE, EXCLUSIONS], ids=lambda o: o["method"]
+)
+def test_a_report_is_drawn_when_noise_hides_figures(options, tmp_path):
+    results = run(split(people(1000)), None, STUDY, **options, privacy={"epsilon": 1})
+    results.save(tmp_path)
+    assert results["main"].n < 1500
+    assert "epsilon 1" in (tmp_path / "report.html").read_text()

@@ -21,6 +21,7 @@ MAX_CLUSTERS = 100
 MAX_RUNS = 500
 _RESTARTS = 10
 _CELLS_A_CLUSTER = 8
+_TOLERANCE = 1e-12
 
 Count = Annotated[int, Field(ge=1, le=MAX_CLUSTERS, strict=True)]
 Points = Annotated[list[list[float]], Field(min_length=1, max_length=MAX_CLUSTERS)]
@@ -53,6 +54,8 @@ class ClusteringOptions(Options):
                 raise ValueError(f"k must be the number of {name}, or left out")
             if self.restarts not in (None, 1):
                 raise ValueError(f"restarts cannot be used with {name}")
+        if self.privacy and self.restarts not in (None, 1):
+            raise ValueError("privacy pays for one start; leave restarts out")
         if len(self.counts) * self.starts > MAX_RUNS:
             raise ValueError(f"the values of k times the restarts must be at most {MAX_RUNS}")
         return self
@@ -70,7 +73,7 @@ class ClusteringOptions(Options):
     @property
     def starts(self) -> int:
         """How many starts each number of clusters gets."""
-        return 1 if self.given_start[1] else self.restarts or _RESTARTS
+        return 1 if self.given_start[1] or self.privacy else self.restarts or _RESTARTS
 
     @property
     def most_cells(self) -> int:
@@ -115,11 +118,13 @@ class MixtureOptions(ClusteringOptions):
     initial_weights: list[PositiveFloat] | None = None
     initial_covariances: list[list[list[float]]] | None = None
     ridge: NonNegativeFloat = 0.0
-    tolerance: NonNegativeFloat = 1e-12
+    tolerance: NonNegativeFloat = _TOLERANCE
     max_iterations: PositiveInt = 1000
 
     @model_validator(mode="after")
     def _valid_start(self) -> Self:
+        if self.privacy and self.tolerance != _TOLERANCE:
+            raise ValueError("under privacy the budget sets the steps; leave tolerance out")
         weights, matrices = self.initial_weights, self.initial_covariances
         if self.initial_means is None:
             if weights is not None or matrices is not None:

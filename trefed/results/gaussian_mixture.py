@@ -15,7 +15,9 @@ class MixtureFit(Record):
     """The best run for one `k`, with components in starting order.
 
     `covariances` are whole matrices whatever their form. `trace` is the log-likelihood at each
-    step. A lower `bic` is better, as in scikit-learn; mclust reports its negative.
+    step. A lower `bic` is better, as in scikit-learn; mclust reports its negative. Under
+    privacy, `trace` holds only the last, and `bic_noise` is the SD of the BIC's own noise. The
+    noise in n shifts every fit's BIC alike.
     """
 
     k: int
@@ -29,6 +31,7 @@ class MixtureFit(Record):
     iterations: int
     converged: bool
     trace: list[float]
+    bic_noise: float | None = None
 
 
 class Collapse(Record):
@@ -99,15 +102,21 @@ class MixtureResult(ClusteringResult, MixtureFit):
 
     def notes(self) -> list[str]:
         notes = super().notes()
-        if len(self.fits) > 1:
+        if len(self.fits) > 1 and self.bic_noise:
+            notes.append(
+                f"k = {self.k} is the lowest whose BIC is within noise of the best. Noise moves "
+                f"its BIC against the others' by about {self.bic_noise:,.0f}."
+            )
+        elif len(self.fits) > 1:
             notes.append(f"k = {self.k} has the lowest BIC.")
         notes += [
             f"With k = {c.k}, {c.runs} of {c.of} starts collapsed: {c.cause}."
             for c in self.collapses
         ]
         if unfinished := [str(fit.k) for fit in self.fits if not fit.converged]:
+            limit = "epsilon, which buys steps" if self.options.privacy else "max_iterations"
             notes.append(
                 f"With k = {', '.join(unfinished)}, EM had not converged at the last step; raise "
-                "max_iterations."
+                f"{limit}."
             )
         return notes

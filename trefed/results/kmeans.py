@@ -24,7 +24,8 @@ class Partition(Record):
 
     `centres` are in the columns' own units. `within` and `inertia` are sums of squared distances,
     in standard units if the columns were standardised. `withheld_steps` counts the steps in which
-    a small cluster kept some sums from the coordinator.
+    a small cluster kept some sums from the coordinator. Under privacy, `centre_noise` is the SD of
+    the last step's noise on each coordinate of each centre, in the units of the distances.
     """
 
     k: int
@@ -37,6 +38,7 @@ class Partition(Record):
     converged: bool
     removed: list[Removal]
     withheld_steps: int
+    centre_noise: list[float] | None = None
 
 
 class KmeansResult(ClusteringResult, Partition):
@@ -91,6 +93,9 @@ class KmeansResult(ClusteringResult, Partition):
         if self.options.standardise:
             notes.append("Inertia is in standard units; centres are in the columns' own.")
         causes = {"empty": "it was empty", "small": "it held too few people to show"}
+        if self.centre_noise:
+            causes["small"] = "it held too few people to tell from the noise"
+            notes.append(f"The noise on a centre has an SD of up to {max(self.centre_noise):.2g}.")
         notes += [
             f"Cluster {gone.cluster} was removed at step {gone.step}: {causes[gone.reason]}."
             for gone in self.removed
@@ -102,5 +107,6 @@ class KmeansResult(ClusteringResult, Partition):
                 "sites, a cluster is small if it is small at any one site."
             )
         if not self.converged:
-            notes.append("The centres were still moving at the last step; raise max_iterations.")
+            limit = "epsilon, which buys steps" if self.options.privacy else "max_iterations"
+            notes.append(f"The centres were still moving at the last step; raise {limit}.")
         return notes

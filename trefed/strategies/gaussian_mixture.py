@@ -155,16 +155,24 @@ class MixtureStrategy(ClusteringStrategy[MixtureOptions, MixtureResult]):
         return ", ".join(f"'{self.options.columns[position]}'" for position in flat)
 
     def _describe(self, run: _Run) -> MixtureFit:
-        k, likelihood = len(run.mixture.weights), run.trace[-1]
+        steps = min(len(run.trace), self.options.max_iterations)
+        converged = run.gain < self.options.tolerance * self.n
+        return self.fit_of(run.mixture, run.trace, steps, converged=converged)
+
+    def fit_of(
+        self, mixture: Mixture, trace: list[float], steps: int, *, converged: bool
+    ) -> MixtureFit:
+        """Describe a mixture, whose log-likelihood is the last of `trace`."""
+        k, likelihood = len(mixture.weights), trace[-1]
         parameters = self.options.parameter_count(k)
         return MixtureFit(
             k=k,
-            **{name: values.tolist() for name, values in vars(run.mixture).items()},
+            **{name: values.tolist() for name, values in vars(mixture).items()},
             log_likelihood=likelihood,
             parameters=parameters,
             aic=2 * parameters - 2 * likelihood,
             bic=np.log(self.n) * parameters - 2 * likelihood,
-            iterations=min(len(run.trace), self.options.max_iterations),
-            converged=run.gain < self.options.tolerance * self.n,
-            trace=run.trace,
+            iterations=steps,
+            converged=converged,
+            trace=trace,
         )

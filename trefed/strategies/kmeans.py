@@ -12,11 +12,17 @@ from trefed.strategies.rounds import Rounds, ask, each
 _PATIENCE = 3
 
 
+def calinski_harabasz(total: float, inertia: float, rows: int, clusters: int) -> float | None:
+    """Return (between/(k - 1)) / (inertia/(n - k)), if it is finite."""
+    if clusters > 1 and inertia > 0:
+        return (total / inertia - 1) * (rows - clusters) / (clusters - 1)
+    return None
+
+
 class KmeansStrategy(ClusteringStrategy[KmeansOptions, KmeansResult]):
     """Minimises the inertia Σ ‖z - nearest centre‖², keeping the best of the restarts.
 
-    Among several k it chooses the highest Calinski-Harabasz index,
-    (between/(k - 1)) / (inertia/(n - k)).
+    Among several k it chooses the highest Calinski-Harabasz index.
     """
 
     def solve(self) -> Rounds[KmeansResult]:
@@ -32,13 +38,16 @@ class KmeansStrategy(ClusteringStrategy[KmeansOptions, KmeansResult]):
         return KmeansResult(
             **self.common(),
             **dict(chosen),
-            total_inertia=self._total_inertia,
+            total_inertia=self._total_inertia(chosen),
             scale=self.scale.tolist(),
             fits=fits,
         )
 
+    def _total_inertia(self, fit: Partition) -> float:
+        return self._pooled_inertia
+
     @property
-    def _total_inertia(self) -> float:
+    def _pooled_inertia(self) -> float:
         return float(self.n * np.sum(np.diag(self.covariance) / self.scale**2))
 
     @staticmethod
@@ -81,16 +90,13 @@ class KmeansStrategy(ClusteringStrategy[KmeansOptions, KmeansResult]):
         # The sums were about the old centres. The new ones are the means, which lowers them.
         within = totals["inertia"] - sizes * ((moved - centres) ** 2).sum(axis=1)
         inertia, found = float(np.maximum(within[shown], 0).sum()), int(shown.sum())
-        index = None
-        if found > 1 and inertia > 0:
-            index = (self._total_inertia / inertia - 1) * (self.n - found) / (found - 1)
         return Partition(
             k=k,
             centres=(self.origin + self.scale * moved[shown]).tolist(),
             sizes=sizes[shown].astype(int).tolist(),
             within=np.maximum(within[shown], 0).tolist(),
             inertia=inertia,
-            calinski_harabasz=index,
+            calinski_harabasz=calinski_harabasz(self._pooled_inertia, inertia, self.n, found),
             iterations=iterations,
             converged=converged,
             removed=removed,

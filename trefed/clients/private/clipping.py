@@ -75,6 +75,14 @@ class ClippingAccumulator(Accumulator):
             kept = scale > 0
             self._put(name, products.gram(x[:, kept], (scale * weights)[kept]))
 
+    def grams(self, name: str, x: Floats, weights: Floats) -> None:
+        """Add a stack of Σ w·xx'. A row's norm is the root of Σ (w‖x‖²)² over the stack."""
+        if name in self:
+            norms = np.linalg.norm(weights * np.einsum("kij,kij->kj", x, x), axis=0)
+            scale = self._row_scale(name, norms)
+            kept, pairs = scale > 0, zip(x, weights * scale, strict=True)
+            self._put(name, np.stack([products.gram(z[:, kept], w[kept]) for z, w in pairs]))
+
     def outer(self, name: str, x: Floats, weights: Floats | float = 1.0) -> None:
         """Add Σ ss' over the units, where s = Σ w·x over a unit's rows. Its norm is ‖s‖²."""
         if name in self:
