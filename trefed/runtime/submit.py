@@ -115,12 +115,12 @@ class Researcher:
                         reader, last_alive = _Reader(progress), time.monotonic()
                     elif status.status == Status.RUNNING:
                         last_alive = time.monotonic()
-                        progress(reader.latest)
                     elif time.monotonic() - last_alive > max(limit, 60):
                         raise FederationError(
                             "the SuperLink took the run, but nothing has started it; check that "
                             "`trefed coordinator` is running"
                         )
+                    progress(reader.latest)
                 except httpx.HTTPError as error:
                     if not is_passing(error) or time.monotonic() - last_alive > limit:
                         raise
