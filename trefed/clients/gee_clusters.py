@@ -98,9 +98,7 @@ class ClusteredClient(GlmClient[GeeOptions]):
     @cached_property
     def correlations(self) -> int:
         """How many parameters the working correlation has."""
-        if self.options.correlation == "unstructured":
-            return self._occasions * (self._occasions - 1) // 2
-        return int(self.options.is_correlated)
+        return self.options.correlations(self.rows.levels)
 
     @cached_property
     def clusters(self) -> Clusters:

@@ -12,6 +12,7 @@ from trefed.clients.base import SumClient
 from trefed.clients.declaration import Cells, Disclosure, Summed, Value, step
 from trefed.data.follow_up import FollowUp, follow_up
 from trefed.errors import Reason, Refusal
+from trefed.formula.inputs import Levels
 from trefed.formula.terms import Term
 from trefed.options.survival import SurvivalCurvesOptions
 
@@ -25,6 +26,14 @@ _TABLE = ("groups", "intervals")
 
 def _from_outset(options: Any) -> bool:
     return options.surv.start is None
+
+
+def table_dimensions(options: SurvivalCurvesOptions, levels: Levels) -> dict[str, int]:
+    """Return a life table's numbers of groups and intervals."""
+    groups = math.prod(len(levels[node.label]) for node in options.groups)
+    if groups > MAX_GROUPS:
+        raise Refusal(TOO_MANY_CURVES)
+    return {"groups": groups, "intervals": len(options.grid) - 1}
 
 
 class SurvivalCurvesClient(SumClient[SurvivalCurvesOptions]):
@@ -57,11 +66,7 @@ class SurvivalCurvesClient(SumClient[SurvivalCurvesOptions]):
         return group
 
     def dimensions(self) -> dict[str, int]:
-        groups = math.prod(len(self.rows.levels[node.label]) for node in self.options.groups)
-        if groups > MAX_GROUPS:
-            raise Refusal(TOO_MANY_CURVES)
-        edges = len(self.options.grid)
-        return super().dimensions() | {"groups": groups, "intervals": edges - 1}
+        return super().dimensions() | table_dimensions(self.options, self.rows.levels)
 
     def terms(self) -> list[Term]:
         groups = tuple(self.options.groups)

@@ -40,6 +40,8 @@ EVENT_CODING = Reason(
     "comparison, as in Surv(time, status == 2)",
 )
 
+_Fault = tuple[Flags, Reason, Node]
+
 
 @dataclass(frozen=True)
 class FollowUp:
@@ -57,37 +59,26 @@ class FollowUp:
 
 def follow_up(rows: Rows, surv: Surv) -> FollowUp:
     """Read a response that has an event column. A time of zero is allowed, as in R."""
-    stop = _not_negative(rows.number(surv.time), surv.time)
-    start = _not_negative(rows.number(surv.start), surv.start) if surv.start else None
-    if start is not None and (stop <= start).any():
-        raise Refusal(STOP_BEFORE_START, surv.time.label)
-    if surv.event is None:
-        return FollowUp(stop, np.ones(len(rows), bool), start)
-    coded = rows.number(surv.event)
-    event = coded == 1
-    if not (event | (coded == 0)).all():
-        raise Refusal(EVENT_CODING, surv.event.label)
-    return FollowUp(stop, event, start)
+    seen, faults = _read_follow_up(rows, surv)
+    _refuse(faults)
+    return seen
+
+
+def is_followed(rows: Rows, surv: Surv) -> Flags:
+    """Tell which rows `follow_up` would accept."""
+    return _faultless(_read_follow_up(rows, surv)[1])
 
 
 def event_bounds(rows: Rows, surv: Surv) -> tuple[Floats, Floats]:
     """Return the times between which each event lies. An open end is 0 or infinity."""
-    if surv.censoring == "interval2" and surv.start:
-        lower, upper = _end(rows, surv.start, 0.0), _end(rows, surv.time, np.inf)
-        if (upper < lower).any():
-            raise Refusal(REVERSED_INTERVAL, surv.time.label)
-        if (np.isinf(upper) & ((lower == 0) | np.isinf(lower))).any():
-            raise Refusal(EMPTY_INTERVAL, surv.start.label)
-    else:
-        seen = follow_up(rows, surv)
-        lower = upper = seen.stop
-        if surv.censoring == "left":
-            lower = np.where(seen.event, seen.stop, 0.0)
-        elif seen.stop.min() > 0:
-            upper = np.where(seen.event, seen.stop, np.inf)
-    if upper.min() == 0:
-        raise Refusal(ZERO_TIME, surv.time.label)
+    lower, upper, faults = _read_bounds(rows, surv)
+    _refuse(faults)
     return lower, upper
+
+
+def has_event_bounds(rows: Rows, surv: Surv) -> Flags:
+    """Tell which rows `event_bounds` would accept."""
+    return _faultless(_read_bounds(rows, surv)[2])
 
 
 def stratum_codes(rows: Rows, strata: Sequence[Node]) -> Integers | None:
@@ -99,14 +90,54 @@ def stratum_codes(rows: Rows, strata: Sequence[Node]) -> Integers | None:
     return codes
 
 
+def _read_follow_up(rows: Rows, surv: Surv) -> tuple[FollowUp, list[_Fault]]:
+    stop, start, event = rows.number(surv.time), None, np.ones(len(rows), bool)
+    faults = [_negative(stop, surv.time)]
+    if surv.start:
+        start = rows.number(surv.start)
+        faults += [_negative(start, surv.start), (stop <= start, STOP_BEFORE_START, surv.time)]
+    if surv.event:
+        coded = rows.number(surv.event)
+        event = coded == 1
+        faults.append((~event & (coded != 0), EVENT_CODING, surv.event))
+    return FollowUp(stop, event, start), faults
+
+
+def _read_bounds(rows: Rows, surv: Surv) -> tuple[Floats, Floats, list[_Fault]]:
+    if surv.censoring == "interval2" and surv.start:
+        lower, upper = _end(rows, surv.start, 0.0), _end(rows, surv.time, np.inf)
+        faults = [
+            _negative(lower, surv.start),
+            _negative(upper, surv.time),
+            (upper < lower, REVERSED_INTERVAL, surv.time),
+            (np.isinf(upper) & ((lower == 0) | np.isinf(lower)), EMPTY_INTERVAL, surv.start),
+            (upper == 0, ZERO_TIME, surv.time),
+        ]
+        return lower, upper, faults
+    seen, faults = _read_follow_up(rows, surv)
+    faults.append((seen.stop == 0, ZERO_TIME, surv.time))
+    if surv.censoring == "left":
+        return np.where(seen.event, seen.stop, 0.0), seen.stop, faults
+    return seen.stop, np.where(seen.event, seen.stop, np.inf), faults
+
+
 def _end(rows: Rows, node: Node, open_end: float) -> Floats:
     values = rows.values(node)
-    if values.dtype == pl.String and values.null_count() < len(values):
+    # Under privacy the study alone decides the type, and so whether this is refused.
+    if values.dtype == pl.String and (rows.lenient or values.null_count() < len(values)):
         raise Refusal(TEXT_IN_NUMBERS, node.label)
-    return _not_negative(values.cast(pl.Float64).fill_null(open_end).to_numpy(), node)
+    return values.cast(pl.Float64).fill_null(open_end).to_numpy()
 
 
-def _not_negative(times: Floats, node: Node) -> Floats:
-    if not (times >= 0).all():
-        raise Refusal(NEGATIVE_TIME, node.label)
-    return times
+def _negative(times: Floats, node: Node) -> _Fault:
+    return ~(times >= 0), NEGATIVE_TIME, node
+
+
+def _refuse(faults: list[_Fault]) -> None:
+    for wrong, reason, node in faults:
+        if wrong.any():
+            raise Refusal(reason, node.label)
+
+
+def _faultless(faults: list[_Fault]) -> Flags:
+    return np.asarray(~np.any([wrong for wrong, _, _ in faults], axis=0))

@@ -1,10 +1,11 @@
 """Options of generalised estimating equations."""
 
+import math
 from typing import Literal, Self
 
 from pydantic import model_validator
 
-from trefed.formula.inputs import Input, Role
+from trefed.formula.inputs import Input, Levels, Role
 from trefed.formula.syntax import Node, column
 from trefed.options.glm import GlmOptions
 
@@ -63,6 +64,12 @@ class GeeOptions(GlmOptions):
         """`time` as a factor, under a name that leaves the formula free to use it as a number."""
         time = column(self.time or "")
         return Node(f"factor({time.text})", "call", "factor", (time,))
+
+    def correlations(self, levels: Levels) -> int:
+        """Return how many parameters the working correlation has."""
+        if self.correlation != "unstructured":
+            return int(self.is_correlated)
+        return math.comb(len(levels.get(self.occasion.label, ())), 2)
 
     def inputs(self) -> list[Input]:
         if self.correlation == "unstructured":

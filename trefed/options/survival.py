@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import Field, NonNegativeFloat, field_validator, model_validator
 
 from trefed.formula.grammar import learned_calls
-from trefed.formula.inputs import Input
+from trefed.formula.inputs import Input, Role
 from trefed.formula.surv import Censoring, Surv, parse_surv, strata_of
 from trefed.formula.syntax import Node, column
 from trefed.formula.terms import Formula
@@ -65,13 +65,29 @@ class CoxOptions(SurvivalModelOptions):
         if not formula.predictors.intercept:
             raise ValueError("a Cox model has no intercept to remove; leave out '- 1' or '0 +'")
 
+    @model_validator(mode="after")
+    def _suits_privacy(self) -> Self:
+        if self.privacy and self.cluster:
+            raise ValueError(
+                "privacy puts people into blocks that would split a cluster; leave out cluster "
+                "and name the cohort's person, for errors that allow for a person's rows"
+            )
+        if self.privacy and self.time_transform != "identity":
+            raise ValueError(
+                "privacy has no test of proportional hazards; leave out time_transform"
+            )
+        if self.privacy and not self.model.predictors.terms:
+            raise ValueError("privacy gives no likelihood, so the model needs at least one term")
+        return self
+
     @property
     def strata(self) -> list[Node]:
         """What defines strata within a site."""
         return strata_of(self.model.predictors)
 
     def inputs(self) -> list[Input]:
-        return super().inputs() + [Input(node, "group") for node in self.strata]
+        role: Role = "factor" if self.privacy else "group"
+        return super().inputs() + [Input(node, role) for node in self.strata]
 
 
 class AftOptions(SurvivalModelOptions):
@@ -86,6 +102,12 @@ class AftOptions(SurvivalModelOptions):
     def estimates_scale(self) -> bool:
         """Whether σ is a parameter."""
         return self.distribution != "exponential"
+
+    def inputs(self) -> list[Input]:
+        """Under privacy an interval's two ends need bounds, though one may be missing."""
+        surv = self.surv
+        ends = [surv.start, surv.time] if self.privacy and surv.start else []
+        return super().inputs() + [Input(node, "number", required=False) for node in ends]
 
 
 class SurvivalCurvesOptions(SurvOptions):

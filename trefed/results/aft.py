@@ -34,8 +34,14 @@ class AftResult(SurvivalModelResult):
         """exp(-β/σ), with delta-method intervals. Only a Weibull or exponential model has them."""
         if self.options.distribution not in ("weibull", "exponential"):
             return {}
+        if self.covariance is None:
+            alone = np.exp(-self.params.drop(INTERCEPT, errors="ignore") / self.scale)
+            return {
+                name: Ratio(estimate=ratio if np.isfinite(ratio) else None, lower=None, upper=None)
+                for name, ratio in dict(alone).items()
+            }
         scale_variance = (self.log_scale.std_error or 0.0) ** 2 if self.log_scale else 0.0
-        ratios, variances = {}, np.diag(self.covariance or [])
+        ratios, variances = {}, np.diag(self.covariance)
         for k, name in enumerate(self.fitted_names):
             beta = self.coefficients[name].estimate or 0.0
             shared = beta * (beta * scale_variance - 2 * self.scale_covariance[k])

@@ -13,12 +13,14 @@ class CoxResult(SurvivalModelResult):
     """`proportional_hazards` has a score test for each term, and `GLOBAL` for them all.
 
     Concordance is over pairs within a site and stratum. It is None if there are no such pairs.
+    Under privacy there is neither, and people are compared in random blocks of about `block_size`.
     """
 
     options: CoxOptions
     concordance: float | None
     concordance_std_error: float | None
     proportional_hazards: Tests
+    block_size: int | None = None
 
     def predict(self, rows: Source) -> Floats:
         """Return the hazard of raw rows relative to one whose terms are all zero.
@@ -38,6 +40,8 @@ class CoxResult(SurvivalModelResult):
         return super().tables() + [trends] * bool(trends.rows)
 
     def statistics(self) -> dict[str, Cell]:
+        if self.block_size:
+            return super().statistics()
         return super().statistics() | {
             "concordance": self.concordance,
             "std error of concordance": self.concordance_std_error,
@@ -48,8 +52,16 @@ class CoxResult(SurvivalModelResult):
         notes = [
             "Each site has its own baseline hazard, so a term that is constant within every site "
             "or stratum cannot be estimated.",
-            f"The test of proportional hazards is for coefficients that are linear in {trend}.",
         ]
+        if self.block_size:
+            notes.append(
+                f"People are compared only within random blocks of about {self.block_size}. "
+                "Proportional hazards are assumed, and not tested."
+            )
+            return super().notes() + notes
+        notes.append(
+            f"The test of proportional hazards is for coefficients that are linear in {trend}."
+        )
         if None in self.proportional_hazards.values():
             notes.append(
                 "A missing test of proportional hazards has too few event times, or a few very "

@@ -15,7 +15,7 @@ class GeeResult(RegressionResult):
     """`correlation` is α. For AR(1) it is that of rows one `time_step` apart.
 
     If unstructured, it is a matrix over `times`, with None for a pair that no cluster has. `cic`
-    is the trace in Pan's QIC, and `qicu` counts the coefficients instead.
+    is the trace in Pan's QIC, and `qicu` counts the coefficients instead. Privacy gives neither.
     """
 
     options: GeeOptions
@@ -25,10 +25,10 @@ class GeeResult(RegressionResult):
     clusters: int
     dispersion: float
     theta: float | None
-    quasi_likelihood: float
-    qic: float
-    qicu: float
-    cic: float
+    quasi_likelihood: float | None = None
+    qic: float | None = None
+    qicu: float | None = None
+    cic: float | None = None
 
     def predict(self, rows: Source) -> Floats:
         """Return the population's mean outcome for raw rows, or NaN where a variable is missing."""
@@ -70,7 +70,12 @@ class GeeResult(RegressionResult):
             f"Standard errors are robust to correlation within {options.cluster}. Ids are local "
             "to a site: each cluster is assumed to sit in one TRE."
         ]
-        if self.time_step:
+        if self.time_step and options.privacy:
+            notes.append(
+                "The correlation is that of consecutive rows, which are on average about "
+                f"{self.time_step:g} apart in {options.time}."
+            )
+        elif self.time_step:
             notes.append(
                 f"The correlation is that of rows {self.time_step:g} apart in {options.time}."
             )

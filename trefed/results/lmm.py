@@ -37,7 +37,7 @@ class LmmResult(RegressionResult):
     """With REML, the likelihood, AIC and BIC are the restricted ones.
 
     A `singular` fit has a variance at zero, or effects that are perfectly correlated. `trace` is
-    minus the log-likelihood at each accepted step.
+    minus the log-likelihood at each accepted step. Under privacy there is no likelihood.
     """
 
     options: LmmOptions
@@ -45,9 +45,9 @@ class LmmResult(RegressionResult):
     residual_variance: float
     icc: float
     singular: bool
-    log_likelihood: float
-    aic: float
-    bic: float
+    log_likelihood: float | None
+    aic: float | None
+    bic: float | None
     trace: list[float]
 
     def predict(self, rows: Source) -> Floats:
@@ -85,6 +85,8 @@ class LmmResult(RegressionResult):
         return super().tables() + [table for table in tables if table.rows]
 
     def statistics(self) -> dict[str, Cell]:
+        if self.options.privacy:
+            return super().statistics() | {"ICC": self.icc}
         return super().statistics() | {
             "ICC": self.icc,
             "REML log-likelihood" if self.options.reml else "log-likelihood": self.log_likelihood,
@@ -94,6 +96,11 @@ class LmmResult(RegressionResult):
 
     def notes(self) -> list[str]:
         notes = ["Ids are local to a site: each group is assumed to sit in one TRE."]
+        if self.options.privacy:
+            notes.append(
+                "Large groups are weighted down, and standard errors are robust. The variances "
+                "carry noise, and have no intervals."
+            )
         if self.singular:
             notes.append(
                 "The fit is singular: a variance is zero, or some random effects are perfectly "

@@ -24,14 +24,15 @@ class SurvivalModelResult(RegressionResult):
     """`tests` are of the hypothesis that no covariate has an effect.
 
     Sampling weights give no likelihood-ratio test and no AIC. `trace` is minus the
-    log-likelihood at each accepted Newton step.
+    log-likelihood at each accepted Newton step. Under privacy there is no likelihood, and `events`
+    counts the people with one.
     """
 
     options: SurvivalModelOptions
     events: int
     standard_errors: Literal["model", "robust", "cluster"]
     clusters: int | None
-    log_likelihood: float
+    log_likelihood: float | None
     null_log_likelihood: float | None
     aic: float | None
     tests: Tests
@@ -51,9 +52,10 @@ class SurvivalModelResult(RegressionResult):
         return super().statistics() | {k: v for k, v in figures.items() if v is not None}
 
     def notes(self) -> list[str]:
+        units = "people" if self.options.privacy else "rows"
         about_errors = {
             "model": [],
-            "robust": ["Standard errors are robust, and treat rows as independent."],
+            "robust": [f"Standard errors are robust, and treat {units} as independent."],
             "cluster": [
                 f"Standard errors are clustered by {self.options.cluster}. Each cluster is assumed "
                 "to sit in one site."

@@ -35,7 +35,7 @@ class Curve(Record):
     """One group's life table, and its totals. It has no intervals if its events are too few."""
 
     group: dict[str, str]
-    rows: int
+    rows: int | None
     events: int | None
     person_time: float | None
     rate: Estimate | None
@@ -97,6 +97,10 @@ class SurvivalCurvesResult(Result):
             "person-time.",
         ]
         shown = [curve for curve in self.curves if curve.intervals]
+        if options.privacy:
+            ended = [c.label for c in self.curves if not (c.intervals and c.intervals[-1].survival)]
+            hidden = f"Noise hides those at risk before the last time, for: {'; '.join(ended)}."
+            return super().notes() + notes + [hidden] * bool(ended)
         about = {
             "Intervals with too few events are merged for: {}.": [
                 curve for curve in shown if len(curve.intervals) < len(options.grid) - 1

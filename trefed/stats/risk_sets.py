@@ -41,6 +41,7 @@ class RiskSets:
 
     `order` lists the rows that are at risk at some event time, by stratum and latest first. Every
     array that a `PartialLikelihood` takes or gives is in that order. It is empty with no events.
+    If `stable`, the order of a stratum's tied rows does not depend on the other strata.
     """
 
     def __init__(
@@ -49,8 +50,10 @@ class RiskSets:
         event: Flags,
         start: Floats | None = None,
         strata: Integers | None = None,
+        *,
+        stable: bool = False,
     ) -> None:
-        order = np.argsort(-stop)
+        order = np.argsort(-stop, stable=stable)
         if strata is not None:
             order = order[np.argsort(strata[order], kind="stable")]
         stratum = np.zeros(len(order), np.int64) if strata is None else strata[order]
@@ -85,7 +88,7 @@ class RiskSets:
             tied=first[1:] - np.bincount(joins[self.event], minlength=count),
             fresh=np.diff(self.strata, prepend=-1) != 0,
             leaving=_offsets(leaves, count),
-            leavers=leavers[np.argsort(leaves)],
+            leavers=leavers[np.argsort(leaves, stable=stable)],
         )
 
     def __len__(self) -> int:
@@ -164,6 +167,19 @@ class PartialLikelihood:
             joining, departing = x[rows], x[line.leavers[line.leaving[begin] : line.leaving[end]]]
             d, c = kernels.deviations(line, begin, end, joining, departing, *common)
             yield rows, joining.T, d.T, c
+
+    def stratum_factors(self, x: SortedRows) -> tuple[Floats, Floats, Integers]:
+        """Return all the d and c of `factors`, and the stratum whose information each adds to."""
+        line, runs = self.sets.timeline, self.sets.runs
+        work = line.first + line.leaving
+        parts = [
+            (d[:, : work[end] - work[begin]], c[0, : work[end] - work[begin]])
+            for (begin, end), (_, _, d, c) in zip(runs, self.factors(x), strict=True)
+        ]
+        vectors, weights = (np.concatenate(side, axis=-1) for side in zip(*parts, strict=True))
+        # A stratum's first d has weight zero, but is measured from the last stratum's mean.
+        vectors[:, weights == 0] = 0.0
+        return vectors, weights, np.repeat(self.sets.strata, np.diff(work))
 
     def derivatives(self, x: SortedRows) -> tuple[Floats, Floats]:
         """Return the score and the information."""

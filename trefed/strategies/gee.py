@@ -170,9 +170,7 @@ class GeeStrategy(DevianceStrategy[GeeOptions, GeeResult]):
     def _describe(self, alpha: Floats, root: Equations) -> dict[str, Any]:
         if not self._times:
             return {"correlation": float(alpha[0]), "time_step": self._time_step}
-        matrix = unstructured_matrix(np.where(root.observed, alpha, np.nan), len(self._times))
-        lines = [[None if np.isnan(value) else value for value in line] for line in matrix]
-        return {"correlation": lines, "times": self._times}
+        return unstructured_fields(np.where(root.observed, alpha, np.nan), self._times)
 
     def _gee_result(
         self,
@@ -202,3 +200,10 @@ class GeeStrategy(DevianceStrategy[GeeOptions, GeeResult]):
             qicu=2 * (len(beta) - quasi),
             cic=penalty,
         )
+
+
+def unstructured_fields(alpha: Floats, times: list[str]) -> dict[str, Any]:
+    """Return a result's fields for an unstructured α that is NaN where unknown."""
+    matrix = unstructured_matrix(alpha, len(times))
+    lines = [[None if np.isnan(value) else value for value in line] for line in matrix]
+    return {"correlation": lines, "times": times}

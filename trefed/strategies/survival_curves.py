@@ -75,7 +75,7 @@ class SurvivalCurvesStrategy(SumStrategy[SurvivalCurvesOptions, SurvivalCurvesRe
             person_time=time.sum() if intervals else None,
             rate=self._rate(events.sum(), time.sum()),
             at_risk_at_end=_count(at_risk[-1]) if intervals else None,
-            median=_median(intervals),
+            median=median_of(intervals),
             intervals=intervals,
         )
 
@@ -99,7 +99,7 @@ def _survival(hazard: float, error: float) -> Estimate:
     return Estimate(estimate=survival, std_error=survival * error, lower=lower, upper=upper)
 
 
-def _median(intervals: list[Interval]) -> float | None:
+def median_of(intervals: list[Interval]) -> float | None:
     """Interpolate within the interval in which survival reaches a half."""
     before = 1.0
     for interval in intervals:

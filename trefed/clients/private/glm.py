@@ -34,11 +34,15 @@ class PrivateFamilyClient(PrivateRegressionClient[FamilyOptionsT]):
     def contributions(self, linear: Floats, weights: Floats) -> Contributions:
         """Return what the rows contribute, given Xβ without the offset."""
         options, offset = self.options, self.design.offset
-        if options.has_trials:
-            trials = infix("+", *options.model.response.args)
-            weights = weights * self.rows.number(trials) / np.add(*self.span(trials))
-        eta = linear if offset is None else linear + offset
+        eta, weights = linear if offset is None else linear + offset, self.with_trials(weights)
         return Contributions(options.distribution, options.link_name, self.y, eta, weights)
+
+    def with_trials(self, weights: Floats) -> Floats:
+        """Multiply weights by any trials, as shares of the most that the study allows."""
+        if not self.options.has_trials:
+            return weights
+        trials = infix("+", *self.options.model.response.args)
+        return np.asarray(weights * self.rows.number(trials) / np.add(*self.span(trials)))
 
     @step(releases={"outcome": Value("the outcome"), "offset": Value("the offset")})
     def location(self, sums: ClippingAccumulator) -> None:
