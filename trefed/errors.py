@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
+from importlib import import_module
 
 
 class TrefedError(Exception):
@@ -26,6 +27,7 @@ class FederationError(TrefedError):
 
 
 _WORDING: dict[str, str] = {}
+_SITE_MODULES = ("runtime.client_app", "data.readers.delimited", "data.readers.sheets")
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,10 @@ class Refusal(TrefedError):  # noqa: N818
 
 def explain(code: str, subject: str, near: str) -> str:
     """Put a refusal into words."""
+    if code not in _WORDING:
+        # A coordinator has no other need of the modules in which a site's reasons stand.
+        for module in _SITE_MODULES:
+            import_module(f"trefed.{module}")
     wording = _WORDING.get(code, "refused ({code}) {subject}").format(code=code, subject=subject)
     return wording + did_you_mean(near)
 

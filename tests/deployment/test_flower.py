@@ -2,8 +2,6 @@
 
 import ast
 import io
-import subprocess
-import sys
 import tomllib
 import zipfile
 from pathlib import Path
@@ -165,21 +163,3 @@ def test_a_node_must_leave_before_it_rejoins_and_rejoining_shows(link):
     assert link.state.deactivate_node(link.node)
     assert link.state.activate_node(link.node, 10)
     assert joined_at() != first
-
-
-def test_the_server_app_has_the_wording_of_every_refusal():
-    """It runs in a process of its own, which must import whatever defines a reason."""
-    script = "import sys, trefed.runtime.server_app; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    shared = [
-        path
-        for part in ("site", "privacy", "data/readers")
-        for path in (PACKAGE / part).rglob("*.py")
-    ]
-    defining = {
-        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
-        for path in shared
-        if "= Reason(" in path.read_text()
-    }
-    assert len(defining) > 10
-    assert defining <= set(loaded)

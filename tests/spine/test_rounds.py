@@ -1,5 +1,10 @@
 """The round loop and a site's stored reply, seen from the coordinator's side of the Grid."""
 
+import re
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType
@@ -148,3 +153,15 @@ def test_an_exceptions_text_never_leaves(sites, monkeypatch):
 def test_a_hundred_sites():
     result = run(split(rdata("AER", "NMES1988"), 100), **POISSON)["main"]
     assert estimates(result) == close(R_ESTIMATES)
+
+
+def test_a_coordinator_of_ones_own_has_the_wording_of_every_shared_reason():
+    package = Path(trefed.__file__).parent
+    shared = [path for path in package.rglob("*.py") if path.parent.name != "clients"]
+    codes = [c for path in shared for c in re.findall(r'= Reason\(\s*"(\w+)"', path.read_text())]
+    script = (
+        "import sys, trefed.analyses.cox; from trefed.errors import explain; "
+        "print([code for code in sys.argv[1:] if explain(code, '', '').startswith('refused (')])"
+    )
+    assert len(codes) > 40
+    assert subprocess.check_output([sys.executable, "-c", script, *codes], text=True) == "[]\n"

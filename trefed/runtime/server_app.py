@@ -15,14 +15,12 @@ from trefed.analyses import parse_study, strategies_for
 from trefed.errors import FederationError, TrefedError
 from trefed.runtime.journal import RunJournal, open_journal
 from trefed.runtime.link_grid import LinkGrid
-from trefed.runtime.reasons import load_reasons
 from trefed.runtime.submission import FAILED, PROGRESS, RESULTS, Submission
 from trefed.strategies.loop import Deployment, Progress, StudyStrategy, log
 
 _CHUNK = 2**21
 _PROGRESS_EVERY = 0.5
 
-load_reasons()
 app = ServerApp()
 
 
