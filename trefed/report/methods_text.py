@@ -182,7 +182,7 @@ def _clusters(result: Any, model: str, criterion: str) -> str:
     text = f"clustered {listed(o.columns)} by {model} with k = {result.k}"
     if len(o.counts) > 1:
         text += f", chosen from {listed(o.counts)} by {criterion}"
-    return text + f", keeping the best of {o.starts} starts" * (o.starts > 1)
+    return f"{text}, keeping the best of {o.starts} starts" if o.starts > 1 else text
 
 
 def _learner(result: Any, model: str) -> str:
