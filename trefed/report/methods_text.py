@@ -116,14 +116,14 @@ def _errors(result: Any) -> str:
         "model": "",
         "robust": ", with robust (sandwich) standard errors",
         "cluster": f", with standard errors clustered by {result.options.cluster}",
-    }[result.standard_errors]
+    }["model" if result.covariance is None else result.standard_errors]
 
 
 def _glm(result: Any) -> str:
     o = result.options
     general = f"a generalised linear model ({_family(o)} family, {o.link_name} link)"
     kind = _FAMILIAR_MODELS.get((o.family, o.link_name), general)
-    return f"fitted {kind} {_model(result)}{'' if result.covariance is None else _errors(result)}"
+    return f"fitted {kind} {_model(result)}{_errors(result)}"
 
 
 def _gee(result: Any) -> str:
@@ -140,10 +140,10 @@ def _gee(result: Any) -> str:
 
 def _cox(result: Any) -> str:
     o = result.options
-    return (
-        f"fitted a Cox proportional hazards model {_model(result)}, {_strata(o)}, using "
-        f"{o.ties.capitalize()}'s method for ties{_errors(result)}"
-    )
+    text = f"fitted a Cox proportional hazards model {_model(result)}, {_strata(o)}"
+    if result.block_size:
+        text += f" and within random blocks of about {result.block_size} people"
+    return f"{text}, using {o.ties.capitalize()}'s method for ties{_errors(result)}"
 
 
 def _aft(result: Any) -> str:
