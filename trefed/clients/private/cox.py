@@ -13,11 +13,11 @@ from trefed.clients.private.survival import PrivateSurvivalClient
 from trefed.clients.private.units import EQUATIONS, FIT, REACH, add_scores
 from trefed.data.follow_up import FollowUp, follow_up, is_followed
 from trefed.data.rows import Rows
-from trefed.data.site_tags import site_tag
 from trefed.errors import AnalysisError
 from trefed.options.survival import CoxOptions
 from trefed.stats.leverage import capping_weights
 from trefed.stats.risk_sets import PartialLikelihood, RiskSets
+from trefed.stats.site_tags import site_tag
 
 MAX_STRATA = 200
 _MOST_BLOCKS = 2**31

@@ -3,10 +3,10 @@
 import numpy as np
 
 from trefed.arrays import Floats
-from trefed.data.site_tags import site_tag
 from trefed.options.survival import CoxOptions
 from trefed.protocol import Spend
 from trefed.results.cox import CoxResult
+from trefed.stats.site_tags import site_tag
 from trefed.strategies.private.base import Noisy, pay
 from trefed.strategies.private.regression import PREPARATION_SHARE, NoisyFit
 from trefed.strategies.private.survival import LONGEST_STEP, PrivateSurvivalStrategy
