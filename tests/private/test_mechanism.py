@@ -20,6 +20,7 @@ from trefed.privacy.mods import noise
 from trefed.privacy.policy import Policy
 from trefed.protocol import Ask, Reply, Request, Spend, from_content, to_content
 from trefed.runtime.embedded import EmbeddedGrid, simulated_sites
+from trefed.site.analysis import SiteAnalysis
 from trefed.site.store import Store
 from trefed.stats.gaussian_privacy import affordable_cost, epsilon_at
 from trefed.strategies.loop import StudyStrategy
@@ -215,3 +216,16 @@ def test_sites_answer_whatever_their_rows():
 def test_what_is_undeclared_is_an_error_before_any_data_is_read(formula, words):
     with pytest.raises(StudyError, match=words):
         parse_study(study(formula=formula))
+
+
+def test_a_study_cannot_lump_a_real_sites_people_together():
+    """One more row could turn a lump's clipped sum round, and so move it by twice the bound."""
+    frame = pl.DataFrame({"x": [0.0, 1.0, 1.0], "ward": ["a", "a", "a"]})
+    options = {"method": "glm", "formula": "x ~ 1", "privacy": {"epsilon": 1}}
+    setting = {"variables": {"x": {"bounds": [0, 1]}}, "cohort": {"person": "ward"}}
+    study = parse_study({**setting, "analyses": {"main": options}})
+    dataset = Dataset(Table(frame))
+    (site,) = simulated_sites({"s0": dataset}, Policy())
+    for simulated, people in ((True, [0, 0, 0]), (False, [0, 1, 2])):
+        site.simulated = simulated
+        assert SiteAnalysis(site, "run", study, dataset, "main").rows.persons.tolist() == people

@@ -31,11 +31,12 @@ class Dataset:
     table: Table
     person: str | None = None
     units: Mapping[str, str] = field(default_factory=dict)
+    is_real: bool = False
     _read_for: Study | None = field(default=None, init=False, repr=False, compare=False)
 
     def select(self, study: Study, options: Options, site: str) -> Rows:
         """Return the complete cases that pass the study's filters."""
-        person = self.person or study.cohort.person
+        person = self.person_in(study)
         if study is not self._read_for:
             # A file is read once for the whole study, not once for each analysis.
             self.table.prefetch([*study.all_columns(), *filter(None, [person])])
@@ -61,6 +62,14 @@ class Dataset:
             unit = study.variables[name].unit if name in study.variables else None
             if unit and units.get(folded(name), unit) != unit:
                 raise Refusal(WRONG_UNIT, name)
+
+    def person_in(self, study: Study) -> str | None:
+        """Return the person column. Only in a simulation may a study name it.
+
+        A study that lumped people together could double what one of them adds to a clipped sum,
+        and would read a column that the policy has not allowed.
+        """
+        return self.person or (None if self.is_real else study.cohort.person)
 
     def people(self, person: str | None) -> Integers | None:
         """Number each row's person, or return None where each row is one."""

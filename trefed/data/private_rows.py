@@ -46,7 +46,7 @@ def private_rows(dataset: Dataset, study: Study, options: Options, site: str) ->
 
     rows = derive_rows(read, table.height, study, study.names(options), site, lenient=True)
     keep = np.ones(len(rows), bool)
-    if person := dataset.person or study.cohort.person:
+    if person := dataset.person_in(study):
         ids = as_text(table.values(person))
         rows.people, keep = dense_codes(ids.fill_null("")), ids.is_not_null().to_numpy()
     for condition in study.conditions(options):

@@ -34,7 +34,7 @@ def catalogue(analysis: SiteAnalysis, options: VariablesOptions) -> dict[str, Of
     table.prefetch(names)
     if not table.height:
         raise Refusal(EMPTY_DATASET)
-    people = dataset.people(dataset.person or analysis.study.cohort.person)
+    people = dataset.people(dataset.person_in(analysis.study))
     return {name: _describe(values, people, policy) for name, values in table.each_column(names)}
 
 
