@@ -23,7 +23,7 @@ class Accumulator:
         self.cells: list[Cells] = []
         self.summed: list[Summed] = []
         self.fit_weights: Floats | None = None
-        self.row_weights: Floats | None = None
+        self.row_weights: list[Floats | None] = []
 
     def __contains__(self, name: str) -> bool:
         return name in self.values
@@ -75,6 +75,9 @@ class Accumulator:
         """
         self.fit_weights = np.vstack([total, np.sort(heaviest)[:, ::-1].T])
 
-    def weighs_rows(self, weights: Floats) -> None:
-        """Declare how much each of the client's rows counts in this step's sums."""
-        self.row_weights = weights
+    def weighs_rows(self, weights: Floats | None) -> None:
+        """Declare how much each of the client's rows counts in this step's sums, or that none does.
+
+        Each call is a check that the sites pool, so all of them must make as many.
+        """
+        self.row_weights.append(weights)

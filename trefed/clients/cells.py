@@ -37,6 +37,17 @@ def number_cells(rows: Rows, subject: str, x: Floats, enough: int) -> Cells:
     return Cells(subject, _people(rows, [], [x], enough))
 
 
+def id_cells(rows: Rows, node: Node, enough: int) -> Cells:
+    """Count the people outside an id's usual value. Counts above `enough` may be understated."""
+    values = rows.values(node)
+    usual = values.gather_every(len(values) // _FIRST_LOOK + 1).drop_nulls().mode().min()
+    apart = values.ne_missing(usual) & values.is_not_null()
+    people = rows.count_people(apart[:_FIRST_LOOK].to_numpy())
+    if people < enough:
+        people = rows.count_people(apart.to_numpy())
+    return Cells(node.label, np.array([people]))
+
+
 def factor_cells(
     rows: Rows, factors: Sequence[Node], first: int | None = None
 ) -> tuple[Integers, int]:

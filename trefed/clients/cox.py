@@ -193,10 +193,9 @@ class CoxClient(SurvivalClient[CoxOptions]):
                 sums.gram(name, d, line)
         if "meat" in sums:
             sums.gram("meat", fit.unit_scores(x[:], self._units), self._unit_weights)
-        if len(self.sets):
-            expected = np.zeros(len(self.rows))
-            expected[self.sets.order] = fit.expected
-            sums.weighs_rows(expected)
+        expected = np.zeros(len(self.rows))
+        expected[self.sets.order] = fit.expected
+        sums.weighs_rows(expected if len(self.sets) else None)
 
     def _guard_trend(self, sums: Accumulator) -> None:
         """Withhold the sums that time weighs, if a few very late events would dominate them."""

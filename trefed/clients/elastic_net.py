@@ -129,6 +129,7 @@ class ElasticNetClient(RegressionClient[ElasticNetOptions]):
             sums.weighs_rows(weights)
         if self.options.folds:
             self._declare_fold_values(sums)
+            self.memory["folds checked"] = np.array(True)
 
     @step(takes=_BATCH, releases=_SLOPES, trial=True, when=_iterates)
     def slopes(self, sums: Accumulator, fold: Integers, betas: Floats) -> None:
@@ -178,6 +179,8 @@ class ElasticNetClient(RegressionClient[ElasticNetOptions]):
     def _checked(self, fold: Integers, betas: Floats) -> tuple[slice, Floats]:
         if float(fold) not in range(1 + (self.options.folds or 0)):
             raise Refusal(BAD_REQUEST, "(fold)")
+        if self.options.folds and "folds checked" not in self.memory:
+            raise Refusal(BAD_REQUEST, "(a fit before the folds' moments)")
         if not 0 < len(betas) <= MAX_PENALTIES or not betas.size:
             raise Refusal(BAD_REQUEST, "(betas)")
         return self.runs[int(fold) - 1] if fold else slice(0, 0), np.array(betas, float, order="C")

@@ -84,12 +84,14 @@ class GeeClient(ClusteredClient):
         def evaluate(parameters: Floats) -> Equations:
             own, size = Accumulator(sums.step, shapes), len(beta)
             self._add_equations(own, blocks, parameters[:size], parameters[size:], log_theta)
-            return Equations(parameters, own.values | {"row_weights": np.asarray(own.row_weights)})
+            weights = np.asarray(own.row_weights[0])
+            return Equations(parameters, own.values | {"row_weights": weights})
 
         first = self._first_alpha(blocks, beta, log_theta)
         fit = evaluate(np.append(beta, first))
         if not fit.usable:
             sums.add("move", beta * np.nan)
+            sums.weighs_rows(None)
             return
         alpha = first + fit.classical_step[len(beta) :] * (not self.options.is_ar1)
         with suppress(NoRootError):
@@ -123,7 +125,7 @@ class GeeClient(ClusteredClient):
         log_theta: Floats | None,
     ) -> None:
         """With a = √w·g and e = √w·r, the score is (aX)'R⁻¹e."""
-        weights = np.zeros(len(self.rows))
+        weights = np.zeros((1 + self.has_flat_weights, len(self.rows)))
         is_linear = self.options.link_name == self.options.distribution.canonical == "identity"
         for rows, starts in blocks:
             x, correlation = self.x.block(rows), self.correlation(alpha, rows, starts)
@@ -146,8 +148,10 @@ class GeeClient(ClusteredClient):
             sums.add("pairs", correlation.moments(s, r.weight))
             sums.add("pair_slopes", correlation.paired(x * (r.weight * r.slope), s))
             sums.total("quasi", quasi_likelihood(part))
-            weights[rows] = part.expected * correlation.precision()
-        sums.weighs_rows(weights)
+            weights[:, rows] = self.row_weights(part)
+            weights[0, rows] *= correlation.precision()
+        for line in weights:
+            sums.weighs_rows(line)
 
     @step(takes=_MEAN, releases={"quasi": Value("quasi-likelihood")}, trial=True)
     def quasi(self, sums: Accumulator, beta: Floats, log_theta: Floats | None = None) -> None:

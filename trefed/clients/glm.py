@@ -1,6 +1,7 @@
 """A site's sums for a generalised linear model."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from trefed.clients.declaration import Disclosure, Value, step
 from trefed.clients.family import FamilyClient, at
 from trefed.formula.syntax import column
 from trefed.options.glm import GlmOptionsT
-from trefed.stats.families import Family, NegativeBinomial
+from trefed.stats.families import Family, Gamma, NegativeBinomial
 from trefed.stats.glm import Contributions
 
 _SQUARE = ("terms", "terms")
@@ -78,12 +79,12 @@ class GlmClient(FamilyClient[GlmOptionsT]):
     def newton(self, sums: Accumulator, beta: Floats, log_theta: Floats | None = None) -> None:
         """Evaluate the model at some coefficients."""
         family = self.family(log_theta)
-        weights = np.empty(len(self.rows))
+        weights = np.empty((1 + self.has_flat_weights, len(self.rows)))
         scores = np.empty(len(self.rows) if "meat" in sums else 0)
         for rows in sums.blocks(len(self.rows)):
             x = self.x.block(rows)
             part = self.contributions(rows, beta @ x, family)
-            score, weights[rows] = part.score, part.expected
+            score, weights[:, rows] = part.score, self.row_weights(part)
             sums.total("deviance", part.deviance)
             sums.weighted("score", x, score)
             sums.gram("information", x, part.expected)
@@ -95,7 +96,8 @@ class GlmClient(FamilyClient[GlmOptionsT]):
                 scores[rows] = score
             if "theta" in sums and isinstance(family, NegativeBinomial):
                 self._add_theta(sums, rows, x, part, family)
-        sums.weighs_rows(weights)
+        for line in weights:
+            sums.weighs_rows(line)
         if "meat" in sums:
             self._add_meat(sums, scores)
 
@@ -110,6 +112,21 @@ class GlmClient(FamilyClient[GlmOptionsT]):
         for rows in sums.blocks(len(self.rows)):
             part = self.contributions(rows, np.full(rows.stop - rows.start, intercept), family)
             sums.total("null", np.stack([part.deviance, part.score, part.observed]))
+
+    @cached_property
+    def has_flat_weights(self) -> bool:
+        """Whether the working weights stay level however extreme the coefficients are."""
+        is_flat = isinstance(self.options.distribution, Gamma | NegativeBinomial)
+        return is_flat and self.options.link_name == "log"
+
+    def row_weights(self, part: Contributions) -> Floats:
+        """Return the working weights and, if those are flat, a line for the observed ones.
+
+        The observed weights grow with the outcome, so their root keeps a skewed one from failing.
+        """
+        if not self.has_flat_weights:
+            return part.expected
+        return np.stack([part.expected, np.sqrt(np.abs(part.observed))])
 
     def family(self, log_theta: Floats | None) -> Family:
         """Return the family, with the shape that the request gives if it gives one."""

@@ -14,6 +14,7 @@ from trefed.clients.search import SearchClient
 from trefed.errors import Refusal
 from trefed.formula.bases import MAX_DEGREE, Polynomial, Spline, basis_of
 from trefed.formula.syntax import Node
+from trefed.formula.terms import Term
 from trefed.options.base import FormulaOptions, Options
 
 _CALL = Value("which of the formula's terms")
@@ -33,6 +34,10 @@ class FormulaClient(SearchClient[OptionsT]):
     keeps: ClassVar[Mapping[str, Value]] = {
         "learned": Value("pooled scaling, polynomials or knots of a term", ("any",), when=_learns)
     }
+
+    def terms(self) -> list[Term]:
+        """Add what each term learns from, whose sums leave however the term then uses it."""
+        return [*super().terms(), *((call.args[0],) for call in self.options.learned())]
 
     def standing_cells(self) -> list[Cells]:
         """Add the people for whom each B-spline is not zero, since knots could single out a few."""

@@ -30,12 +30,13 @@ class Input:
 
     A `group` holds ids that are local to a site and never leave it. `either` is a factor when
     its values are text or the study declares its levels. A row is dropped when a `required`
-    input is missing.
+    input is missing. `made_of` is what the study wrote, where the method has combined it.
     """
 
     node: Node
     role: Role
     required: bool = True
+    made_of: tuple[Node, ...] = ()
 
     @classmethod
     def of_term(cls, node: Node, *, required: bool = True) -> "Input":

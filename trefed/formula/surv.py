@@ -37,7 +37,7 @@ class Surv:
         if self.censoring == "interval2" and self.start:
             lower, upper = self.start.text, self.time.text
             either = parse(f"ifelse(is_missing({lower}), {upper}, {lower})")
-            return [Input(either, "group")]
+            return [Input(either, "group", made_of=(self.start, self.time))]
         return [Input(node, "number") for node in (self.start, self.time, self.event) if node]
 
 

@@ -1,6 +1,7 @@
 """One analysis at one site: its rows, its client and its stored progress."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -24,17 +25,23 @@ from trefed.site.site import Site
 from trefed.site.store import StoredArrays
 
 
-def owner_of(run: str, analysis: str) -> bytes:
-    """Return the short name by which every site remembers an analysis of a run."""
-    return digest("owner", run, analysis)[:12]
+def owners_of(run: str, analysis: str) -> tuple[bytes, bytes]:
+    """Return the short names by which every site remembers an analysis of a run.
+
+    The second is for the row sets that need pooled state. Those come in a later round, and a
+    site that has yet to see them must not pass for one that has.
+    """
+    both = digest("owner", run, analysis)
+    return both[:12], both[12:24]
 
 
 class SiteAnalysis:
     """Builds rows and a client from the study. Later requests carry only parameters."""
 
     def __init__(self, site: Site, run: str, study: Study, dataset: Dataset, name: str) -> None:
-        self.site, self.study, self.dataset, self.name = site, study, dataset, name
-        self.owner = owner_of(run, name)
+        self.site, self.study, self.name = site, study, name
+        self.dataset = dataset if site.simulated else replace(dataset, is_real=True)
+        self.owner, self.later_owner = owners_of(run, name)
         self.dataset_name = site.dataset_name(study.cohort.dataset)
         self.options = study.analyses[name]
         self.client_type = analysis_for(self.options).client
@@ -85,7 +92,8 @@ class SiteAnalysis:
         record = self.record
         record.refused, record.held, record.waiting, record.findings = refused, None, None, []
         if not record.released:
-            RowSets(self.site.store).withdraw(self.owner)
+            for owner in (self.owner, self.later_owner):
+                RowSets(self.site.store).withdraw(owner)
 
     def agree_levels(self, levels: Levels) -> None:
         """Take the levels that the coordinator has merged from the sites' offers."""

@@ -39,15 +39,15 @@ class AnalysisRecord(Packed):
     """A refusal ends an analysis for good.
 
     `cleared` names the standing checks already made. `findings` are those on the reply in hand,
-    and `approved` those that a person has accepted for the whole fit. `remembered` says that its
-    row sets are stored, and `released` that sums have left. `withheld` counts dominated trials,
-    and `spent` is the share of its privacy budget that it has used.
+    and `approved` those that a person has accepted for the whole fit. `remembered` are the owners
+    whose row sets are stored, and `released` says that sums have left. `withheld` counts dominated
+    trials, and `spent` is the share of its privacy budget that it has used.
     """
 
     admitted: bool = False
     levels: Levels | None = None
     cleared: list[str] = []
-    remembered: bool = False
+    remembered: list[bytes] = []
     usage: Usage = Field(default_factory=Usage)
     withheld: int = 0
     spent: float = 0.0

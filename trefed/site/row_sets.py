@@ -16,7 +16,8 @@ Kind = Literal["used", "eligible", "column", "level", "condition"]
 class RowSet:
     """One set of an analysis. `owner` and `label` name it alike at every site.
 
-    `columns` are those that choose its rows, and `bits` has one for each row of the dataset.
+    `columns` are those that choose its rows, and `bits` has one for each row of the dataset, as
+    it was when it had the fingerprint `extract`.
     """
 
     owner: bytes
@@ -25,6 +26,7 @@ class RowSet:
     columns: frozenset[str]
     rows: int
     bits: AnyArray
+    extract: bytes
 
 
 class RowSets:
@@ -36,7 +38,7 @@ class RowSets:
         self._run("CREATE TABLE IF NOT EXISTS row_set_bits (digest BLOB PRIMARY KEY, bits BLOB)")
         self._run(
             "CREATE TABLE IF NOT EXISTS row_sets (dataset TEXT, size INTEGER, owner BLOB,"
-            " kind TEXT, label TEXT, columns TEXT, digest BLOB,"
+            " kind TEXT, label TEXT, columns TEXT, digest BLOB, extract BLOB,"
             " PRIMARY KEY (dataset, size, owner, kind, label))"
         )
         self._bits: dict[bytes, AnyArray] = {}
@@ -50,8 +52,8 @@ class RowSets:
             columns = " ".join(sorted(item.columns))
             self._run("INSERT OR IGNORE INTO row_set_bits VALUES (?, ?)", (digest, bits))
             self._run(
-                "INSERT OR IGNORE INTO row_sets VALUES (?, ?, ?, ?, ?, ?, ?)",
-                (dataset, item.rows, owner, item.kind, item.label, columns, digest),
+                "INSERT OR IGNORE INTO row_sets VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                (dataset, item.rows, owner, item.kind, item.label, columns, digest, item.extract),
             )
 
     def withdraw(self, owner: bytes) -> None:
@@ -66,13 +68,13 @@ class RowSets:
     def about_as_large(self, dataset: str, rows: int, within: int) -> list[RowSet]:
         """Return the sets whose size is less than `within` from `rows`."""
         found = self._run(
-            "SELECT owner, kind, label, columns, size, digest FROM row_sets"
+            "SELECT owner, kind, label, columns, size, digest, extract FROM row_sets"
             " WHERE dataset = ? AND size > ? AND size < ?",
             (dataset, rows - within, rows + within),
         ).fetchall()
         return [
-            RowSet(owner, kind, label, frozenset(columns.split()), size, self._load(digest))
-            for owner, kind, label, columns, size, digest in found
+            RowSet(owner, kind, label, frozenset(columns.split()), size, self._load(digest), seen)
+            for owner, kind, label, columns, size, digest, seen in found
         ]
 
     def _load(self, digest: bytes) -> AnyArray:

@@ -4,6 +4,7 @@ Unmasked sums live here and never in a Message, so no mod can send them by mista
 """
 
 import logging
+import sqlite3
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -15,9 +16,9 @@ from trefed.errors import AnalysisError, Reason, Refusal
 from trefed.privacy.checks import Check, Finding
 from trefed.privacy.differences import DifferenceCheck
 from trefed.privacy.hashing import digest
-from trefed.privacy.rules.differencing import Differencing
 from trefed.protocol import Greeting, Part, Refused, Request, Task
 from trefed.site.analysis import SiteAnalysis
+from trefed.site.row_sets import RowSet
 from trefed.site.run import SiteRun
 from trefed.site.showing import Shown
 
@@ -45,7 +46,7 @@ class Answer:
     part: Part = field(default_factory=Part)
     opens: bool = False
     was_pending: bool = False
-    row_sets: Differencing | None = None
+    row_sets: list[RowSet] = field(default_factory=list)
     differences: DifferenceCheck | None = None
     findings: list[Finding] = field(default_factory=list)
     withheld: list[str] = field(default_factory=list)
@@ -86,6 +87,9 @@ class Turn:
                 continue
             try:
                 work(self, answer)
+            except sqlite3.Error:
+                # SQLite may have undone the whole transaction, with another analysis's charge.
+                raise
             except Exception as error:
                 refused = refusal_for(error, f"{self.site.name}, analysis {name!r}")
                 if not self.site.policy.allows_column(refused.near):

@@ -10,7 +10,7 @@ from trefed.privacy.checks import finding
 from trefed.privacy.differences import DifferenceCheck
 from trefed.privacy.rules.differencing import Differencing
 from trefed.protocol import sum_name
-from trefed.site.analysis import owner_of
+from trefed.site.analysis import owners_of
 from trefed.site.row_sets import RowSets
 from trefed.site.showing import show_asks
 from trefed.site.turn import Answer, Turn, current_turn
@@ -56,17 +56,27 @@ def _apply_rules(turn: Turn, answer: Answer) -> None:
         names = [sum_name(position, name) for name in sums.values]
         if sums.fit_weights is not None:
             answer.checks.append(rules.fits(sums.fit_weights, names))
-        if sums.row_weights is not None:
+        for declared in sums.row_weights:
             # An honest search overshoots at times, and steps back when it is told nothing.
             backs_off = sums.step.trial and policy.review == "automated"
             is_void = sums.step.trial and not all(map(_is_finite, sums.values.values()))
             # Sums outside the model's domain are withheld in any case.
-            weights = None if is_void else sums.row_weights
+            weights = None if is_void else declared
             answer.checks.append(rules.weights(weights, names * backs_off))
-    if not record.remembered:
-        answer.row_sets = Differencing(analysis, client)
-        RowSets(turn.site.store).add(analysis.dataset_name, analysis.owner, answer.row_sets.sets)
-        record.remembered = True
+    _remember_row_sets(turn, answer)
+
+
+def _remember_row_sets(turn: Turn, answer: Answer) -> None:
+    analysis, client = answer.analysis, turn.client(answer)
+    owners = [analysis.owner]
+    if 0 < len(client.rows.learned) == len(client.options.learned()):
+        owners.append(analysis.later_owner)
+    for owner in owners:
+        if owner not in analysis.record.remembered:
+            sets = Differencing(analysis, client).sets(owner)
+            RowSets(turn.site.store).add(analysis.dataset_name, owner, sets)
+            analysis.record.remembered.append(owner)
+            answer.row_sets += sets
 
 
 def _is_finite(array: AnyArray) -> bool:
@@ -78,10 +88,11 @@ def _compare_row_sets(turn: Turn, answer: Answer) -> None:
     if not answer.row_sets and not counted:
         return
     analysis, policy = answer.analysis, turn.site.policy
-    rule = answer.row_sets or Differencing(analysis, turn.client(answer))
+    rule = Differencing(analysis, turn.client(answer))
     history = RowSets(turn.site.store)
-    siblings = {owner_of(turn.run.id, name): name for name in turn.run.study.analyses}
-    sets = [item for item in rule.sets if item.kind != "eligible"] if answer.row_sets else []
+    names = turn.run.study.analyses
+    siblings = {owner: name for name in names for owner in owners_of(turn.run.id, name)}
+    sets = [item for item in answer.row_sets if item.kind != "eligible"]
     pairs = list(rule.pairs(sets, history, siblings))
     if counted:
         # The rows used plus those dropped would give another analysis's small count back.

@@ -8,7 +8,7 @@ import numpy as np
 
 from trefed.arrays import Flags, Floats
 from trefed.clients.base import SumClient
-from trefed.clients.cells import factor_cells, is_binary, number_cells
+from trefed.clients.cells import factor_cells, id_cells, is_binary, number_cells
 from trefed.clients.declaration import Cells, Summed
 from trefed.formula.bases import basis_of
 from trefed.formula.syntax import Node
@@ -18,7 +18,7 @@ from trefed.privacy.checks import CellCheck, Check, DominanceCheck
 from trefed.privacy.policy import Policy
 from trefed.privacy.rules.dominance import Groups
 from trefed.privacy.rules.leverage import leverage_check
-from trefed.privacy.rules.pieces import checked_parts, is_computed, pieces_of
+from trefed.privacy.rules.pieces import checked_parts, id_parts, is_computed, pieces_of
 from trefed.protocol import sum_name
 
 # Probabilities stop short of 0 and 1, so a saturated fit leaves every row this little weight.
@@ -56,6 +56,8 @@ class DesignRules:
         checks: list[Check] = [
             self.cells(cells) for cells in client.standing_cells() if is_new("cells", cells.subject)
         ]
+        ids = [part for part in id_parts(client) if is_new("ids", part.label)]
+        checks += [self.cells(id_cells(self._rows, part, client.min_count)) for part in ids]
         summed = [term for term in self._summed_terms if self._is_ready(term)]
         new = [term for term in summed if is_new("squares", term_label(term))]
         spreads = [spread for term in new for spread in self._term_squares(term)]
@@ -63,7 +65,7 @@ class DesignRules:
         for part in checked_parts(client):
             for piece in pieces_of(part, client.study):
                 is_summed = piece.kind == "summand" and part in summed_parts
-                is_ready = self._is_ready((piece.node, *(test for test, _ in piece.branch)))
+                is_ready = self._is_ready(piece.nodes)
                 if is_ready and is_new("piece", piece.label, str(is_summed)):
                     x = piece.values(self._rows)
                     cells = number_cells(self._rows, piece.label, x, client.min_count)

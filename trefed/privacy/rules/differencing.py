@@ -1,6 +1,8 @@
 """The sets of rows behind an analysis's sums, and which earlier sets they are close to."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +13,7 @@ from trefed.clients.base import SumClient
 from trefed.clients.cells import is_binary
 from trefed.data.names import folded
 from trefed.formula.bases import basis_of
-from trefed.formula.inputs import values_of
+from trefed.formula.inputs import calls_to_learn, values_of
 from trefed.formula.syntax import Node
 from trefed.privacy.differences import (
     CLOSE_COHORTS,
@@ -21,7 +23,7 @@ from trefed.privacy.differences import (
     Pair,
 )
 from trefed.privacy.hashing import digest
-from trefed.privacy.rules.pieces import checked_parts, is_computed, pieces_of
+from trefed.privacy.rules.pieces import checked_parts, id_parts, is_computed, pieces_of
 from trefed.site.analysis import SiteAnalysis
 from trefed.site.row_sets import Kind, RowSet, RowSets
 
@@ -38,11 +40,21 @@ class Differencing:
 
     def __init__(self, analysis: SiteAnalysis, client: SumClient[Any]) -> None:
         self._analysis, self._client, self._rows = analysis, client, client.rows
-        self._height = analysis.dataset.table.height
+        table = analysis.dataset.table
+        self._height = table.height
+        # A site in memory has one extract for life.
+        self._extract = table.fingerprint if analysis.site.store.folder else b""
 
-    @cached_property
-    def sets(self) -> list[RowSet]:
-        """All of them."""
+    def sets(self, owner: bytes) -> list[RowSet]:
+        """Return the sets of one of the analysis's two owners."""
+        is_later = owner == self._analysis.later_owner
+        found = [] if is_later else self._cohorts()
+        for part in checked_parts(self._client):
+            for kind, label, chosen in self._groups(part, is_later):
+                found.append(replace(self._set(kind, label, [part], chosen), owner=owner))
+        return list({(item.kind, item.label): item for item in found}.values())
+
+    def _cohorts(self) -> list[RowSet]:
         client, rows = self._client, self._rows
         inputs = client.options.inputs()
         required = [item.node for item in client.study.inputs(client.options) if item.required]
@@ -52,10 +64,7 @@ class Differencing:
                 present = rows.values(item.node).is_not_null().to_numpy()
                 label = f"the rows that have '{item.node.label}'"
                 found.append(self._set("column", label, [item.node], present))
-        for part in checked_parts(client):
-            for kind, label, chosen in self._groups(part):
-                found.append(self._set(kind, label, [part], chosen))
-        return list({(item.kind, item.label): item for item in found}.values())
+        return found
 
     @cached_property
     def eligible(self) -> RowSet:
@@ -78,7 +87,10 @@ class Differencing:
                     continue
                 if id(old.bits) not in apart:
                     apart[id(old.bits)] = self._people_apart(new.bits, old.bits)
-                if (people := apart[id(old.bits)]) < enough:
+                people = apart[id(old.bits)]
+                if people >= enough and _is_rerun(new, old):
+                    people = self._people_in(abs(new.rows - old.rows))
+                if people < enough:
                     words = self._words(new, old, siblings.get(old.owner)) if people else {}
                     if {new.kind, old.kind} in ({"used", "level"}, {"used", "condition"}):
                         # On the same rows they differ by a cell, which has a rule of its own.
@@ -86,16 +98,17 @@ class Differencing:
                     name = _pair_id((new.kind, new.label), old.owner, (old.kind, old.label))
                     yield Pair(id=name, owner=old.owner, people=people, **words)
 
-    def _groups(self, part: Node) -> Iterator[tuple[Kind, str, Flags]]:
+    def _groups(self, part: Node, is_later: bool) -> Iterator[tuple[Kind, str, Flags]]:
         client, rows = self._client, self._rows
-        if basis_of(part) or not client.is_ready(part):
+        if basis_of(part):
             return
         conditions = [p for p in pieces_of(part, client.study) if p.kind == "condition"]
         for piece in conditions:
-            holds = piece.values(rows)
-            yield "condition", f"the rows with {piece.label}", holds == 1
-            yield "condition", f"the rows without {piece.label}", holds == 0
-        if conditions:
+            if bool(calls_to_learn(piece.nodes)) == is_later:
+                holds = piece.values(rows)
+                yield "condition", f"the rows with {piece.label}", holds == 1
+                yield "condition", f"the rows without {piece.label}", holds == 0
+        if conditions or bool(calls_to_learn([part])) != is_later:
             return
         kind: Kind = "condition" if is_computed(part, client.study) else "level"
         label = values_of(part).label
@@ -103,7 +116,7 @@ class Differencing:
             codes = rows.codes(part)
             for code, level in enumerate(rows.levels[part.label]):
                 yield kind, f"the rows with {label} == '{level}'", codes == code
-        elif is_binary(x := rows.number(part)):
+        elif part not in id_parts(client) and is_binary(x := rows.number(part)):
             for value in (0, 1):
                 yield kind, f"the rows with {label} == {value}", x == value
 
@@ -123,7 +136,8 @@ class Differencing:
             chosen[positions] = flags
         columns = frozenset(map(folded, self._client.study.needed(nodes)))
         rows = int(np.count_nonzero(chosen))
-        return RowSet(self._analysis.owner, kind, label, columns, rows, np.packbits(chosen))
+        bits = np.packbits(chosen)
+        return RowSet(self._analysis.owner, kind, label, columns, rows, bits, self._extract)
 
     def _people_apart(self, ours: AnyArray, theirs: AnyArray) -> int:
         """Count the people with a row in one set only. The dataset may have grown or shrunk."""
@@ -138,10 +152,15 @@ class Differencing:
         people = int(np.count_nonzero(np.bincount(self._people[still_here])))
         return people + len(positions) - len(still_here)
 
+    def _people_in(self, rows: int) -> int:
+        """Return how many people of the usual size would have so many rows."""
+        people = self._height if self._people is None else int(self._people.max()) + 1
+        return math.ceil(rows * people / self._height)
+
     @cached_property
     def _people(self) -> Integers | None:
         dataset = self._analysis.dataset
-        return dataset.people(dataset.person or self._client.study.cohort.person)
+        return dataset.people(dataset.person_in(self._client.study))
 
     def _words(self, new: RowSet, old: RowSet, sibling: str | None) -> dict[str, Any]:
         """Word a finding. Nothing of another study is named."""
@@ -163,6 +182,14 @@ class Differencing:
 
 def _pair_id(new: tuple[Kind, str], owner: bytes, old: tuple[Kind, str]) -> bytes:
     return digest("pair", new, owner, old)[:PAIR_BYTES]
+
+
+def _is_rerun(new: RowSet, old: RowSet) -> bool:
+    """Tell whether the same columns are asked of another extract, in which rows may have moved.
+
+    Positions then prove nothing, and only a difference in size shows that the sets are far apart.
+    """
+    return new.extract != old.extract and (new.kind, new.columns) == (old.kind, old.columns)
 
 
 def _are_compared(new: RowSet, old: RowSet) -> bool:

@@ -51,6 +51,11 @@ class Piece:
         tests = [test.text if answer else f"not ({test.text})" for test, answer in self.branch]
         return " where ".join(filter(None, [self.node.label, " and ".join(tests)]))
 
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        """Everything that its values depend on."""
+        return (self.node, *(test for test, _ in self.branch))
+
     def values(self, rows: Rows) -> Floats:
         """Return its numbers, with NaN for text and wherever it has no effect."""
         values = _numbers(rows, self.node)
@@ -95,7 +100,16 @@ def checked_parts(client: SumClient[Any]) -> list[Node]:
         if item.role != "group" and item.node.label not in client.rows.levels
     ]
     intricate = [node for node in others if len(pieces_of(node, client.study)) > 1]
-    return list(dict.fromkeys(parts + intricate))
+    return list(dict.fromkeys(parts + intricate + id_parts(client)))
+
+
+def id_parts(client: SumClient[Any]) -> list[Node]:
+    """Return the strata, clusters and the like, which are not terms but still shape every sum.
+
+    A stratum made for one person takes them out of the risk sets, as a filter would.
+    """
+    ids = [item for item in client.options.inputs() if item.role == "group"]
+    return [node for item in ids for node in item.made_of or [item.node]]
 
 
 def is_computed(part: Node, setting: Setting) -> bool:

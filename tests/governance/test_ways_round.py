@@ -1,0 +1,148 @@
+"""Sums that are not a model's own terms, and checks that a site's data could upset."""
+
+import numpy as np
+import polars as pl
+import pytest
+from probing import RULES_OFF, Rounds, deal, glm, grid_of, marked, people, scripted
+from support import close, estimates, failure, fit
+
+import trefed
+from trefed.data.dataset import Dataset
+from trefed.data.tables import Table
+from trefed.errors import AnalysisError
+from trefed.privacy.policy import Policy
+from trefed.protocol import Ask, Task
+from trefed.site.store import Store
+from trefed.strategies.rounds import ask
+
+PEOPLE = people().with_columns(visits=pl.col("id") % 5, time=100 - pl.col("age"))
+SITES = deal(PEOPLE)
+INCOME = PEOPLE["income"].to_numpy()
+
+
+@pytest.mark.parametrize(
+    "inner", ["income * (id == 7)", "income * 1e-12 / (1e-12 + (id - 7)^2)"], ids=["test", "peak"]
+)
+def test_a_pooled_mean_of_one_person_inside_a_harmless_term(inner):
+    attempt = glm(f"bmi ~ I(age * (scale({inner}) < 1e9))")
+    ((mean, _),) = fit(SITES, RULES_OFF, **attempt).learned.values()
+    assert 600 * mean == close(INCOME[7])
+    assert "rule" in failure(SITES, **attempt)
+
+
+def above(person):
+    return (person - 0.5 - PEOPLE["id"].mean()) / PEOPLE["id"].std()
+
+
+@pytest.mark.parametrize(
+    "outcome",
+    [
+        lambda k: f"I(income * (scale(id) > {above(k)}))",
+        lambda k: f"I(income * (id >= {k}) + 0 * scale(age))",
+    ],
+    ids=["scaled condition", "condition beside scale"],
+)
+def test_two_conditions_that_differ_by_one_in_terms_that_learn(outcome):
+    def subtract(federation):
+        one, other = (federation.glm(f"{outcome(k)} ~ 1") for k in (300, 301))
+        return 600 * (estimates(one)[0] - estimates(other)[0])
+
+    with trefed.simulate(SITES, Policy(differencing=False)) as federation:
+        assert subtract(federation) == close(INCOME[300])
+    with trefed.simulate(SITES) as federation, pytest.raises(AnalysisError, match="differencing"):
+        subtract(federation)
+
+
+def test_a_scaled_condition_can_be_asked_again():
+    with trefed.simulate(SITES) as federation:
+        for formula in ("income ~ I(scale(bmi) > 1)", "age ~ I(scale(bmi) > 1)"):
+            assert federation.glm(formula).n == 600
+
+
+@pytest.mark.parametrize(
+    "stratum", ["id == 7", "pmin(abs(id - 7), 1)", "ifelse(id == 7, 9, visits)", "flag"]
+)
+def test_a_stratum_that_takes_one_person_out_of_the_risk_sets(stratum):
+    sites = deal(marked(PEOPLE, "flag", [7]))
+    attempt = {"method": "cox", "formula": f"Surv(time, ill) ~ income + strata({stratum})"}
+    without = fit(sites, RULES_OFF, **attempt, where="id != 7")
+    assert estimates(fit(sites, RULES_OFF, **attempt)) == close(estimates(without))
+    assert "min_count" in failure(sites, **attempt)
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        glm("income ~ age", cluster="g"),
+        {"method": "lmm", "formula": "income ~ age + (1 | g)"},
+        {"method": "aft", "formula": "Surv(time, time + 1 + (id == 7), type='interval2') ~ bmi"},
+    ],
+    ids=["cluster", "random effect", "interval"],
+)
+def test_a_group_or_an_interval_that_is_made_for_one_person(attempt):
+    study = {"derive": {"g": "ifelse(id == 7, -1, floor(id / 30))"}}
+    assert fit(SITES, RULES_OFF, study, **attempt).n == 600
+    assert "'id == 7'" in failure(SITES, None, study, **attempt)
+
+
+@pytest.mark.parametrize(
+    ("options", "beta", "target"),
+    [
+        ({"formula": "age ~ id + income", "family": "gamma", "link": "log"}, [0, 6, 0], 0),
+        (
+            {"formula": "visits ~ pmin(id, 11) + income", "family": "negative_binomial", "theta": 1},
+            [-49, 7, 0],
+            7,
+        ),
+    ],
+    ids=["gamma", "negative binomial"],
+)
+def test_extreme_coefficients_where_the_working_weights_stay_flat(options, beta, target):
+    def probe(strategy):
+        strategy.keep(columns=np.arange(3), centre=np.zeros(3), scale=np.ones(3))
+        hessian = (yield from ask("newton", beta=np.array(beta, float)))["hessian"]
+        return hessian[0, 2] / hessian[0, 0]
+
+    sites = deal(PEOPLE[:36])
+    with grid_of(sites, max_dominance=1) as grid:
+        assert scripted(grid, probe, **options) == close(INCOME[target], rel=1e-2)
+    with grid_of(sites) as grid:
+        assert np.isnan(scripted(grid, probe, **options))
+
+
+def test_a_site_with_no_events_can_join_a_pooled_check():
+    # Site s0 has no events, s1 has four and s2 has forty.
+    frame = marked(PEOPLE, "died", [*range(1, 13, 3), *range(2, 122, 3)])
+    attempt = {"method": "cox", "formula": "Surv(time, died) ~ bmi"}
+    assert estimates(fit(deal(frame), **attempt)) == close(
+        estimates(fit(deal(frame), RULES_OFF, **attempt))
+    )
+
+
+def test_a_folds_sums_cannot_be_had_by_skipping_their_check():
+    net = {"method": "elastic_net", "formula": "ill ~ age + bmi", "family": "binomial", "folds": 3}
+    with grid_of(SITES) as grid:
+        rounds = Rounds(grid, main=net)
+        request = rounds.step().request()
+        keep = {"columns": np.arange(3), "centre": np.zeros(3), "scale": np.ones(3)}
+        asks = [Ask(step="slopes", parameters={"fold": np.array(1), "betas": np.zeros((1, 3))})]
+        request.tasks["main"] = Task(levels={}, keep=keep, asks=asks)
+        rounds.send(request)
+        assert rounds.statuses() == ["refused"] * 3
+
+
+@pytest.mark.parametrize(("withdrawn", "refused"), [(0, False), (1, True), (30, False)])
+def test_the_same_analysis_of_a_new_extract_whose_rows_have_moved(tmp_path, withdrawn, refused):
+    def women(grid):
+        return Rounds(grid, main=glm("income ~ 1", where="sex == 'F'")).until_held().outcome()
+
+    gone = PEOPLE.filter(sex="F")["id"][:withdrawn].to_list()
+    with grid_of(SITES) as grid:
+        for site in grid.sites.values():
+            site.store = Store(tmp_path / site.name)
+        assert women(grid).status == "ok"
+        for site in grid.sites.values():
+            extract = SITES[site.name].filter(~pl.col("id").is_in(gone)).sort("bmi")
+            site.datasets = {"data": Dataset(Table(extract))}
+        outcome = women(grid)
+    assert "differencing" in outcome.error if refused else outcome.status == "ok"
