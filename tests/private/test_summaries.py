@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -5,7 +7,12 @@ from neighbours import check_sensitivity, clipped_sums, requests_of
 from support import failure, fit, forget_between_rounds, run, split
 
 from trefed.analyses import parse_results, parse_study
+from trefed.data.dataset import Dataset
+from trefed.data.tables import Table
 from trefed.errors import StudyError
+from trefed.privacy.policy import Policy
+from trefed.runtime.embedded import EmbeddedGrid, simulated_sites
+from trefed.site.store import Store
 from trefed.stats.noisy_shares import share_out
 
 STUDY = {
@@ -76,6 +83,18 @@ def test_an_sd_that_noise_hides_is_not_given():
     assert private(frame, STANDARDISE, 1, columns=["rare"]).columns["rare"].sd is None
     options = STANDARDISE | {"columns": ["rare"], "save": True, "privacy": {"epsilon": 1}}
     assert "noise hides the SD of 'rare'" in failure(split(frame), None, STUDY, **options)
+
+
+def test_saved_z_scores_use_the_figures_in_the_result(tmp_path):
+    frames = split(people(3000))
+    sites = simulated_sites({k: Dataset(Table(frame)) for k, frame in frames.items()}, Policy())
+    grid = EmbeddedGrid(replace(site, store=Store(tmp_path / site.name)) for site in sites)
+    options = STANDARDISE | {"save": True, "privacy": {"epsilon": 50}}
+    bmi = grid.run_study(parse_study(STUDY | {"analyses": {"z": options}}))["z"].columns["bmi"]
+    grid.close()
+    for file, frame in zip(sorted(tmp_path.glob("**/*.parquet")), frames.values(), strict=True):
+        saved = pl.read_parquet(file)
+        np.testing.assert_allclose(saved["z_bmi"], (frame[saved["row"]]["bmi"] - bmi.mean) / bmi.sd)
 
 
 def test_quantiles_are_near_in_rank():
@@ -161,6 +180,7 @@ def test_counts_are_shared_out_to_their_total():
     ("options", "message"),
     [
         ({"method": "variables"}, "no differentially private form, since it names"),
+        (QUANTILES | {"columns": ["arm"]}, "'arm' needs bounds, not levels"),
         (QUANTILES | {"probabilities": [0.5, 1]}, "privacy hides a minimum or maximum"),
     ],
 )

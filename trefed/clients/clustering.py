@@ -20,6 +20,24 @@ ClusteringOptionsT = TypeVar("ClusteringOptionsT", bound=ClusteringOptions)
 _EACH = ("clusters",)
 _POINTS = ("clusters", "columns")
 _MATRICES = ("clusters", "columns", "columns")
+COMPONENTS = {
+    "constants": Value("each component's log weight and normalising constant", _EACH),
+    "means": Value("the components' means", _POINTS),
+    "whitening": Value("inverse square roots of their covariances", _MATRICES),
+}
+E_STEP = {
+    "likelihood": Value("log-likelihood"),
+    "mass": Value("sum of the responsibilities of each component", _EACH),
+    "first": Value("weighted sums of the distances from each mean", _POINTS),
+    "products": Value(
+        "their weighted cross-products",
+        _MATRICES,
+        when=lambda options: options.has_correlations,
+    ),
+    "squares": Value(
+        "their weighted squares", _POINTS, when=lambda options: not options.has_correlations
+    ),
+}
 
 _LATE_STEPS = (
     "Late Lloyd steps move only a few people between clusters, so the difference between two "
@@ -113,26 +131,7 @@ class MixtureClient(ClusteringClient[MixtureOptions]):
         ),
     )
 
-    @step(
-        takes={
-            "constants": Value("each component's log weight and normalising constant", _EACH),
-            "means": Value("the components' means", _POINTS),
-            "whitening": Value("inverse square roots of their covariances", _MATRICES),
-        },
-        releases={
-            "likelihood": Value("log-likelihood"),
-            "mass": Value("sum of the responsibilities of each component", _EACH),
-            "first": Value("weighted sums of the distances from each mean", _POINTS),
-            "products": Value(
-                "their weighted cross-products",
-                _MATRICES,
-                when=lambda options: options.has_correlations,
-            ),
-            "squares": Value(
-                "their weighted squares", _POINTS, when=lambda options: not options.has_correlations
-            ),
-        },
-    )
+    @step(takes=COMPONENTS, releases=E_STEP)
     def expect(
         self, sums: Accumulator, constants: Floats, means: Floats, whitening: Floats
     ) -> None:

@@ -242,6 +242,10 @@ class Study(Setting):
             node = values_of(item.node)
             if item.role == "factor" and node.text != SITE and not self.declared_levels(node):
                 return f"'{node.label}' must be a variable with levels under [variables]"
+            if item.role == "number" and None in map(
+                level_number, self.declared_levels(node) or []
+            ):
+                return f"'{node.label}' needs bounds, not levels, to be used as a number"
         valued = [item.node for item in inputs if item.role != "group"] + self.conditions(options)
         free = {SITE, *self.derive, *self.dates(options)}
         for name in self.needed(valued):

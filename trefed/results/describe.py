@@ -9,6 +9,7 @@ from pydantic import Field
 
 from trefed.options.summaries import DescribeOptions
 from trefed.results.base import Cell, Record, Result, Table
+from trefed.results.standardise import CLIPPED_SD
 from trefed.results.tables import format_cell
 
 UNNAMED = "(rare levels)"
@@ -102,6 +103,7 @@ class DescribeResult(Result):
                 f"The noise on a group's count has an SD of up to {self.count_noise:,.0f}, and a "
                 "count of missing values within three of those is taken as none. Noise tends to "
                 "enlarge a small SMD. – is hidden by the noise.",
+                CLIPPED_SD,
             ]
         elif any("–" in format_cell(cell) for row in self._for_a_paper().rows for cell in row[2:]):
             notes.append(

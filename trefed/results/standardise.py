@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from trefed.arrays import Floats
     from trefed.data.tables import Source
 
+CLIPPED_SD = "An SD is of clipped values, so it is too low for a column with a long tail."
+
 
 class Standardised(Record):
     """One column, and its z-scores as the sites computed them. `outlying` is None if too few.
@@ -62,7 +64,7 @@ class StandardiseResult(Result):
         if self.saved_at is None:
             saved = ["Each site that has a workspace saved z-scores there."] * self.options.save
             hidden = "Intervals include the noise. A figure that is not shown is hidden by it."
-            return [*super().notes(), *notes, hidden, *saved]
+            return [*super().notes(), *notes, hidden, CLIPPED_SD, *saved]
         if any(column.outlying is None for column in self.columns.values()):
             notes.append("A count that is not shown is of too few people (the min_count rule).")
         if self.saved_at:

@@ -8,7 +8,7 @@ import numpy as np
 
 from trefed.arrays import Floats
 from trefed.clients.base import BAD_REQUEST
-from trefed.clients.clustering import ClusteringClient, ClusteringOptionsT
+from trefed.clients.clustering import COMPONENTS, E_STEP, ClusteringClient, ClusteringOptionsT
 from trefed.clients.declaration import Disclosure, Value, step
 from trefed.clients.private.base import MOST_ROWS, PrivateClient
 from trefed.clients.private.clipping import ClippingAccumulator
@@ -17,7 +17,6 @@ from trefed.options.clustering import MixtureOptions
 
 _EACH = ("clusters",)
 _POINTS = ("clusters", "columns")
-_MATRICES = ("clusters", "columns", "columns")
 
 
 class PrivateClusteringClient(PrivateClient[ClusteringOptionsT]):
@@ -69,25 +68,11 @@ class PrivateMixtureClient(PrivateClusteringClient[MixtureOptions]):
 
     @step(
         takes={
-            "constants": Value("each component's log weight and normalising constant", _EACH),
-            "means": Value("the components' means", _POINTS),
-            "whitening": Value("inverse square roots of their covariances", _MATRICES),
+            **COMPONENTS,
             "reach": Value("the most standard units that a row counts as lying from a mean"),
             "most_rows": MOST_ROWS,
         },
-        releases={
-            "likelihood": Value("log-likelihood"),
-            "mass": Value("sum of the responsibilities of each component", _EACH),
-            "first": Value("weighted sums of the distances from each mean", _POINTS),
-            "products": Value(
-                "their weighted cross-products",
-                _MATRICES,
-                when=lambda options: options.has_correlations,
-            ),
-            "squares": Value(
-                "their weighted squares", _POINTS, when=lambda options: not options.has_correlations
-            ),
-        },
+        releases=E_STEP,
     )
     def expect(
         self,
