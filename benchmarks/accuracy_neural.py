@@ -13,6 +13,7 @@ from flwr.serverapp.strategy import FedAvg
 from torch import Tensor, nn
 
 from benchmarks.cases import Case, Row
+from trefed.networks.inputs import INPUT_LIMIT
 from trefed.options.neural import NeuralNetworkOptions
 from trefed.runtime.embedded import EmbeddedGrid
 
@@ -37,7 +38,7 @@ def rows(case: Case) -> Iterator[Row]:
 
 
 class _Peers:
-    """Train with Adam, on inputs that have trefed's columns and pooled means and SDs."""
+    """Train with Adam, on inputs that have trefed's columns, pooled means and SDs, and limit."""
 
     def __init__(self, case: Case) -> None:
         self.case, self.is_number = case, case.family == "gaussian"
@@ -91,7 +92,7 @@ class _Peers:
     def _tensors(self, frame: pl.DataFrame) -> _Rows:
         x = (self.case.matrix(frame)[:, self.columns] - self.x_mean) / self.x_sd
         y = (self.case.y(frame) - self.y_mean) / self.y_sd
-        return torch.tensor(x).float(), torch.tensor(y).float()
+        return torch.tensor(x).float().clamp(-INPUT_LIMIT, INPUT_LIMIT), torch.tensor(y).float()
 
     def _split(self, frame: pl.DataFrame, draw: int = 0) -> tuple[_Rows, _Rows]:
         held = np.random.default_rng(draw).random(frame.height) < self.options.holdout

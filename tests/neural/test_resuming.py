@@ -38,7 +38,9 @@ def test_a_resumed_study_gives_the_same_results(tmp_path):
         "line": {"method": "glm", "formula": "cost ~ age"},
     }
     (whole,) = attempts(tmp_path / "whole", analyses, [None])
-    *stopped, resumed = attempts(tmp_path / "cut", analyses, [5, 12, 13, 22, 25, 35, 41, None])
+    *stopped, resumed = attempts(
+        tmp_path / "cut", analyses, [2, 3, 4, 12, 13, 14, 25, 35, 41, None]
+    )
     assert all("did not finish" in results.analyses["long"].error for results in stopped)
     assert resumed.exchanges == whole.exchanges
     assert {k: resumed[k] for k in analyses} == {k: whole[k] for k in analyses}

@@ -49,6 +49,8 @@ def test_a_saved_result_predicts_the_same_and_leaves_gaps_for_missing_values(tmp
     assert np.isnan(loaded.predict(new)).tolist() == [False, True, False]
     assert loaded.predict(new)[::2].tolist() == fit.predict(new)[::2].tolist()
     assert np.isnan(fit.predict(new[1])).all()
+    wild, wilder = fit.predict(pl.DataFrame({"age": [1e4, 1e9], "group": ["q", "q"]}))
+    assert wild == pytest.approx(wilder)
     assert "estimate" in fit.summary()
     assert list(fit.module().state_dict()) == list(fit.tensors())
 

@@ -9,6 +9,9 @@ from trefed.formula.inputs import Levels
 from trefed.formula.layout import Layout
 from trefed.options.base import FormulaOptions
 
+# A network extrapolates without limit, so one mistyped value could swamp the held-out loss.
+INPUT_LIMIT = 10.0
+
 
 def input_names(options: FormulaOptions, levels: Levels) -> list[str]:
     """Name the inputs."""
@@ -23,9 +26,10 @@ def raw_inputs(options: FormulaOptions, rows: Rows) -> Floats:
 
 
 def standard_inputs(options: FormulaOptions, rows: Rows, centre: Floats, scale: Floats) -> AnyArray:
-    """Return (input - centre) / scale in single precision, shaped (rows, inputs)."""
+    """Return (input - centre) / scale, cut to ±`INPUT_LIMIT`, shaped (rows, inputs)."""
     design = Design(rows, options.model.predictors)
     inputs = np.empty((len(rows), len(centre)), np.float32)
     for block in blocks(len(rows)):
-        inputs[block] = (design.block(block)[design.layout.intercept :].T - centre) / scale
+        scaled = (design.block(block)[design.layout.intercept :].T - centre) / scale
+        inputs[block] = scaled.clip(-INPUT_LIMIT, INPUT_LIMIT)
     return inputs

@@ -29,6 +29,7 @@ class NeuralNetworkOptions(LearnerOptions):
         "hidden": (32,),
         "rounds": 200,
         "sample_rate": 0.1,
+        "averaging": 0.95,
         "local_steps": 1,
         "drift_correction": False,
     }
@@ -56,7 +57,7 @@ class NeuralNetworkOptions(LearnerOptions):
     server_optimiser: Literal["adam", "momentum", "sgd"] = "adam"
     server_learning_rate: _Rate | None = None
     server_momentum: _Decay = 0.9
-    averaging: _Decay = 0.95
+    averaging: _Decay = 0.98
 
     evaluate_every: PositiveInt = 10
     patience: PositiveInt = 100

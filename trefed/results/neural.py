@@ -10,7 +10,7 @@ from trefed.arrays import AnyArray
 from trefed.data.rows import Rows
 from trefed.errors import StudyError
 from trefed.extras import require
-from trefed.networks.inputs import standard_inputs
+from trefed.networks.inputs import INPUT_LIMIT, standard_inputs
 from trefed.networks.weights import Shapes, Weights, build_network
 from trefed.options.neural import NeuralNetworkOptions
 from trefed.results.base import FORMAT, Cell, Record, Table
@@ -78,7 +78,8 @@ class NeuralNetworkResult(LearnerResult):
         """The metadata `trefed` holds the options, levels, knots and scalings, as JSON."""
         fields = {"options", "setting", "levels", "learned", "inputs", "outcome"}
         reading = self.model_dump(mode="json", by_alias=True, include=fields)
-        metadata = {"trefed": json.dumps({"format": FORMAT, **reading, "classes": self.classes})}
+        reading |= {"input_limit": INPUT_LIMIT, "classes": self.classes}
+        metadata = {"trefed": json.dumps({"format": FORMAT, **reading})}
         return {
             ".safetensors": require("safetensors.numpy", "neural").save(self.tensors(), metadata)
         }

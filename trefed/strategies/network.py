@@ -92,7 +92,9 @@ class NetworkStrategy(SumStrategy[NeuralNetworkOptions, NeuralNetworkResult], Re
         options, rate = self.options, 1.0
         if options.server_optimiser == "adam":
             fan_ins = (int(np.prod(shape[1:])) for shape in start.shapes.values())
-            rate = _ADAM_RATE * _ADAM_WIDTH / max(_ADAM_WIDTH, *fan_ins)
+            # The log loss has bounded residuals, so without added noise it bears longer steps.
+            rate = _ADAM_RATE * (2 if options.classifies and not options.privacy else 1)
+            rate *= _ADAM_WIDTH / max(_ADAM_WIDTH, *fan_ins)
         return ServerOptimiser(
             options.server_optimiser,
             options.server_learning_rate or rate,

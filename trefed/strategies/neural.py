@@ -27,7 +27,8 @@ class NeuralNetworkStrategy(
         if options.drift_correction:
             state["control"] = np.zeros(start.trainable, np.float32)
         while (done := int(state["rounds"])) < options.rounds:
-            if done and done % CHECKPOINT_EVERY == 0:
+            # The first round hands the scalings over, so a checkpoint cannot stand for it.
+            if done % CHECKPOINT_EVERY == 1:
                 state = self._checkpoint(state)
             if int(state["rounds"]) % options.evaluate_every:
                 state = yield from self._train(start, state)
