@@ -13,7 +13,7 @@ from trefed.data.declared import declared_rows, span
 from trefed.errors import AnalysisError
 from trefed.formula.syntax import Node
 from trefed.privacy.masking import Totals
-from trefed.protocol import NOISE, NORMS, Ask, Spend
+from trefed.protocol import NOISE, NORMS, Ask, Sampling, Spend
 from trefed.stats.norm_bins import LARGEST, SMALLEST, covering_bound
 from trefed.strategies.base import OptionsT, ResultT, SumStrategy
 from trefed.strategies.levels import Offers, agree_levels
@@ -48,9 +48,14 @@ class Noisy:
         return covering_bound(self[name + NORMS], self.noise(name + NORMS))
 
 
-def pay(share: float, bound: float, norms: float = 0.0) -> Spend:
+def pay(share: float, bound: float, norms: float = 0.0, sampling: Sampling | None = None) -> Spend:
     """Spend a share of the budget on a sum clipped at `bound`, and `norms` on its histogram."""
-    return Spend(share=share, bound=float(np.clip(bound, SMALLEST, LARGEST)), norms_share=norms)
+    return Spend(
+        share=share,
+        bound=float(np.clip(bound, SMALLEST, LARGEST)),
+        norms_share=norms,
+        sampling=sampling,
+    )
 
 
 class PrivateStrategy(SumStrategy[OptionsT, ResultT]):
@@ -93,7 +98,9 @@ class PrivateStrategy(SumStrategy[OptionsT, ResultT]):
         """Have every site run a step, and release just the sums that are paid for."""
         arrays = {name: np.asarray(value) for name, value in parameters.items()}
         scaled = {
-            name: pay(self._left * paid.share, paid.bound, self._left * paid.norms_share)
+            name: pay(
+                self._left * paid.share, paid.bound, self._left * paid.norms_share, paid.sampling
+            )
             for name, paid in spend.items()
         }
         (totals,) = yield [Ask(step=step, parameters=arrays, spend=scaled)]

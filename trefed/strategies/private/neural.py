@@ -65,9 +65,8 @@ class PrivateNetworkStrategy(
     def _train(self, start: Weights, state: State) -> Rounds[State]:
         """Run the rounds between two checkpoints with one clipping bound, and choose the next."""
         options, rate = self.options, self.options.sample_rate or 1.0
-        share = self.training_share - _SCALING
-        spend = pay((1 - _FOR_NORMS) * share, float(state["bound"]), _FOR_NORMS * share)
-        spend.sampling = Sampling(rate=rate, steps=options.rounds)
+        share, series = self.training_share - _SCALING, Sampling(rate=rate, steps=options.rounds)
+        spend = pay((1 - _FOR_NORMS) * share, float(state["bound"]), _FOR_NORMS * share, series)
         expected_rows = rate * self.outcome.training
         counts, variance = np.zeros(norm_bins.BINS), 0.0
         for _ in range(min(CHECKPOINT_EVERY, options.rounds - int(state["rounds"]))):
