@@ -9,6 +9,7 @@ from trefed.errors import printable
 from trefed.options.privacy import NOT_COVERED
 from trefed.privacy.ledger import Ledger
 from trefed.results.tables import Table
+from trefed.results.tables import inert
 from trefed.site.audit import Entry
 from trefed.site.site import Site
 
@@ -34,14 +35,9 @@ def as_csv(entries: Iterable[Entry]) -> str:
     writer.writerow([*_COLUMNS, "text", "hash"])
     for entry in entries:
         fields = entry.fields
-        cells = [_inert(str(fields.get(name, ""))) for name in _COLUMNS]
+        cells = [inert(str(fields.get(name, ""))) for name in _COLUMNS]
         writer.writerow([*cells, entry.text, entry.hash])
     return out.getvalue().removesuffix("\n")
-
-
-def _inert(text: str) -> str:
-    """Keep a spreadsheet from running a name as a formula."""
-    return "'" * text.startswith(("=", "+", "-", "@")) + printable(text)
 
 
 def privacy_spent(site: Site) -> list[str]:
