@@ -23,6 +23,7 @@ from trefed.runtime.embedded import EmbeddedGrid, simulated_sites
 from trefed.site.analysis import SiteAnalysis
 from trefed.site.store import Store
 from trefed.stats.gaussian_privacy import affordable_cost, epsilon_at
+from trefed.stats.norm_bins import BINS, bin_of, covering_bound
 from trefed.strategies.loop import StudyStrategy
 
 VARIABLES = {"x": {"bounds": [0, 1]}, "y": {"bounds": [0, 1]}, "g": {"levels": ["a", "b"]}}
@@ -103,6 +104,12 @@ def test_one_site_that_does_not_share_noise_stops_them_all():
     grid.close()
     # A hundredth of δ is set aside for analyses that sample, which raises σ from 4.2247.
     assert totals["0/rows noise"] == pytest.approx(3 * 4.2267**2, rel=1e-4)
+
+
+def test_noise_in_an_empty_bin_does_not_set_the_clipping_bound():
+    counts = np.bincount(bin_of(np.full(1000, 3.0)), minlength=BINS).astype(float)
+    counts[-20] = 55
+    assert 3 < covering_bound(counts, noise=10) < 6
 
 
 def audited_epsilon(runs):

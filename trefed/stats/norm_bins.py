@@ -20,5 +20,11 @@ def covering_bound(counts: Floats, noise: float) -> float | None:
 
     It is one bin above the highest count that noise cannot explain, to cover the unseen tail.
     """
-    seen = np.flatnonzero(counts[1:] > 4.5 * noise + 0.5) + 1
-    return min(SMALLEST * 2 ** ((seen[-1] + 2) / _BINS_A_DOUBLING), LARGEST) if len(seen) else None
+    seen = counts > 4.5 * noise + 0.5
+    seen[0] = False
+    # One of the many empty bins may pass by chance, so one with none just below must stand higher.
+    backed = np.convolve(seen, [0, 1, 1, 1, 1])[: len(seen)] > 0
+    found = np.flatnonzero(seen & (backed | (counts > 6.5 * noise + 0.5)))
+    if not len(found):
+        return None
+    return float(min(SMALLEST * 2 ** ((found[-1] + 2) / _BINS_A_DOUBLING), LARGEST))
