@@ -152,9 +152,9 @@ def test_a_node_that_restarts_on_changed_data_ends_the_run(
     assert error == "site leeds: its data changed during the run; start the study again"
 
 
-def test_a_run_waits_for_a_checker(federation, researcher):
+def test_a_run_waits_for_a_checker_and_a_held_reply_survives_a_restart(federation, researcher):
     site, name = federation.folders.sites["dundee"], federation.process_of("dundee")
-    settings, seen = site.read_text(), []
+    settings, seen, kinds = site.read_text(), [], []
     site.write_text(settings.replace('review = "automated"', 'review = "manual"'))
     try:
         federation.kill(name)
@@ -163,13 +163,22 @@ def test_a_run_waits_for_a_checker(federation, researcher):
         wait_until(lambda: seen and seen[-1].in_review == ["dundee"])
         checker = load_site(site).store
 
-        def approve_until_done():
+        def approve_until_done(unless=lambda item: False):
             with checker.transaction():
-                for item in Reviews(checker).waiting():
-                    Reviews(checker).decide(item, approved=True, by="checker", why="as agreed")
+                for number, item in Reviews(checker).waiting().items():
+                    if unless(item):
+                        return True
+                    kinds.append(item.kind)
+                    Reviews(checker).decide(number, approved=True, by="checker", why="as agreed")
             return results.done()
 
+        wait_until(lambda: approve_until_done(unless=lambda item: item.shown))
+        federation.kill(name)
+        federation.start_site("dundee")
+        assert not results.done()
         wait_until(approve_until_done)
+        # The study, the opening offers and each round, none of them held twice.
+        assert kinds == ["study", *["reply"] * (1 + ROUNDS)]
         assert results.result()["main"].point == undisturbed()
     finally:
         site.write_text(settings)
