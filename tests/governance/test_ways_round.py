@@ -1,5 +1,7 @@
 """Sums that are not a model's own terms, and checks that a site's data could upset."""
 
+import sqlite3
+
 import numpy as np
 import polars as pl
 import pytest
@@ -12,6 +14,7 @@ from trefed.data.tables import Table
 from trefed.errors import AnalysisError
 from trefed.privacy.policy import Policy
 from trefed.protocol import Ask, Task
+from trefed.site.row_sets import RowSets
 from trefed.site.store import Store
 from trefed.strategies.rounds import ask
 
@@ -90,7 +93,11 @@ def test_a_group_or_an_interval_that_is_made_for_one_person(attempt):
     [
         ({"formula": "age ~ id + income", "family": "gamma", "link": "log"}, [0, 6, 0], 0),
         (
-            {"formula": "visits ~ pmin(id, 11) + income", "family": "negative_binomial", "theta": 1},
+            {
+                "formula": "visits ~ pmin(id, 11) + income",
+                "family": "negative_binomial",
+                "theta": 1,
+            },
             [-49, 7, 0],
             7,
         ),
@@ -146,3 +153,42 @@ def test_the_same_analysis_of_a_new_extract_whose_rows_have_moved(tmp_path, with
             site.datasets = {"data": Dataset(Table(extract))}
         outcome = women(grid)
     assert "differencing" in outcome.error if refused else outcome.status == "ok"
+
+
+def test_a_pooled_mean_of_one_person_through_a_survival_time():
+    study = {"derive": {"peak": "1 + income / (1e-12 + (id - 7)^2)"}}
+    formula = "Surv(peak, ill) ~ I(bmi * (scale(peak) < 1e9))"
+    assert "max_dominance" in failure(SITES, None, study, method="cox", formula=formula)
+
+
+def lacking(**counts):
+    """The first so many people lack each column."""
+    gaps = {name: pl.when(pl.col("id") >= count).then(name) for name, count in counts.items()}
+    return deal(PEOPLE.with_columns(**gaps))
+
+
+def test_a_count_of_values_does_not_show_that_a_few_are_missing():
+    sites, columns = lacking(bmi=3, income=12), ["age", "bmi", "income"]
+    standardised = fit(sites, method="standardise", columns=columns).columns
+    assert [column.n for column in standardised.values()] == [600, None, 588]
+    quantiles = {"method": "quantiles", "columns": columns, "probabilities": [0.5]}
+    assert list(fit(sites, **quantiles).counts.values()) == [600, None, 588]
+    for group in fit(sites, **quantiles, by="sex").groups.values():
+        assert [count is None for count in group.counts.values()] == [False, True, True]
+
+
+def test_nothing_leaves_if_the_store_fails_during_another_analysis(monkeypatch):
+    """A full disk can undo the whole transaction, and with it what the first analysis stored."""
+    add = RowSets.add
+
+    def add_until_full(history, dataset, owner, sets):
+        if any("sex" in item.label for item in sets):
+            history._run("ROLLBACK")
+            raise sqlite3.OperationalError("database or disk is full")
+        add(history, dataset, owner, sets)
+
+    monkeypatch.setattr(RowSets, "add", add_until_full)
+    with grid_of(SITES) as grid:
+        rounds = Rounds(grid, first=glm("income ~ 1"), second=glm("income ~ sex")).step()
+        rounds.send(rounds.request())
+    assert all(reply.refused and not reply.parts for reply in rounds.replies.values())

@@ -8,7 +8,7 @@ from trefed.arrays import Floats, Integers
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.base import BAD_REQUEST
 from trefed.clients.declaration import Cells, Disclosure, Summed, Value, step
-from trefed.clients.moments import add_moments, check_scale
+from trefed.clients.moments import FEW_MISSING, add_moments, check_scale
 from trefed.clients.search import NEAR_QUANTILES, THRESHOLD, SearchClient
 from trefed.clients.series import Series
 from trefed.data.rows import level_codes
@@ -32,7 +32,7 @@ class DescribeClient(SearchClient[DescribeOptions]):
         rounds="1 for factors alone; with numbers, 4 to 16",
         risks=(
             NEAR_QUANTILES,
-            "The coordinator learns how many values of a number are missing, however few.",
+            FEW_MISSING,
             "Counts near a quartile, overall and in the other groups, can give the coordinator a "
             "count that is sealed in one group.",
             "Another table of the same rows, with another `by` or none, can give back a withheld "

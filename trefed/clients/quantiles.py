@@ -13,7 +13,7 @@ class QuantilesClient(SearchClient[QuantilesOptions]):
         rounds="2 to 5 for rounded values, and at most 15",
         risks=(
             NEAR_QUANTILES,
-            "A column's count of values shows how many are missing, however few.",
+            "The coordinator learns how many values of a column are missing, however few.",
         ),
     )
 

@@ -11,7 +11,7 @@ from trefed.arrays import Floats, Integers
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.base import BAD_REQUEST, SumClient
 from trefed.clients.declaration import Cells, Disclosure, Value, step
-from trefed.clients.moments import add_moments, check_scale, present
+from trefed.clients.moments import FEW_MISSING, add_moments, check_scale, present
 from trefed.errors import Refusal
 from trefed.formula.syntax import column
 from trefed.options.summaries import OUTLYING, StandardiseOptions
@@ -25,7 +25,7 @@ class StandardiseClient(SumClient[StandardiseOptions]):
 
     disclosure = Disclosure(
         rounds="2",
-        risks=("Each column's count of values shows how many are missing, however few.",),
+        risks=(FEW_MISSING,),
     )
     keeps: ClassVar[Mapping[str, Value]] = {
         "mean": Value("the columns' pooled means", ("columns",)),
@@ -51,6 +51,7 @@ class StandardiseClient(SumClient[StandardiseOptions]):
         releases={
             "sums": Value("each column's sum of z-scores, and of their squares", ("columns", 2)),
             "outlying": Value(f"its rows more than {OUTLYING} SDs out", ("columns",), bits=0),
+            "missing": Value("its missing rows", ("columns",), bits=0),
             "saved": Value("1 if the site saved them", bits=0, when=lambda options: options.save),
         }
     )
@@ -58,13 +59,17 @@ class StandardiseClient(SumClient[StandardiseOptions]):
         """Compute each row's z-scores, which stay at the site, and summarise them."""
         if not self.keeps.keys() <= self.kept.keys() or self.kept["sd"].min() <= 0:
             raise Refusal(BAD_REQUEST, "(kept values)")
-        totals, outlying, people = [], [], []
+        totals, outlying, missing, people, lacking = [], [], [], [], []
         for z in map(self._scores, range(len(self.options.columns))):
             values, size = present(z), np.abs(z)
             totals.append([values.sum(), values @ values])
             sides = size > OUTLYING, size <= OUTLYING
             outlying.append(np.count_nonzero(sides[0]))
             people.append([self.rows.count_people(side) for side in sides])
+            missing.append(len(z) - len(values))
+            lacking.append(self.rows.count_people(np.isnan(z)) if missing[-1] else 0)
+        sums.add("missing", np.array(missing))
+        sums.rests_on(Cells("the missing rows", np.array(lacking), hides=("missing",)))
         sums.add("sums", np.array(totals))
         sums.add("outlying", np.array(outlying))
         for side in np.array(people).T:

@@ -8,7 +8,7 @@ import numpy as np
 from trefed.arrays import Floats
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.base import BAD_REQUEST, OptionsT
-from trefed.clients.declaration import Cells, Value, step
+from trefed.clients.declaration import Cells, Summed, Value, step
 from trefed.clients.moments import add_moments, present
 from trefed.clients.search import SearchClient
 from trefed.errors import Refusal
@@ -55,7 +55,7 @@ class FormulaClient(SearchClient[OptionsT]):
     )
     def term_moments(self, sums: Accumulator, call: Floats) -> None:
         """Pool the mean and SD of a variable that a term standardises."""
-        add_moments(sums, "moments", [self._variable(self._call(call))])
+        add_moments(sums, "moments", [self._variable(sums, self._call(call))])
 
     @step(
         takes={"call": _CALL, "scaling": Value("the variable's pooled mean and SD", (2,))},
@@ -69,7 +69,7 @@ class FormulaClient(SearchClient[OptionsT]):
         node = self._call(call)
         if not node.calls("poly"):
             raise Refusal(BAD_REQUEST, "(call)")
-        z = (self._variable(node) - scaling[0]) / scaling[1]
+        z = (self._variable(sums, node) - scaling[0]) / scaling[1]
         for rows in sums.blocks(len(z)):
             powers = np.vander(z[rows], 2 * MAX_DEGREE + 1, increasing=True).T
             powers[2 * Polynomial(node).size + 1 :] = 0
@@ -89,5 +89,9 @@ class FormulaClient(SearchClient[OptionsT]):
             raise Refusal(BAD_REQUEST, "(call)")
         return calls[int(position)]
 
-    def _variable(self, call: Node) -> Floats:
-        return present(self.rows.number(call.args[0]))
+    def _variable(self, sums: Accumulator, call: Node) -> Floats:
+        """Declare it here too, since a client may leave it out of its `summed_terms`."""
+        x = self.rows.number(call.args[0])
+        if (call.args[0],) not in self.summed_terms():
+            sums.sums_values(Summed(call.args[0].label, x))
+        return present(x)

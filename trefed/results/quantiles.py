@@ -7,11 +7,12 @@ from trefed.results.base import Cell, Record, Result, Table
 class ColumnQuantiles(Record):
     """Each column's quantiles by probability, and its count of values that are not missing.
 
-    A quantile is None only where privacy noise hides it.
+    A count is None if it would show that a few values are missing. A quantile is None only where
+    privacy noise hides it.
     """
 
     quantiles: dict[str, dict[str, float | None]] = {}
-    counts: dict[str, int] = {}
+    counts: dict[str, int | None] = {}
 
     def lines(self) -> list[list[Cell]]:
         """Return a table's row for each column."""
@@ -42,4 +43,7 @@ class QuantilesResult(Result, ColumnQuantiles):
                 "Each column drops its own missing values. A quantile that is not shown has too "
                 "few rows beyond it to tell from the noise.",
             ]
-        return ["R's type 7 quantiles. Each column drops its own missing values."]
+        notes = ["R's type 7 quantiles. Each column drops its own missing values."]
+        if any(None in part.counts.values() for part in (self, *self.groups.values())):
+            notes.append("A count that is not shown would count a few people (the min_count rule).")
+        return notes

@@ -17,10 +17,11 @@ CLIPPED_SD = "An SD is of clipped values, so it is too low for a column with a l
 class Standardised(Record):
     """One column, and its z-scores as the sites computed them. `outlying` is None if too few.
 
+    `n` is None if it would show that a few people lack a value.
     Under privacy, `interval` is the mean's at 95%, and a figure that noise hides is None.
     """
 
-    n: int
+    n: int | None
     mean: float | None
     sd: float | None
     z_mean: float | None
@@ -65,8 +66,8 @@ class StandardiseResult(Result):
             saved = ["Each site that has a workspace saved z-scores there."] * self.options.save
             hidden = "Intervals include the noise. A figure that is not shown is hidden by it."
             return [*super().notes(), *notes, hidden, CLIPPED_SD, *saved]
-        if any(column.outlying is None for column in self.columns.values()):
-            notes.append("A count that is not shown is of too few people (the min_count rule).")
+        if any(None in (column.n, column.outlying) for column in self.columns.values()):
+            notes.append("A count that is not shown would count a few people (the min_count rule).")
         if self.saved_at:
             notes.append(
                 f"{self.saved_at} of {self.sites} sites saved z-scores in their workspace."

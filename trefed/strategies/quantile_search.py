@@ -48,8 +48,8 @@ class Searcher:
     """
 
     sizes: Floats
+    min_count: int
     _first: Answers
-    _min_count: int
 
     def __init__(
         self,
@@ -74,7 +74,7 @@ class Searcher:
             self._count(each, each, brackets.first_candidates(*self._ends.T)),
         )
         self.sizes = totals["rows"]
-        self._min_count = threshold(totals)
+        self.min_count = threshold(totals)
 
     def places(self, probabilities: Sequence[float] | Floats) -> Floats:
         """Return the ranks of R's type 7 quantiles in each series: 1 + (n - 1)p."""
@@ -83,7 +83,7 @@ class Searcher:
     def allows(self, places: Floats) -> Flags:
         """Tell whether ranks have `min_count` rows on each side."""
         beyond = np.minimum(np.ceil(places) - 1, self.sizes[:, None] - np.floor(places))
-        return np.asarray(beyond >= self._min_count)
+        return np.asarray(beyond >= self.min_count)
 
     def quantiles(self, places: Floats) -> Rounds[Quantiles]:
         """Find the values at some ranks, interpolating as R's type 7 does.

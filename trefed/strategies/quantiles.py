@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from trefed.arrays import Floats
 from trefed.errors import AnalysisError
 from trefed.formula.inputs import SITE
 from trefed.formula.literals import level_name
@@ -56,16 +57,23 @@ class QuantilesStrategy(SumStrategy[QuantilesOptions, QuantilesResult]):
         keys = list(map(level_name, options.probabilities))
         found = [dict(zip(keys, row, strict=True)) for row in values.tolist()]
         step = max(len(groups), 1)
+        counts = self._shown(searcher.sizes.reshape(-1, step), searcher.min_count)
         parts = [
             ColumnQuantiles(
                 quantiles=dict(zip(options.columns, found[k::step], strict=True)),
-                counts=dict(zip(options.columns, map(int, searcher.sizes[k::step]), strict=True)),
+                counts=dict(zip(options.columns, counts[k::step], strict=True)),
             )
             for k in range(step)
         ]
         if groups:
             return QuantilesResult(**self.common(), groups=dict(zip(groups, parts, strict=True)))
         return QuantilesResult(**self.common(), **dict(parts[0]))
+
+    def _shown(self, sizes: Floats, min_count: int) -> list[int | None]:
+        """Hide each count, by column and group, that is a few short of a known number of rows."""
+        in_all, in_group = self.n - sizes.sum(axis=1, keepdims=True), sizes.max(axis=0) - sizes
+        hidden = ((in_all > 0) & (in_all < min_count)) | ((in_group > 0) & (in_group < min_count))
+        return [None if h else int(size) for h, size in zip(hidden.flat, sizes.flat, strict=True)]
 
     def _alone_rule(self) -> str:
         pooled = len(self.sites) != 2 and self.study.secure_aggregation

@@ -29,7 +29,7 @@ class StandardiseStrategy(SumStrategy[StandardiseOptions, StandardiseResult]):
         z_sds = np.sqrt((z_squares - z_sums**2 / counts) / (counts - 1))
         columns = {
             name: Standardised(
-                n=int(counts[k]),
+                n=None if np.isnan(totals["missing"][k]) else int(counts[k]),
                 mean=means[k],
                 sd=sds[k],
                 z_mean=z_sums[k] / counts[k],
