@@ -3,6 +3,9 @@
 import neighbours
 import numpy as np
 import polars as pl
+from support import run
+
+import trefed
 
 VARIABLES = {
     "age": {"bounds": [0, 300]},
@@ -75,6 +78,13 @@ def visits(size, seed=0, slope_sd=0.0):
             "ward": person // 3,
         }
     )
+
+
+def saved(sites, study, options, folder):
+    """Run an analysis, write its report, and return its result as it is read back."""
+    run(sites, None, study, **options).save(folder)
+    assert "differentially private" in (folder / "report.html").read_text(encoding="utf-8")
+    return trefed.load(folder / "results.json")["main"]
 
 
 def check_with_hostile_requests(frame, study, options, monkeypatch, spared=()):

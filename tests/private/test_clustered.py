@@ -1,11 +1,19 @@
 import neighbours
 import numpy as np
 import pytest
-from private_cohorts import BY_PERSON, EFFECTS, STUDY, TERMS, check_with_hostile_requests, visits
+from private_cohorts import (
+    BY_PERSON,
+    EFFECTS,
+    STUDY,
+    TERMS,
+    check_with_hostile_requests,
+    saved,
+    visits,
+)
 from scipy.stats import multivariate_normal
-from support import errors, estimates, failure, forget_between_rounds, run, split
+from support import errors, estimates, failure, forget_between_rounds, split
 
-from trefed.analyses import parse_results, parse_study
+from trefed.analyses import parse_study
 from trefed.clients.private.group_covariance import GroupCovariance
 from trefed.errors import StudyError
 from trefed.stats.covariances import Covariances
@@ -25,9 +33,9 @@ def lmm(random="(1 | id)", terms=f"{TERMS} + month", epsilon=30, **more):
     return {"method": "lmm", "formula": formula, "privacy": {"epsilon": epsilon}} | more
 
 
-def fitted(frame, options, study=BY_PERSON):
-    results = run(split(frame, by="ward"), None, study, **options)
-    return parse_results(results.model_dump_json(by_alias=True))["main"]
+@pytest.fixture
+def fitted(tmp_path):
+    return lambda frame, options: saved(split(frame, by="ward"), BY_PERSON, options, tmp_path)
 
 
 def gaps(result, truth):
@@ -43,7 +51,7 @@ def gaps(result, truth):
     ],
     ids=lambda more: more["correlation"],
 )
-def test_a_linear_gee_recovers_the_effects_and_the_correlation(more):
+def test_a_linear_gee_recovers_the_effects_and_the_correlation(more, fitted):
     result = fitted(visits(3000), gee(**more))
     assert gaps(result, 100 * FIRST + 10 * TRUTH).max() < 6
     assert result.dispersion == pytest.approx(36 + 16, rel=0.2)
@@ -55,14 +63,14 @@ def test_a_linear_gee_recovers_the_effects_and_the_correlation(more):
     assert "QIC" not in result.summary()
 
 
-def test_a_probit_gee_by_ward_at_cold_sites(monkeypatch):
+def test_a_probit_gee_by_ward_at_cold_sites(monkeypatch, fitted):
     forget_between_rounds(monkeypatch)
     result = fitted(visits(4500), gee("event", family="binomial", link="probit", cluster="ward"))
     assert gaps(result, TRUTH - FIRST).max() < 6
     assert errors(result)[1] < 0.004
 
 
-def test_an_lmm_recovers_the_effects_and_the_variances_at_cold_sites(monkeypatch):
+def test_an_lmm_recovers_the_effects_and_the_variances_at_cold_sites(monkeypatch, fitted):
     forget_between_rounds(monkeypatch)
     result = fitted(visits(4000, slope_sd=0.3), lmm("(month | id)"))
     assert gaps(result, 100 * FIRST + 10 * TRUTH).max() < 6

@@ -63,9 +63,10 @@ class PrivateAftStrategy(PrivateSurvivalStrategy[AftOptions, AftResult]):
         return 1.3
 
     def bounds(self) -> tuple[float, float]:
-        """The observed information, too, can come in rare jumps."""
+        """The observed information, too, comes in rare jumps, above all with normal errors."""
         score, information = super().bounds()
-        return score, max(information, score**2 / 2)
+        most = np.inf if self.options.distribution == "lognormal" else 3 * information
+        return score, float(np.clip(score**2 / 2, information, most))
 
     def evaluate(self, spend: dict[str, Spend], share: float) -> Rounds[Noisy]:
         # Follow-up ends at a cumulative hazard of 2, or more as the bounds widen.

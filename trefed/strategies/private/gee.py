@@ -81,6 +81,9 @@ class PrivateGeeStrategy(
         if options.is_binomial:
             mean = min(mean, 1 - min(outcome.spread / 10, 0.5))
         eta = LINKS[options.link_name].predictor(np.array([mean]))
+        if self.layout.intercept and not options.model.predictors.offsets:
+            # This mean has far less noise than the start's, if the bounds are wide.
+            self._beta[0] = eta[0] / self.whitening[0, 0]
         typical = Contributions(options.distribution, options.link_name, eta * 0, eta, 1.0)
         variance = float(np.mean(typical.variance))
         if self._is_discrete:
@@ -97,6 +100,12 @@ class PrivateGeeStrategy(
     @property
     def _is_discrete(self) -> bool:
         return self.options.family not in ("gaussian", "gamma", "inverse_gaussian")
+
+    def bounds(self) -> tuple[float, float]:
+        """Counts and positive outcomes have a long right tail, and clipping it would bias β."""
+        score, information = super().bounds()
+        is_skewed = self.options.family != "gaussian" and not self.options.is_binomial
+        return score * (1.4 if is_skewed else 1.0), information
 
     def jump(self) -> float:
         if not self._is_discrete:
