@@ -1,5 +1,6 @@
 import neighbours
 import numpy as np
+import polars as pl
 import pytest
 from private_cohorts import (
     BY_PERSON,
@@ -10,6 +11,7 @@ from private_cohorts import (
     saved,
     visits,
 )
+from scipy.special import logit
 from scipy.stats import multivariate_normal
 from support import errors, estimates, failure, forget_between_rounds, split
 
@@ -68,6 +70,16 @@ def test_a_probit_gee_by_ward_at_cold_sites(monkeypatch, fitted):
     result = fitted(visits(4500), gee("event", family="binomial", link="probit", cluster="ward"))
     assert gaps(result, TRUTH - FIRST).max() < 6
     assert errors(result)[1] < 0.004
+
+
+def test_a_gee_does_not_clip_away_rare_events(fitted):
+    frame = visits(6000).filter(pl.col("visit") < 2)
+    chance = np.where(frame["arm"] == "b", 0.04, 0.02)
+    frame = frame.with_columns(event=(np.random.default_rng(1).random(len(frame)) < chance) * 1)
+    result = fitted(frame, gee("event", "I(arm == 'b')", family="binomial"))
+    # Under independence, a saturated model's estimates are the groups' own log odds.
+    odds = [logit(frame["event"].filter(chance == p).mean()) for p in (0.02, 0.04)]
+    assert estimates(result) == pytest.approx([odds[0], odds[1] - odds[0]], abs=0.2)
 
 
 def test_an_lmm_recovers_the_effects_and_the_variances_at_cold_sites(monkeypatch, fitted):

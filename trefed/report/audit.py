@@ -5,11 +5,9 @@ import io
 import json
 from collections.abc import Iterable
 
-from trefed.errors import printable
 from trefed.options.privacy import NOT_COVERED
 from trefed.privacy.ledger import Ledger
-from trefed.results.tables import Table
-from trefed.results.tables import inert
+from trefed.results.tables import Table, inert
 from trefed.site.audit import Entry
 from trefed.site.site import Site
 

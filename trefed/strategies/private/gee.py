@@ -48,11 +48,13 @@ class PrivateGeeStrategy(
     def solve(self) -> Rounds[GeeResult]:
         options = self.options
         share = FIT_SHARE - _MOMENTS_SHARE - COUNT_SHARE - LOCATE_SHARE * (1 + options.is_ar1)
-        window = (0.5, 0.5) if options.is_binomial else self.span(options.model.response)
+        middle, half = (0.5, 1.0) if options.is_binomial else self.span(options.model.response)
+        # A window must not close in on the zeros, where events are rare.
+        located = self.locate("outcome", middle, half, narrowest=2.0 * self._is_discrete)
         self._beta, share, (_, outcome, _) = yield from together(
             self.prepare_start(),
             self.weigh(share, weighted=options.weights is not None or options.has_trials),
-            together(self.count_clusters(), self.locate("outcome", *window), self._spacing()),
+            together(self.count_clusters(), located, self._spacing()),
         )
         self._start(outcome)
         # Steps are in units of √φ, and never longer than a GLM's.
@@ -77,9 +79,9 @@ class PrivateGeeStrategy(
         """Scale the equations as if every row had the mean outcome."""
         options, mean = self.options, outcome.mean
         if options.link_name != "identity":
-            mean = max(mean, outcome.spread / 10)
+            mean = max(mean, 2 * outcome.noise)
         if options.is_binomial:
-            mean = min(mean, 1 - min(outcome.spread / 10, 0.5))
+            mean = min(mean, 1 - min(2 * outcome.noise, 0.5))
         eta = LINKS[options.link_name].predictor(np.array([mean]))
         if self.layout.intercept and not options.model.predictors.offsets:
             # This mean has far less noise than the start's, if the bounds are wide.

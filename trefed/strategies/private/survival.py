@@ -24,7 +24,7 @@ class PrivateSurvivalStrategy(PrivateUnitStrategy[SurvivalOptionsT, ResultT]):
         """Estimate the people with an event, for `COUNT_SHARE`, and return that count's noise."""
         noisy = yield from self.release("events", {"events": pay(COUNT_SHARE, 1.0)})
         self.events, noise = float(noisy["events"]), noisy.noise("events")
-        if self.events < max(4 * noise, 1):
+        if self.events < max(5 * noise, 1):
             raise AnalysisError(
                 "there are too few events to tell from the noise; raise epsilon or widen the cohort"
             )

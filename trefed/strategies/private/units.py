@@ -27,9 +27,10 @@ _LOCATE_ROUNDS = 4
 
 @dataclass(frozen=True)
 class Location:
-    """The mean of some values, and a generous guess at their SD."""
+    """The mean of some values, the SD of its noise, and a generous guess at their own SD."""
 
     mean: float
+    noise: float
     spread: float
 
 
@@ -78,7 +79,7 @@ class PrivateUnitStrategy(PrivateRegressionStrategy[RegressionOptionsT, ResultT]
         return {"whitening": self.whitening, "basis": self.basis, "mean_weight": self.mean_weight}
 
     def locate(
-        self, name: str, centre: float, reach: float, step: str = "locate"
+        self, name: str, centre: float, reach: float, step: str = "locate", narrowest: float = 0.0
     ) -> Rounds[Location]:
         """Narrow a window onto some values, in four rounds, for `LOCATE_SHARE`."""
         widest, spend = reach, {name: pay(LOCATE_SHARE / _LOCATE_ROUNDS, 3**0.5)}
@@ -87,9 +88,10 @@ class PrivateUnitStrategy(PrivateRegressionStrategy[RegressionOptionsT, ResultT]
             (count, total, absolute), noise = noisy[name], noisy.noise(name)
             count = max(count, 4 * noise)
             centre += reach * float(np.clip(total / count, -1, 1))
+            error = reach * noise / count
             spread = 1.25 * reach * (max(absolute, 0.0) + noise) / count
-            reach = min(3 * spread, widest)
-        return Location(centre, spread)
+            reach = min(max(3 * spread, narrowest), widest)
+        return Location(centre, error, spread)
 
     def weigh(self, share: float, *, weighted: bool) -> Rounds[float]:
         """Learn `mean_weight` if there are weights, and return what is then left of a share."""
