@@ -3,6 +3,7 @@
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import (
     Field,
     NonNegativeFloat,
@@ -12,12 +13,15 @@ from pydantic import (
     model_validator,
 )
 
+from trefed.arrays import Floats
 from trefed.errors import did_you_mean, nearest
 from trefed.formula.inputs import Input
+from trefed.formula.layout import Layout
 from trefed.formula.syntax import Node, parse
 from trefed.formula.terms import Formula, expand, term_label
 from trefed.options.base import WeightedOptions
 from trefed.options.glm import GlmOptions
+from trefed.options.privacy import Privacy
 from trefed.options.survival import CoxOptions
 
 MAX_PENALTIES = 500
@@ -67,12 +71,18 @@ class ElasticNetOptions(WeightedOptions):
             raise ValueError("choose needs cross-validation; give folds")
         if not any(self.term_factors().values()):
             raise ValueError("no term is penalised; use method 'glm' or 'cox'")
+        if self.privacy and self.folds:
+            raise ValueError("privacy has no cross-validation; leave out folds")
+        if self.privacy and not self.model.predictors.intercept:
+            raise ValueError("privacy needs an intercept; leave out '- 1' or '0 +'")
         return self
 
     @property
     def plain(self) -> GlmOptions | CoxOptions:
         """The same model without a penalty, which says how its outcome is read and checked."""
-        return _plain(self.family, self.formula, self.weights, self.weight_type, self.where)
+        return _plain(
+            self.family, self.formula, self.weights, self.weight_type, self.where, self.privacy
+        )
 
     def term_factors(self) -> dict[str, float]:
         """Return each term's share of the penalty, by its label."""
@@ -88,6 +98,13 @@ class ElasticNetOptions(WeightedOptions):
                     raise ValueError(f"the term '{label}' is given two penalty factors")
         return dict.fromkeys(labels.values(), 1.0) | given
 
+    def column_factors(self, layout: Layout) -> Floats:
+        """Return each column's penalty factor, scaled to average 1 without the intercept."""
+        factors = np.zeros(len(layout))
+        for label, factor in self.term_factors().items():
+            factors[layout.spans[label]] = factor
+        return np.asarray(factors / factors[layout.intercept :].mean())
+
     def inputs(self) -> list[Input]:
         return self.plain.inputs()
 
@@ -97,10 +114,21 @@ class ElasticNetOptions(WeightedOptions):
 
 @lru_cache(maxsize=64)
 def _plain(
-    family: str, formula: str, weights: str | None, weight_type: str | None, where: str | None
+    family: str,
+    formula: str,
+    weights: str | None,
+    weight_type: str | None,
+    where: str | None,
+    privacy: Privacy | None,
 ) -> GlmOptions | CoxOptions:
-    shared = {"formula": formula, "weights": weights, "weight_type": weight_type, "where": where}
+    shared = {
+        "formula": formula,
+        "weights": weights,
+        "weight_type": weight_type,
+        "where": where,
+        "privacy": privacy,
+    }
     if family == "cox":
-        return CoxOptions.model_validate(shared)
+        return CoxOptions.model_validate(shared | {"ties": "breslow"})
     # Like glmnet, the Poisson family allows fractions.
     return GlmOptions.model_validate(shared | {"family": family.replace("poisson", "quasipoisson")})

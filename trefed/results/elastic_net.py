@@ -19,13 +19,14 @@ _LINKS: dict[str, LinkName] = {"gaussian": "identity", "binomial": "logit"}
 class PenaltyPath(Record):
     """Each list has an entry for each penalty, largest first. `nonzero` omits the intercept.
 
-    `cut_short` means that the next penalty of the default path had no converged fit.
+    `cut_short` means that the next penalty of the default path had no converged fit. Deviances
+    are None under differential privacy.
     """
 
     penalties: list[float]
     coefficients: dict[str, list[float]]
     nonzero: list[int]
-    deviance_explained: list[float]
+    deviance_explained: list[float | None]
     cut_short: bool
 
 
@@ -46,7 +47,7 @@ class ElasticNetResult(RegressionResult):
 
     options: ElasticNetOptions
     penalty: float
-    null_deviance: float
+    null_deviance: float | None
     path: PenaltyPath
     cross_validation: CrossValidation | None
 
@@ -86,6 +87,8 @@ class ElasticNetResult(RegressionResult):
             "not zero": self.path.nonzero,
             "deviance explained": self.path.deviance_explained,
         }
+        if self.null_deviance is None:
+            del columns["deviance explained"]
         if self.cross_validation:
             columns["held-out deviance"] = self.cross_validation.mean
             columns["std error"] = self.cross_validation.std_error
@@ -108,8 +111,11 @@ class ElasticNetResult(RegressionResult):
         return super().statistics() | figures
 
     def notes(self) -> list[str]:
-        notes = ["Penalised estimates are shrunk towards zero, and have no standard errors."]
-        if len(self.path.penalties) > 1 and not self.cross_validation:
+        notes = super().notes()
+        notes.append("Penalised estimates are shrunk towards zero, and have no standard errors.")
+        if self.options.privacy:
+            notes.append("Noise can bring a term into the model, or keep a weak one out.")
+        elif len(self.path.penalties) > 1 and not self.cross_validation:
             notes.append("No penalty has been chosen from the path; give folds to choose one.")
         if self.path.cut_short:
             notes.append(

@@ -112,12 +112,7 @@ class ElasticNetStrategy(RegressionStrategy[ElasticNetOptions, ElasticNetResult]
     @cached_property
     def _factors(self) -> Floats:
         """Each coordinate's penalty factor. Constant columns count in the average, as in glmnet."""
-        factors = np.zeros(len(self.layout))
-        for label, factor in self.options.term_factors().items():
-            factors[self.layout.spans[label]] = factor
-        return np.asarray(factors / factors[self.layout.intercept :].mean())[
-            self.coordinates.columns
-        ]
+        return self.options.column_factors(self.layout)[self.coordinates.columns]
 
     def _flat_start(self, exposure: float) -> Floats:
         """Return coefficients that give about the mean outcome everywhere."""

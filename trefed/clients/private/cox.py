@@ -25,6 +25,7 @@ _MOST_BLOCKS = 2**31
 _WIDEST_PREDICTOR = 15.0
 _SITES = Value("a checksum of each site's name", ("sites",))
 _BY_STRATUM = ("sites", "strata")
+BLOCKS = {"sites": _SITES, "blocks": Value("the number of blocks in each stratum", _BY_STRATUM)}
 
 
 class PrivateCoxClient(PrivateSurvivalClient[CoxOptions]):
@@ -86,8 +87,7 @@ class PrivateCoxClient(PrivateSurvivalClient[CoxOptions]):
         takes={
             **FIT,
             "reach": REACH,
-            "sites": _SITES,
-            "blocks": Value("the number of blocks in each stratum", _BY_STRATUM),
+            **BLOCKS,
         },
         releases=EQUATIONS,
     )
@@ -103,11 +103,7 @@ class PrivateCoxClient(PrivateSurvivalClient[CoxOptions]):
         blocks: Floats,
     ) -> None:
         """Evaluate the model at some coefficients."""
-        block, strata = self._blocks(self._own_line(sites) @ blocks), self.dimensions()["strata"]
-        seen = self.follow_up
-        sets = RiskSets(
-            seen.stop, seen.event, seen.start, block * strata + self._strata, stable=True
-        )
+        (block, sets), strata = self.risk_sets(sites, blocks), self.dimensions()["strata"]
         if not len(sets):
             return
         z = whitening @ self.scaled
@@ -121,6 +117,15 @@ class PrivateCoxClient(PrivateSurvivalClient[CoxOptions]):
         add_scores(sums, x * fit.residuals(), block[sets.order])
         d, c, stratum = fit.stratum_factors(np.ascontiguousarray(x.T))
         sums.crossed("information", d, d * c, stratum // strata)
+
+    def risk_sets(self, sites: Floats, blocks: Floats) -> tuple[Integers, RiskSets]:
+        """Return each row's block, and the risk sets within blocks and strata."""
+        block, strata = self._blocks(self._own_line(sites) @ blocks), self.dimensions()["strata"]
+        seen = self.follow_up
+        sets = RiskSets(
+            seen.stop, seen.event, seen.start, block * strata + self._strata, stable=True
+        )
+        return block, sets
 
     def _blocks(self, counts: Floats) -> Integers:
         """Return each row's block, numbered from 0."""

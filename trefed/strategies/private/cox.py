@@ -27,6 +27,20 @@ class PrivateCoxStrategy(PrivateSurvivalStrategy[CoxOptions, CoxResult]):
     _blocks: Floats
 
     def solve(self) -> Rounds[CoxResult]:
+        share, block = yield from self.form_blocks()
+        covariance = yield from self.descend(share, 3, LONGEST_STEP)
+        fit = NoisyFit(self._beta, None if covariance is None else np.pad(covariance, (1, 0)))
+        estimates = self.estimates(fit, exponentiate=True, without_intercept=True)
+        return CoxResult(
+            **self.fit_fields(estimates, 0),
+            concordance=None,
+            concordance_std_error=None,
+            proportional_hazards={},
+            block_size=round(block),
+        )
+
+    def form_blocks(self) -> Rounds[tuple[float, float]]:
+        """Whiten the design and size the blocks. Return the share left, and a block's people."""
         share = 1 - PREPARATION_SHARE - 2 * COUNT_SHARE
         _, share, (noise, strata) = yield from together(
             self.prepare(),
@@ -43,16 +57,7 @@ class PrivateCoxStrategy(PrivateSurvivalStrategy[CoxOptions, CoxResult]):
         self.units = self.people / block
         self.basis = np.eye(size) / (0.6 * block * self.event_share) ** 0.5
         self._beta = np.zeros(size + 1)
-        covariance = yield from self.descend(share, 3, LONGEST_STEP)
-        fit = NoisyFit(self._beta, None if covariance is None else np.pad(covariance, (1, 0)))
-        estimates = self.estimates(fit, exponentiate=True, without_intercept=True)
-        return CoxResult(
-            **self.fit_fields(estimates, 0),
-            concordance=None,
-            concordance_std_error=None,
-            proportional_hazards={},
-            block_size=round(block),
-        )
+        return share, block
 
     def _block_size(self, terms: int) -> float:
         """Balance the information that blocks of m lose, about 2/m of it, against the noise.

@@ -112,11 +112,15 @@ class PrivateUnitStrategy(PrivateRegressionStrategy[RegressionOptionsT, ResultT]
                 "clusters"
             )
 
-    def descend(self, share: float, warm_ups: int, longest_step: float) -> Rounds[Floats | None]:
-        """Fit the model, and return the covariance of its last step if that is valid."""
+    def loosen(self) -> None:
+        """Set `slack`."""
         # At a ratio of 1, the noise has about a tenth of the estimates' sampling variance.
         ratio = self.units / (125 * self.unit_noise**2 * len(self.basis))
         self.slack = max(ratio, 1.0) ** 0.25
+
+    def descend(self, share: float, warm_ups: int, longest_step: float) -> Rounds[Floats | None]:
+        """Fit the model, and return the covariance of its last step if that is valid."""
+        self.loosen()
         seen = 0.0
         for warm_up in range(1, warm_ups + 1):
             is_last = warm_up == warm_ups
