@@ -17,7 +17,8 @@ from trefed.stats import losses
 _UNWEIGHTED = np.zeros((0, 0), np.uint8)
 
 
-def _has_offset(options: Any) -> bool:
+def has_offset(options: Any) -> bool:
+    """Tell whether the formula has an offset."""
     return bool(options.model.predictors.offsets)
 
 
@@ -65,7 +66,7 @@ class BoostedTreesClient(TreeClient[BoostedTreesOptions]):
                 self._statistics[:, 0, :, 1] = p * (1 - p) * min(self.outputs, 2)
         return self._statistics, _UNWEIGHTED
 
-    @step(releases={"exposure": Value("sum of exp(offset) in the training rows")}, when=_has_offset)
+    @step(releases={"exposure": Value("sum of exp(offset) in the training rows")}, when=has_offset)
     def exposure(self, sums: Accumulator) -> None:
         """Pool what turns the mean count into a rate."""
         assert self._offset is not None

@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, StrictInt
 
@@ -13,6 +13,8 @@ from trefed.options.learner import LearnerOptions
 
 # A bin's number is one byte, and missing values need a bin too.
 MAX_BINS = 255
+# Each tree of a private forest is an ask of its own, and a round has room for only so many.
+_MOST_PRIVATE_TREES = 500
 
 _Share = Annotated[float, Field(gt=0, le=1)]
 _Depth = Annotated[int, Field(ge=1, le=40)]
@@ -26,6 +28,7 @@ class TreeOptions(LearnerOptions):
     """
 
     allows_missing: ClassVar[bool] = True
+    not_private: ClassVar[tuple[str, ...]] = ("min_samples_leaf", "max_message_mb")
 
     n_estimators: int
     max_depth: int
@@ -53,6 +56,19 @@ class BoostedTreesOptions(TreeOptions):
     """Gradient boosting. `max_delta_step` is 0.7 for counts unless given, and otherwise off."""
 
     allows_poisson: ClassVar[bool] = True
+    private_defaults: ClassVar[dict[str, Any]] = {
+        "n_estimators": 100,
+        "max_depth": 4,
+        "max_bin": 63,
+        "learning_rate": 0.3,
+    }
+    not_private: ClassVar[tuple[str, ...]] = (
+        *TreeOptions.not_private,
+        "reg_alpha",
+        "subsample",
+        "colsample_bytree",
+        "colsample_bynode",
+    )
 
     method: Literal["boosted_trees"] = "boosted_trees"
     n_estimators: Annotated[int, Field(ge=1, le=10_000)] = 300
@@ -82,6 +98,13 @@ class RandomForestOptions(TreeOptions):
     for numbers.
     """
 
+    private_defaults: ClassVar[dict[str, Any]] = {
+        "n_estimators": 20,
+        "max_depth": 6,
+        "max_bin": 63,
+        "bootstrap": False,
+    }
+
     method: Literal["random_forest"] = "random_forest"
     n_estimators: Annotated[int, Field(ge=1, le=2_000)] = 100
     max_depth: _Depth = 12
@@ -94,6 +117,10 @@ class RandomForestOptions(TreeOptions):
         super().model_post_init(context)
         if self.features_per_node > len(self.features):
             raise ValueError(f"max_features is more than the {len(self.features)} predictors")
+        if self.privacy and self.bootstrap:
+            raise ValueError("under privacy every tree has all the rows; remove bootstrap")
+        if self.privacy and self.n_estimators > _MOST_PRIVATE_TREES:
+            raise ValueError(f"under privacy n_estimators is at most {_MOST_PRIVATE_TREES}")
 
     @property
     def features_per_node(self) -> int:

@@ -137,7 +137,7 @@ class LearnerResult(Result):
 
     def notes(self) -> list[str]:
         why = _WHY_PRIVATE if self.options.privacy else self.why_estimated
-        notes = [f"This model is an estimate, not the pooled fit exactly: {why}."]
+        notes = [*super().notes(), f"This model is an estimate, not the pooled fit exactly: {why}."]
         if self.metrics is None and self.options.holdout:
             return [*notes, "Noise would swamp the held-out metrics; raise epsilon or `holdout`."]
         if self.metrics is None:

@@ -8,6 +8,7 @@ from trefed.results.tree import Tree
 from trefed.results.trees import BoostedTreesResult
 from trefed.stats.splits import Criterion, best_values
 from trefed.strategies.growth import Grower, Plan, joined
+from trefed.strategies.learner import Outcome
 from trefed.strategies.rounds import Rounds, ask, together
 from trefed.strategies.trees import TreeStrategy
 
@@ -20,7 +21,7 @@ class BoostedTreesStrategy(TreeStrategy[BoostedTreesOptions, BoostedTreesResult]
 
     def solve(self) -> Rounds[BoostedTreesResult]:
         _, exposure = yield from together(self.prepare(), self._exposure())
-        start, plan = self._start(exposure), self._plan()
+        start, plan = starting_margins(self.options.family, self.outcome, exposure), self._plan()
         self.keep(start=start, unit=plan.units[2])
         trees: list[Tree] = []
         final = 0
@@ -50,18 +51,6 @@ class BoostedTreesStrategy(TreeStrategy[BoostedTreesOptions, BoostedTreesResult]
             return None
         return float((yield from ask("exposure"))["exposure"])
 
-    def _start(self, exposure: float | None) -> Floats:
-        """Return the margins of the best model that has no tree."""
-        mean, family = self.outcome.mean, self.options.family
-        if family == "gaussian":
-            return mean
-        if family == "binomial":
-            return np.log(mean / (1 - mean))
-        if exposure is not None:
-            return np.log(mean * self.outcome.training / exposure)
-        # A class may have been held out whole.
-        return np.log(np.maximum(mean, 1e-9) if family == "multinomial" else mean)
-
     def _plan(self) -> Plan:
         options = self.options
         criterion = Criterion(
@@ -80,3 +69,16 @@ class BoostedTreesStrategy(TreeStrategy[BoostedTreesOptions, BoostedTreesResult]
         per_tree = share_of(every.shape[1], self.options.colsample_bytree)
         features = np.sort(plan.generator.permuted(every, axis=1)[:, :per_tree])
         return Grower(plan, features, share_of(per_tree, self.options.colsample_bynode))
+
+
+def starting_margins(family: str, outcome: Outcome, exposure: float | None) -> Floats:
+    """Return the margins of the best model that has no tree."""
+    mean = outcome.mean
+    if family == "gaussian":
+        return mean
+    if family == "binomial":
+        return np.log(mean / (1 - mean))
+    if exposure is not None:
+        return np.log(mean * outcome.training / exposure)
+    # A class may have been held out whole.
+    return np.log(np.maximum(mean, 1e-9) if family == "multinomial" else mean)

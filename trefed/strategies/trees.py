@@ -6,6 +6,7 @@ import numpy as np
 
 from trefed.arrays import AnyArray, Floats
 from trefed.errors import AnalysisError
+from trefed.formula.inputs import Levels
 from trefed.options.trees import MAX_BINS, TreeOptions
 from trefed.results.tree import Tree
 from trefed.stats.bins import FeatureBins
@@ -31,10 +32,7 @@ class TreeStrategy(LearnerStrategy[TreeOptionsT, ResultT]):
     def prepare(self) -> Rounds[None]:
         """Pool the outcome and agree the bins."""
         features = self.options.features
-        levels = [len(self.levels.get(feature.label, ())) for feature in features]
-        if max(levels) > MAX_BINS:
-            label = features[int(np.argmax(levels))].label
-            raise AnalysisError(f"'{label}' has more than {MAX_BINS} levels; group them")
+        levels = level_counts(self.options, self.levels)
         finding = find_bins("feature_summary", "feature_trial", len(features), self.options.max_bin)
         _, (edges, few_missing) = yield from together(self.begin(), finding)
         self.bins = FeatureBins(edges, few_missing, levels)
@@ -105,3 +103,13 @@ class TreeStrategy(LearnerStrategy[TreeOptionsT, ResultT]):
             )
             for nodes, levels in zip(np.split(order, ends[:-1]), levels_left, strict=True)
         ]
+
+
+def level_counts(options: TreeOptions, agreed: Levels) -> list[int]:
+    """Return how many levels each feature has, or 0 for a number."""
+    features = options.features
+    levels = [len(agreed.get(feature.label, ())) for feature in features]
+    if max(levels) > MAX_BINS:
+        label = features[int(np.argmax(levels))].label
+        raise AnalysisError(f"'{label}' has more than {MAX_BINS} levels; group them")
+    return levels

@@ -17,13 +17,9 @@ _SPREAD_ROUNDS = 3
 
 
 class PrivateLearnerStrategy(PrivateStrategy[LearnerOptionsT, ResultT]):
-    """A subclass calls `begin`, spends `training_share` on a fixed plan, then calls `finish`.
-
-    `row_noise` is the SD of the noise on a sum of bound 1 that took the whole budget.
-    """
+    """A subclass calls `begin`, spends `training_share` on a fixed plan, then calls `finish`."""
 
     outcome: Outcome
-    row_noise: float
 
     @property
     def training_share(self) -> float:
@@ -66,7 +62,6 @@ class PrivateLearnerStrategy(PrivateStrategy[LearnerOptionsT, ResultT]):
     def _classes(self, training: int, held_out: int) -> Rounds[Outcome]:
         spend = {"classes": pay(_OUTCOME_SHARE, self.rows_a_person)}
         noisy = yield from self.release("outcome_classes", spend)
-        self.row_noise = noisy.noise("classes") * _OUTCOME_SHARE**0.5 / self.rows_a_person
         counts = np.maximum(noisy["classes"], noisy.noise("classes") / 2)
         mean = counts[-self.options.outputs(self.levels) :] / counts.sum()
         return Outcome(training, held_out, mean, 1.0, 0)
@@ -78,13 +73,12 @@ class PrivateLearnerStrategy(PrivateStrategy[LearnerOptionsT, ResultT]):
         for _ in range(_SPREAD_ROUNDS):
             spend = {"distances": pay(share, reach * self.rows_a_person)}
             noisy = yield from self.release("outcome_spread", spend, centre=mean)
-            self.row_noise = noisy.noise("distances") * share**0.5 / spend["distances"].bound
             below, above = np.maximum(noisy["distances"], 0) / training
             doubt = noisy.noise("distances") / training
             mean = float(np.clip(mean + above - below, middle - half, middle + half))
             sd = 1.25 * max(below + above, doubt)
             # The less noise there is, the more of the tails can be afforded.
-            reach = min((sd + 2 * doubt) * max(2.0, (reach / doubt) ** 0.25), 2 * half)
+            reach = min((sd + 2 * doubt) * max(2.0, 0.03 * reach / doubt), 2 * half)
         if self.options.family == "poisson":
             mean = max(mean, doubt)
         return Outcome(training, held_out, np.array([mean]), min(sd, half), 0)

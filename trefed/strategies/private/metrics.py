@@ -42,7 +42,7 @@ class HeldOut:
         sizes = yield from self.strategy.release("held_out_errors", spend, centre=centre)
         # Squares have long tails, and clipping them would flatter the model.
         guess = 4 * self.outcome.sd**2 * self.rows_each
-        bounds = {name: 2 * (sizes.covering_bound(name) or guess) for name in names}
+        bounds = {name: 3 * (sizes.covering_bound(name) or guess) for name in names}
         spend = {name: pay(0.6 * each, bound) for name, bound in bounds.items()}
         spend["wrong"] = pay(0.09 * METRICS_SHARE, (bounds["squared"] * self.rows_each) ** 0.5)
         spend["rows"] = pay(0.06 * METRICS_SHARE, self.rows_each)
@@ -125,7 +125,7 @@ class HeldOut:
 
     def _signal(self, share: float) -> float:
         """Return the held-out rows over the noise on a count that has a share of the budget."""
-        noise = self.strategy.row_noise * self.rows_each / share**0.5
+        noise = self.strategy.unit_noise * self.rows_each / share**0.5
         return float(max(self.outcome.held_out, 1) / noise)
 
     def _is_clear(self, noisy: Noisy) -> bool:
