@@ -62,7 +62,8 @@ class PrivateBoostedTreesStrategy(PrivateTreeStrategy[BoostedTreesOptions, Boost
         shrinkage = Shrinkage(prior, options.reg_lambda, options.min_child_weight, options.gamma)
         tree = NoisyTree(self.bins, len(self.outcome.mean), shrinkage)
         leaves, untried = tree.nodes[:1], np.isinf(self._promise)
-        features = self.draw_features(untried if untried.any() else self._promise, leaves[0])
+        chances = untried if untried.any() else self._promise + self._promise.mean() / 20
+        features = self.draw_features(chances.astype(float), leaves[0])
         earlier = [node for node in self._first_splits if node.feature not in features]
         has_room = looks < options.max_depth and not untried.any()
         if earlier and has_room and generator.random() < 0.5:

@@ -99,7 +99,7 @@ class NoisyTree:
         """Make a cut, and up to `levels` in all on the same histogram, which costs nothing more."""
         if cut.gain <= self.shrinkage.min_gain:
             return
-        sides = histogram.cells[cut.left].any(axis=0)
+        sides = np.asarray(histogram.cells[cut.left].any(axis=0))
         if not self.bins.is_factor[histogram.feature]:
             sides[: np.flatnonzero(sides[:-1])[-1]] = True
         node.gain, children = cut.gain, self.split(node, histogram.feature, sides)
