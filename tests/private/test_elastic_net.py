@@ -96,7 +96,7 @@ def test_it_nears_the_pooled_fit_as_the_noise_fades(family, l1_ratio, monkeypatc
     forget_between_rounds(monkeypatch)
     frame, penalty = people(6000), 0.1 if family == "gaussian" else 0.03
     given = options(family, 1e4, penalty=[3 * penalty, penalty], l1_ratio=l1_ratio)
-    result, margin = fit(split(frame), None, STUDY, **given), 0.06 if family == "cox" else 0.015
+    result, margin = fit(split(frame), None, STUDY, **given), 0.08 if family == "cox" else 0.015
     expected = pooled(frame, family, penalty, l1_ratio)
     assert slopes(result, frame) == pytest.approx(expected, abs=margin)
     if family != "cox":

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from trefed.stats import exact, penalty_path
 from trefed.stats.coordinates import Coordinates
 from trefed.stats.newton import NoOptimumError
 from trefed.stats.penalty import Penalty
+from trefed.strategies.base import SumStrategy
 from trefed.strategies.proximal import Fit, Model, Sample, Solution
 from trefed.strategies.regression import RegressionStrategy
 from trefed.strategies.rounds import Rounds, ask, each
@@ -248,12 +250,7 @@ class ElasticNetStrategy(RegressionStrategy[ElasticNetOptions, ElasticNetResult]
             best = self.options.choose == "best"
             penalty = validation.best_penalty if best else validation.one_se_penalty
         return ElasticNetResult(
-            **self.common(),
-            coefficients={name: Coefficient() for name in names},
-            covariance=[],
-            test_df=None,
-            levels=self.levels,
-            learned={call: state.tolist() for call, state in self.learned.items()},
+            **shared_fields(self, names),
             penalty=penalty,
             null_deviance=null_deviance,
             path=path,
@@ -266,3 +263,14 @@ def _least_squares(model: Model, penalty: Penalty, near: Floats) -> Solution:
     beta = penalty.minimiser(near, model.gradient + model.hessian @ near, model.hessian)
     value = (model.value or 0.0) + beta @ (model.gradient + model.hessian @ beta / 2)
     return Solution(beta, max(float(value), 0.0))
+
+
+def shared_fields(strategy: SumStrategy[Any, Any], names: list[str]) -> dict[str, Any]:
+    """Return the fields of a result that do not depend on its path. `at` fills in the estimates."""
+    return strategy.common() | {
+        "coefficients": {name: Coefficient() for name in names},
+        "covariance": [],
+        "test_df": None,
+        "levels": strategy.levels,
+        "learned": {call: state.tolist() for call, state in strategy.learned.items()},
+    }

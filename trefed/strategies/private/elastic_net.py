@@ -5,9 +5,9 @@ import numpy as np
 from trefed.arrays import Floats
 from trefed.options.elastic_net import ElasticNetOptions
 from trefed.results.elastic_net import ElasticNetResult, PenaltyPath
-from trefed.results.regression import Coefficient
 from trefed.stats import penalty_path
 from trefed.stats.penalty import Penalty
+from trefed.strategies.elastic_net import shared_fields
 from trefed.strategies.private.base import PrivateStrategy, pay
 from trefed.strategies.private.penalised import FamilyLoss, Loss
 from trefed.strategies.private.regression import Repaired
@@ -185,12 +185,7 @@ class PrivateElasticNetStrategy(PrivateStrategy[ElasticNetOptions, ElasticNetRes
         if not is_cox:
             estimates[:, 0] -= estimates[:, 1:] @ self._means[1:]
         return ElasticNetResult(
-            **self.common(),
-            coefficients={name: Coefficient() for name in names},
-            covariance=[],
-            test_df=None,
-            levels=self.levels,
-            learned={call: state.tolist() for call, state in self.learned.items()},
+            **shared_fields(self, names),
             penalty=strengths[-1],
             null_deviance=None,
             path=PenaltyPath(
