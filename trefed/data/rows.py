@@ -114,11 +114,18 @@ class Rows:
 
     def with_levels(self, levels: Levels) -> Self:
         """Return the same rows with the factors' agreed levels."""
-        return replace(self, levels=levels)
+        return self._keeping_numbers(replace(self, levels=levels))
 
     def with_learned(self, learned: Mapping[str, AnyArray]) -> Self:
         """Return the same rows with pooled state for `scale()` and the bases."""
-        return replace(self, learned=learned)
+        return self._keeping_numbers(replace(self, learned=learned))
+
+    def _keeping_numbers(self, other: Self) -> Self:
+        """Pass on the columns already checked, which neither levels nor pooled state change."""
+        for (kind, node), numbers in self._cache.items():
+            if kind == "number" and node.kind == "name":
+                other._cache[kind, node] = numbers
+        return other
 
     def count_people(self, chosen: Flags) -> int:
         """Count the people with a chosen row. `chosen` may cover just the first rows."""
