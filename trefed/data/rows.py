@@ -84,10 +84,20 @@ class Rows:
             if values.dtype == pl.String:
                 raise Refusal(TEXT_IN_NUMBERS, node.label)
             numbers = values.cast(pl.Float64).to_numpy()
-            if np.count_nonzero(np.isfinite(numbers)) + values.null_count() < len(numbers):
+            ends = np.array([numbers.min(initial=np.inf), numbers.max(initial=-np.inf)])
+            if not np.isfinite(ends).all() and (
+                np.count_nonzero(np.isfinite(numbers)) + values.null_count() < len(numbers)
+            ):
                 raise Refusal(NOT_FINITE, node.label)
-            self._cache["number", node] = numbers
+            self._cache["number", node], self._cache["ends", node] = numbers, ends
         return self._cache["number", node]
+
+    def ends(self, values: Floats) -> Floats:
+        """Return the least and greatest of some values, which are known if `number` gave them."""
+        for (kind, node), known in self._cache.items():
+            if known is values and kind == "number":
+                return self._cache["ends", node]
+        return np.array([values.min(), values.max()])
 
     def codes(self, node: Node) -> Integers:
         """Return each row's position among a factor's agreed levels, with -1 where missing."""
@@ -122,9 +132,9 @@ class Rows:
 
     def _keeping_numbers(self, other: Self) -> Self:
         """Pass on the columns already checked, which neither levels nor pooled state change."""
-        for (kind, node), numbers in self._cache.items():
-            if kind == "number" and node.kind == "name":
-                other._cache[kind, node] = numbers
+        for (kind, node), known in self._cache.items():
+            if kind in ("number", "ends") and node.kind == "name":
+                other._cache[kind, node] = known
         return other
 
     def count_people(self, chosen: Flags) -> int:

@@ -38,7 +38,7 @@ class Groups:
         """Spread the squares of a column about its usual value, so that no offset hides them."""
         centre = 0.0 if is_binary(x) else usual_value(x)
         if self._rows.people is None and len(x) > _FIRST_LOOK:
-            reach = np.maximum(x.max() - centre, centre - x.min())
+            reach = np.abs(self._rows.ends(x) - centre).max()
             bounds = self._bounds((x[:_FIRST_LOOK] - centre) ** 2, reach**2)
             if bounds is not None:
                 return bounds
