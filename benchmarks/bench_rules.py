@@ -15,7 +15,7 @@ from trefed.privacy.mods.masking import masking_mod
 from trefed.privacy.mods.opening import opening_mod
 from trefed.runtime import client_app
 
-_REPEATS = 9
+_REPEATS = 41
 
 
 def run(rows: int) -> Iterator[harness.Comparison]:
@@ -43,8 +43,9 @@ def run(rows: int) -> Iterator[harness.Comparison]:
         estimates[governed] = [c.estimate for c in results["main"].coefficients.values()]
         if governed:
             exchanges = results.exchanges
-    ours, without = np.min(times[True], axis=0), np.min(times[False], axis=0)
-    added = ours / without - 1
+    ours, without = np.median(times[True], axis=0), np.median(times[False], axis=0)
+    # The difference is about as large as the noise on one run, so it is taken over the pairs.
+    added = np.median(np.divide(times[True], times[False]), axis=0) - 1
     yield harness.Comparison(
         f"logistic under rules and audit, {rows:,} × 20",
         ours[0],
