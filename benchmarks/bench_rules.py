@@ -15,7 +15,7 @@ from trefed.privacy.mods.masking import masking_mod
 from trefed.privacy.mods.opening import opening_mod
 from trefed.runtime import client_app
 
-_REPEATS = 41
+_REPEATS = 25
 
 
 def run(rows: int) -> Iterator[harness.Comparison]:
@@ -30,8 +30,8 @@ def run(rows: int) -> Iterator[harness.Comparison]:
     bare = [mod for mod in MODS if mod in (opening_mod, ingress_mod, masking_mod)]
 
     times, estimates = {True: [], False: []}, {}
-    # The two take turns, so that both meet the same load on the machine.
-    for governed in [True, False] * _REPEATS:
+    # The two take turns to go first, so that both meet the same load and state of memory.
+    for governed in [True, False, False, True] * _REPEATS:
         with (
             nullcontext() if governed else mock.patch.object(client_app, "MODS", bare),
             nullcontext() if governed else mock.patch.object(turn, "log_turn"),
