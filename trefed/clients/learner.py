@@ -9,6 +9,7 @@ import numpy as np
 from trefed.arrays import AnyArray, Flags, Floats, Integers
 from trefed.clients import binning
 from trefed.clients.accumulator import Accumulator
+from trefed.clients.base import SumClient
 from trefed.clients.declaration import Cells, Value, step
 from trefed.clients.holdout import representatives, units_of
 from trefed.clients.transforms import FormulaClient
@@ -32,12 +33,14 @@ def holds_out(options: Any) -> bool:
     return bool(options.holdout)
 
 
-def _classifies(options: Any) -> bool:
+def classifies(options: Any) -> bool:
+    """Tell whether the outcome is a class."""
     return bool(options.classifies)
 
 
-def _bins_scores(options: Any) -> bool:
-    return holds_out(options) and _classifies(options)
+def bins_scores(options: Any) -> bool:
+    """Tell whether held-out rows are counted in bins of predicted probability."""
+    return holds_out(options) and classifies(options)
 
 
 LOSSES = Value("summed loss of the training rows, and of the held-out rows", (2,))
@@ -47,7 +50,7 @@ _EDGES = Value("edges of bins of predicted probability", ("outputs", "edges"))
 _SCORE_BINS = "the held-out rows in a bin of predictions"
 
 
-class LearnerClient(FormulaClient[LearnerOptionsT]):
+class PredictingClient(SumClient[LearnerOptionsT]):
     """A subclass trains on the rows `training`, and writes `final_predictions`.
 
     Dimension `outputs` is the number of predictions a row, and `classes` that of classes.
@@ -56,6 +59,34 @@ class LearnerClient(FormulaClient[LearnerOptionsT]):
     def final_predictions(self) -> AnyArray:
         """Predict for the rows `held_out`, shaped (outputs, rows), with the model that is kept."""
         raise NotImplementedError
+
+    @cached_property
+    def is_held_out(self) -> Flags:
+        """Whether each row is kept from training."""
+        raise NotImplementedError
+
+    @cached_property
+    def outputs(self) -> int:
+        """How many numbers the model predicts for a row."""
+        return self.options.outputs(self.rows.levels)
+
+    @cached_property
+    def training(self) -> Integers:
+        """The positions of the rows to train on."""
+        return np.flatnonzero(~self.is_held_out)
+
+    @cached_property
+    def held_out(self) -> Integers:
+        """The positions of the rows to score."""
+        return np.flatnonzero(self.is_held_out)
+
+    def dimensions(self) -> dict[str, int]:
+        classes = len(self.options.classes(self.rows.levels))
+        return super().dimensions() | {"outputs": self.outputs, "classes": classes}
+
+
+class LearnerClient(PredictingClient[LearnerOptionsT], FormulaClient[LearnerOptionsT]):
+    """A predictive model's client without privacy, whose hold-out comes from the study's seed."""
 
     @cached_property
     def y(self) -> Floats:
@@ -71,11 +102,6 @@ class LearnerClient(FormulaClient[LearnerOptionsT]):
         if family == "poisson" and y.min() < 0:
             raise Refusal(NEGATIVE_COUNTS, response.label)
         return y
-
-    @cached_property
-    def outputs(self) -> int:
-        """How many numbers the model predicts for a row."""
-        return self.options.outputs(self.rows.levels)
 
     @cached_property
     def units(self) -> Integers:
@@ -100,20 +126,6 @@ class LearnerClient(FormulaClient[LearnerOptionsT]):
         share = self.options.holdout
         return np.asarray(self.draw(*share.as_integer_ratio()) < share)
 
-    @cached_property
-    def training(self) -> Integers:
-        """The positions of the rows to train on."""
-        return np.flatnonzero(~self.is_held_out)
-
-    @cached_property
-    def held_out(self) -> Integers:
-        """The positions of the rows to score."""
-        return np.flatnonzero(self.is_held_out)
-
-    def dimensions(self) -> dict[str, int]:
-        classes = len(self.options.classes(self.rows.levels))
-        return super().dimensions() | {"outputs": self.outputs, "classes": classes}
-
     def terms(self) -> list[Term]:
         return [*super().terms(), *self.options.model.predictors.terms]
 
@@ -134,7 +146,7 @@ class LearnerClient(FormulaClient[LearnerOptionsT]):
                 (2, 2),
                 when=lambda options: not options.classifies,
             ),
-            "classes": Value("training rows in each class", ("classes",), 0, _classifies),
+            "classes": Value("training rows in each class", ("classes",), 0, classifies),
             "held_out": Value("rows held out", bits=0),
             "min_count": Value("the highest min_count of any site, which is public", bits=0),
         }
@@ -173,7 +185,7 @@ class LearnerClient(FormulaClient[LearnerOptionsT]):
     @step(
         takes={"grid": Value("a grid of probabilities", ("outputs", "cells"))},
         releases=binning.summary_sums("outputs"),
-        when=_bins_scores,
+        when=bins_scores,
     )
     def score_summary(self, sums: Accumulator, grid: AnyArray) -> None:
         """Summarise the held-out predictions, so that they can be cut into bins."""
@@ -182,7 +194,7 @@ class LearnerClient(FormulaClient[LearnerOptionsT]):
     @step(
         takes=binning.trial_takes("outputs"),
         releases=binning.trial_sums("outputs"),
-        when=_bins_scores,
+        when=bins_scores,
     )
     def score_trial(self, sums: Accumulator, edges: AnyArray, few_missing: AnyArray) -> None:
         """Say which bins of held-out predictions hold too few people."""
@@ -191,7 +203,7 @@ class LearnerClient(FormulaClient[LearnerOptionsT]):
     @step(
         takes={"edges": _EDGES},
         releases={"ends": Value("zeros, withheld where a bin runs on", ("outputs", "edges"), 0)},
-        when=_bins_scores,
+        when=bins_scores,
     )
     def score_ends(self, sums: Accumulator, edges: AnyArray) -> None:
         """Join narrow bins of held-out predictions until each holds enough people."""
@@ -212,7 +224,7 @@ class LearnerClient(FormulaClient[LearnerOptionsT]):
                 bits=24,
             )
         },
-        when=_bins_scores,
+        when=bins_scores,
     )
     def score_bins(self, sums: Accumulator, edges: AnyArray) -> None:
         """Count the held-out outcomes by bin of prediction, for the AUC and calibration."""

@@ -6,37 +6,30 @@ from typing import Any
 import numpy as np
 from scipy.special import logit
 
-from trefed.arrays import AnyArray, Flags, Floats, Integers
+from trefed.arrays import AnyArray, Flags, Floats
 from trefed.clients.declaration import Value, step
-from trefed.clients.learner import LearnerOptionsT, holds_out
+from trefed.clients.learner import (
+    LearnerOptionsT,
+    PredictingClient,
+    bins_scores,
+    classifies,
+    holds_out,
+)
 from trefed.clients.private.base import PrivateClient
 from trefed.clients.private.clipping import ClippingAccumulator
 from trefed.data.rows import Rows
 from trefed.stats import losses
 
 
-def _classifies(options: Any) -> bool:
-    return bool(options.classifies)
-
-
 def _regresses(options: Any) -> bool:
     return not options.classifies
 
 
-def _bins_scores(options: Any) -> bool:
-    return holds_out(options) and _classifies(options)
+class PrivateLearnerClient(PredictingClient[LearnerOptionsT], PrivateClient[LearnerOptionsT]):
+    """The accumulator takes a value for every row, so a step gives the other rows zeros.
 
-
-class PrivateLearnerClient(PrivateClient[LearnerOptionsT]):
-    """A subclass trains on the rows `training`, and writes `final_predictions`.
-
-    The accumulator takes a value for every row, so a step gives the other rows zeros.
-    Dimension `outputs` is the number of predictions a row, and `classes` that of classes.
+    There may be no rows to train on or to score.
     """
-
-    def final_predictions(self) -> AnyArray:
-        """Predict for the rows `held_out`, shaped (outputs, rows). There may be none."""
-        raise NotImplementedError
 
     def valid(self, rows: Rows) -> Flags:
         y = self._outcome(rows)
@@ -50,32 +43,11 @@ class PrivateLearnerClient(PrivateClient[LearnerOptionsT]):
         return self._outcome(self.rows)
 
     @cached_property
-    def outputs(self) -> int:
-        """How many numbers the model predicts for a row."""
-        return self.options.outputs(self.rows.levels)
-
-    @cached_property
     def is_held_out(self) -> Flags:
         """Whether each row is kept from training. Each person is drawn independently."""
         return self.draw("holdout") < self.options.holdout
 
-    @cached_property
-    def training(self) -> Integers:
-        """The positions of the rows to train on."""
-        return np.flatnonzero(~self.is_held_out)
-
-    @cached_property
-    def held_out(self) -> Integers:
-        """The positions of the rows to score."""
-        return np.flatnonzero(self.is_held_out)
-
-    def dimensions(self) -> dict[str, int]:
-        classes = len(self.options.classes(self.rows.levels))
-        return super().dimensions() | {"outputs": self.outputs, "classes": classes}
-
-    @step(
-        releases={"classes": Value("training rows in each class", ("classes",))}, when=_classifies
-    )
+    @step(releases={"classes": Value("training rows in each class", ("classes",))}, when=classifies)
     def outcome_classes(self, sums: ClippingAccumulator) -> None:
         """Count the classes in the training rows."""
         sums.binned("classes", np.where(self.is_held_out, -1, self.y).astype(int))
@@ -113,7 +85,7 @@ class PrivateLearnerClient(PrivateClient[LearnerOptionsT]):
         releases={
             "distances": Value("held-out log odds' distances below it, and above", (2, "outputs"))
         },
-        when=_bins_scores,
+        when=bins_scores,
     )
     def score_spread(self, sums: ClippingAccumulator, centre: Floats) -> None:
         """Learn roughly where the held-out predictions lie, so that they can be cut into bins."""
@@ -128,7 +100,7 @@ class PrivateLearnerClient(PrivateClient[LearnerOptionsT]):
             ),
             "places": Value("their places within the bins, from -½ to ½", ("outputs", "bins")),
         },
-        when=_bins_scores,
+        when=bins_scores,
     )
     def score_bins(self, sums: ClippingAccumulator, starts: Floats) -> None:
         """Count the held-out outcomes by bin of prediction, for the AUC and calibration.
