@@ -30,17 +30,13 @@ Read = Callable[[str], pl.Series]
 
 def study_rows(table: Table, setting: Setting, names: Sequence[str], site: str = "") -> Rows:
     """Return all of a table's rows, with the variables that `Setting.needed` named."""
-    return derive_rows(with_site(table, table.column, site), table.height, setting, names, site)
 
-
-def with_site(table: Table, read: Read, site: str) -> Read:
-    """Make `site` read as the site's name, unless the table has such a column."""
-
-    def read_or_name(name: str) -> pl.Series:
+    def read(name: str) -> pl.Series:
+        # `site` is the site's name, unless the table has such a column.
         is_name = name == SITE and site and not table.has(SITE)
-        return pl.repeat(site, table.height, eager=True) if is_name else read(name)
+        return pl.repeat(site, table.height, eager=True) if is_name else table.column(name)
 
-    return read_or_name
+    return derive_rows(read, table.height, setting, names, site)
 
 
 def derive_rows(
