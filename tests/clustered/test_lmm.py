@@ -102,6 +102,23 @@ def test_a_hundred_thousand_rows_take_at_most_twelve_exchanges(random):
     assert results.exchanges <= 12
 
 
+def test_a_wide_design_whose_determinant_overflows_gives_the_analysis_of_variance():
+    # Predictors that sum to zero in each group leave the groups' means to the random intercept.
+    rng, groups, size, columns = np.random.default_rng(0), 500, 6, 100
+    x = rng.normal(size=(columns, groups, size))
+    x = (x - x.mean(axis=2, keepdims=True)).reshape(columns, -1)
+    ward = np.arange(groups).repeat(size)
+    y = x.sum(axis=0) + 2 * rng.normal(size=groups)[ward] + rng.normal(size=len(ward))
+    frame = pl.DataFrame({"y": y, "ward": ward} | {f"x{j}": line for j, line in enumerate(x)})
+    result = fit(split(frame, by="ward"), **lmm(f"y ~ {'+'.join(frame.columns[2:])} + (1 | ward)"))
+    means = y.reshape(groups, size).mean(axis=1)
+    beta, (squares,), *_ = np.linalg.lstsq(x.T, y - means[ward])
+    within = squares / (len(y) - groups - columns)
+    assert estimates(result)[1:] == close(beta)
+    assert result.residual_variance == close(within)
+    assert result.random_effects["ward"].covariance[0] == close([means.var(ddof=1) - within / size])
+
+
 def test_ids_that_start_again_at_each_site_are_different_groups():
     sites = split(draw(), by="trust")
     renumbered = {k: v.with_columns(pl.col("ward").rank("dense")) for k, v in sites.items()}

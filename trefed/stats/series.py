@@ -86,7 +86,9 @@ class Series:
         else:
             stacked = np.moveaxis(self.value, (0, 1), (-2, -1))
             inverse = np.moveaxis(np.linalg.inv(stacked), (-2, -1), (0, 1)).astype(float, "C")
-            log_size = np.log(np.linalg.det(stacked)).sum()
+            # The determinant itself overflows with a few dozen columns.
+            signs, logs = np.linalg.slogdet(stacked)
+            log_size = (np.log(signs) + logs).sum()
         first = Series.constant(inverse)
         change = first @ Series(item for item in self.terms.items() if item[0])
         square = change @ change
