@@ -60,8 +60,8 @@ def to_content(payload: bytes) -> RecordDict:
 
 def from_content(content: RecordDict) -> bytes:
     """Return the bytes that `to_content` wrapped, raising `ValueError` if there are none."""
-    record = content.config_records.get(RECORD)
-    payload = record.get(RECORD) if record else None
+    record = content.get(RECORD)
+    payload = record.get(RECORD) if isinstance(record, ConfigRecord) else None
     if not isinstance(payload, bytes):
         raise ValueError("not a trefed message")
     return payload

@@ -38,12 +38,13 @@ class Input:
     required: bool = True
     made_of: tuple[Node, ...] = ()
 
-    @classmethod
-    def of_term(cls, node: Node, *, required: bool = True) -> "Input":
+    @staticmethod
+    @lru_cache(maxsize=4096)
+    def of_term(node: Node, *, required: bool = True) -> "Input":
         """Return the input behind one part of a formula's term."""
         if basis_of(node):
-            return cls(node.args[0], "number", required)
-        return cls(node, "factor" if node.calls(*FACTOR_FUNCTIONS) else "either", required)
+            return Input(node.args[0], "number", required)
+        return Input(node, "factor" if node.calls(*FACTOR_FUNCTIONS) else "either", required)
 
 
 def values_of(node: Node) -> Node:

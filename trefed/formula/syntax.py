@@ -55,6 +55,9 @@ class Node:
     keywords: dict[str, Node] = field(default_factory=dict, compare=False, repr=False)
     binding: int = field(default=_ATOM, compare=False, repr=False)
 
+    def __hash__(self) -> int:
+        return hash(self.text)
+
     @property
     def label(self) -> str:
         """The name that results and messages use."""
@@ -74,9 +77,12 @@ class Node:
 
     def columns(self) -> list[str]:
         """Return the columns that the expression reads."""
+        if self.kind == "name":
+            return [self.value]
         return list(dict.fromkeys(node.value for node in self.walk() if node.kind == "name"))
 
 
+@lru_cache(maxsize=4096)
 def column(name: str) -> Node:
     """Return the expression that reads one column, whatever its name holds."""
     is_plain = re.fullmatch(r"[^\W\d][\w.]*", name) and name not in _RESERVED

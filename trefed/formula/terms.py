@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from trefed.errors import StudyError
 from trefed.formula.bases import basis_of
@@ -25,7 +25,7 @@ class Terms:
     offsets: tuple[Node, ...] = ()
     specials: tuple[Node, ...] = ()
 
-    @property
+    @cached_property
     def parts(self) -> list[Node]:
         """Each distinct variable or call that the terms use."""
         return list(dict.fromkeys(part for term in self.terms for part in term))

@@ -6,6 +6,7 @@ It is kept as eight 32-bit limbs in 64-bit integers, so that carries wait until 
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from trefed.stats.exact import FRACTION_BITS, to_float
 LIMBS = 8
 WIDE_BYTES = 4 * LIMBS
 _LIMB_UNITS = 2.0 ** (32 * np.arange(LIMBS) - FRACTION_BITS)
+_LIMB, _NARROW = np.dtype("<u4"), np.dtype("<i8")
+# Long sums are encoded in pieces that stay in the processor's cache.
+_PIECE = 2**15
 
 
 def fits(values: AnyArray, bits: int | None, sites: int) -> bool:
@@ -57,7 +61,10 @@ class Numbers:
         """Encode one sum. An array of Python integers is taken as already in fixed point."""
         place, flat = self.places[slot.name], values.ravel()
         if slot.bits is not None:
-            self._narrow[place] = np.rint(flat * 2.0**slot.bits)
+            target = self._narrow[place]
+            for start in range(0, len(flat), _PIECE):
+                piece = slice(start, start + _PIECE)
+                target[piece] = np.rint(flat[piece] * 2.0**slot.bits)
         elif flat.dtype == object:
             data = b"".join(value.to_bytes(WIDE_BYTES, "little", signed=True) for value in flat)
             self._wide[place] = np.frombuffer(data, "<u4").reshape(-1, LIMBS)
@@ -67,11 +74,14 @@ class Numbers:
             above[:, :-1] -= above[:, 1:] * 2.0**32
             self._wide[place] = np.copysign(above, flat[:, None])
 
-    def add(self, wide: bytes | memoryview, narrow: bytes | memoryview, sign: int = 1) -> None:
-        """Add, or subtract, a mask or another site's numbers."""
-        combine = np.add if sign > 0 else np.subtract
-        combine(self._wide, np.frombuffer(wide, "<u4").reshape(-1, LIMBS), out=self._wide)
-        combine(self._narrow, np.frombuffer(narrow, "<i8"), out=self._narrow)
+    def words(self) -> list[tuple[AnyArray, np.dtype[Any]]]:
+        """Return the wide numbers' limbs and the narrow numbers, each with its type in bytes."""
+        return [(self._wide.reshape(-1), _LIMB), (self._narrow, _NARROW)]
+
+    def add(self, wide: bytes, narrow: bytes) -> None:
+        """Add a site's numbers."""
+        for (integers, word), data in zip(self.words(), (wide, narrow), strict=True):
+            integers += np.frombuffer(data, word)
 
     def to_bytes(self) -> tuple[bytes, bytes]:
         """Return the wide and the narrow numbers, reduced to their moduli."""
@@ -95,7 +105,7 @@ class Numbers:
 
 
 def _carry(limbs: AnyArray) -> bytes:
-    for limb in range(LIMBS - 1):
+    for limb in range(LIMBS - 1 if len(limbs) else 0):
         limbs[:, limb + 1] += limbs[:, limb] >> 32
         limbs[:, limb] &= 0xFFFFFFFF
     return limbs.astype("<u4").tobytes()

@@ -1,6 +1,7 @@
 """A site's long-lived keys, and the public card by which others know it."""
 
 import os
+from functools import lru_cache
 from typing import Annotated, Self
 
 from cryptography.exceptions import InvalidSignature
@@ -22,12 +23,16 @@ class Card(Settings):
 
     def signed(self, signature: bytes, data: bytes) -> bool:
         """Tell whether the card's holder signed the data."""
-        key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(self.signing_key))
-        try:
-            key.verify(signature, data)
-        except InvalidSignature:
-            return False
-        return True
+        return _verifies(self.signing_key, signature, data)
+
+
+@lru_cache(maxsize=1024)  # Simulated sites share a process, and all check the same signatures.
+def _verifies(key: str, signature: bytes, data: bytes) -> bool:
+    try:
+        Ed25519PublicKey.from_public_bytes(bytes.fromhex(key)).verify(signature, data)
+    except InvalidSignature:
+        return False
+    return True
 
 
 class Identity:

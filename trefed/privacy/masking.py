@@ -3,15 +3,22 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from types import EllipsisType
+from typing import Any
 
 import numpy as np
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
 
 from trefed.arrays import AnyArray, Flags, Floats
 from trefed.errors import AnalysisError
 from trefed.privacy.fixed_point import WIDE_BYTES, Numbers
-from trefed.privacy.hashing import derive, digest
+from trefed.privacy.hashing import derive_each, digest
 from trefed.protocol import Share, Slot
+
+# Each key makes one stream, which is drawn in pieces that stay in the processor's cache.
+_FROM_ZERO = modes.CTR(bytes(16))
+_ZEROS = memoryview(bytes(2**17))
+# `update_into` wants room for one more block than it writes.
+_CIPHER_SLACK = 16
 
 
 def mask(
@@ -31,16 +38,34 @@ def mask(
     for slot in slots:
         if slot.name in values:
             numbers.write(slot, values[slot.name])
-    wide_size, narrow_size = numbers.sizes
-    zeros = bytes(wide_size + narrow_size)
-    stream = memoryview(bytearray(len(zeros) + 15))
     layout = digest("slots", [[slot.name, slot.shape, slot.bits] for slot in slots])
-    for peer, pair_key in pair_keys.items():
-        key = algorithms.AES256(derive(pair_key, "mask", question, layout))
-        Cipher(key, modes.CTR(bytes(16))).encryptor().update_into(zeros, stream)
-        numbers.add(stream[:wide_size], stream[wide_size : len(zeros)], 1 if site < peer else -1)
+    keys = derive_each(pair_keys.values(), "mask", question, layout)
+    streams = {
+        peer: Cipher(algorithms.AES256(key), _FROM_ZERO).encryptor()
+        for peer, key in zip(pair_keys, keys, strict=True)
+    }
+    later = [stream for peer, stream in streams.items() if site < peer]
+    earlier = [stream for peer, stream in streams.items() if site > peer]
+    for integers, word in numbers.words():
+        step = len(_ZEROS) // word.itemsize
+        for start in range(0, len(integers), step):
+            piece = integers[start : start + step]
+            piece += _drawn(later, len(piece), word)
+            piece -= _drawn(earlier, len(piece), word)
     wide, narrow = numbers.to_bytes()
     return Share(slots=list(slots), wide=wide, narrow=narrow)
+
+
+def _drawn(streams: Sequence[CipherContext], count: int, word: np.dtype[Any]) -> AnyArray | int:
+    """Return the sum of each stream's next words."""
+    size = count * word.itemsize
+    drawn = np.empty(len(streams) * size + _CIPHER_SLACK, np.uint8)
+    for position, stream in enumerate(streams):
+        stream.update_into(_ZEROS[:size], drawn.data[position * size :])
+    masks = drawn[:-_CIPHER_SLACK].view(word).reshape(-1, count)
+    if len(streams) > 1:
+        return np.asarray(masks.sum(axis=0, dtype=np.int64))
+    return masks[0] if streams else 0
 
 
 def withhold(share: Share, hidden: Mapping[str, Flags]) -> Share:

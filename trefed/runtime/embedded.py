@@ -45,7 +45,9 @@ class EmbeddedGrid(Grid):
         self.sites = dict(enumerate(sites, _FIRST_NODE))
         self._mods = {node: TurnMod(self._site_for) for node in self.sites}
         self._apps = {node: make_client_app(mod) for node, mod in self._mods.items()}
-        self._threads = ThreadPoolExecutor(2 * _CORES, "trefed-site")
+        # A few sites share the cores evenly only if all run at once. Many would just contend.
+        threads = len(self.sites) if len(self.sites) <= 2 * _CORES else _CORES
+        self._threads = ThreadPoolExecutor(threads or 1, "trefed-site")
         self._replies: dict[str, Future[Message]] = {}
         try:
             _ = TaskIdentity.run_id

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal
 
+from pydantic_core import to_json
+
 from trefed.errors import TrefedError
 from trefed.site.store import Store
 
@@ -55,7 +57,7 @@ class Audit:
         last, previous = self._run(query).fetchone() or (0, GENESIS)
         time = datetime.now(UTC).isoformat(timespec="milliseconds")
         head = {"format": FORMAT, "number": last + 1, "time": time, "event": event}
-        text = json.dumps(head | {"summary": summary} | details, allow_nan=False)
+        text = to_json(head | {"summary": summary} | details, ensure_ascii=True).decode()
         self._run("INSERT INTO audit VALUES (?, ?, ?)", (last + 1, text, _link(previous, text)))
 
     def entries(self) -> Iterator[Entry]:

@@ -31,6 +31,7 @@ class Store:
             path, timeout=600, isolation_level=None, check_same_thread=False
         )
         self._lock = threading.RLock()
+        self._replies: dict[str, tuple[bytes, bytes]] = {}
         (found,) = self.connection.execute("PRAGMA user_version").fetchone()
         if found > FORMAT:
             raise StudyError(f"{path} was written by a later trefed; upgrade to open it")
@@ -64,12 +65,28 @@ class Store:
         row = run, key, time.time(), value
         self.connection.execute("REPLACE INTO runs VALUES (?, ?, ?, ?)", row)
 
+    def put_reply(self, run: str, request: bytes, reply: bytes) -> None:
+        """Store a run's latest reply. In memory SQLite would only add copies of it."""
+        if self.folder:
+            self.put(run, "reply", reply)
+        else:
+            self._replies[run] = request, reply
+
+    def reply(self, run: str, request: bytes) -> bytes:
+        """Return a run's latest reply, which was to the request with this digest."""
+        if self.folder:
+            return self.get(run, "reply") or b""
+        answered, reply = self._replies[run]
+        # They differ only if the transaction that put it was undone.
+        return reply if answered == request else b""
+
     def delete(self, run: str, key: str) -> None:
         """Forget a value."""
         self.connection.execute("DELETE FROM runs WHERE run = ? AND key = ?", (run, key))
 
     def forget(self, run: str) -> None:
         """Forget all of a run's values, but remember that there was such a run."""
+        self._replies.pop(run, None)
         self.connection.execute("DELETE FROM runs WHERE run = ?", (run,))
         self.connection.execute("INSERT OR IGNORE INTO ended VALUES (?)", (run,))
 

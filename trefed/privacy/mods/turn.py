@@ -77,7 +77,7 @@ class TurnMod:
         if latest and (request.round, fingerprint) == (latest.round, latest.request):
             place = {"run": request.run, "round": request.round}
             Audit(site.store).add("egress", "the stored reply, for a repeated request", **place)
-            return site.store.get(request.run, "reply") or b""
+            return site.store.reply(request.run, fingerprint)
         if request.round != (latest.round + 1 if latest else 0):
             raise Refusal(OUT_OF_TURN)
         if latest and not request.open:
@@ -105,7 +105,7 @@ class TurnMod:
             answer.analysis.save()
         latest = Latest(round=request.round, request=fingerprint, transcript=transcript)
         site.store.put(request.run, "latest", latest.pack())
-        site.store.put(request.run, "reply", reply)
+        site.store.put_reply(request.run, fingerprint, reply)
         run.keep_only({name for name, part in parts.items() if part.status != "refused"})
         self._warm[site.name, transcript] = run
         while len(self._warm) > _WARM_RUNS:

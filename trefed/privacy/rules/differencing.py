@@ -49,8 +49,9 @@ class Differencing:
         """Return the sets of one of the analysis's two owners."""
         is_later = owner == self._analysis.later_owner
         found = [] if is_later else self._cohorts()
+        ids = id_parts(self._client)
         for part in checked_parts(self._client):
-            for kind, label, chosen in self._groups(part, is_later):
+            for kind, label, chosen in self._groups(part, is_later, is_id=part in ids):
                 found.append(replace(self._set(kind, label, [part], chosen), owner=owner))
         return list({(item.kind, item.label): item for item in found}.values())
 
@@ -98,7 +99,9 @@ class Differencing:
                     name = _pair_id((new.kind, new.label), old.owner, (old.kind, old.label))
                     yield Pair(id=name, owner=old.owner, people=people, **words)
 
-    def _groups(self, part: Node, is_later: bool) -> Iterator[tuple[Kind, str, Flags]]:
+    def _groups(
+        self, part: Node, is_later: bool, *, is_id: bool
+    ) -> Iterator[tuple[Kind, str, Flags]]:
         client, rows = self._client, self._rows
         if basis_of(part):
             return
@@ -116,7 +119,7 @@ class Differencing:
             codes = rows.codes(part)
             for code, level in enumerate(rows.levels[part.label]):
                 yield kind, f"the rows with {label} == '{level}'", codes == code
-        elif part not in id_parts(client) and is_binary(x := rows.number(part)):
+        elif not is_id and is_binary(x := rows.number(part)):
             for value in (0, 1):
                 yield kind, f"the rows with {label} == {value}", x == value
 
