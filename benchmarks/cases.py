@@ -54,6 +54,14 @@ DATASETS = [
         "education experience ethnicity smsa region parttime",
         "education",
     ),
+    Dataset(
+        "stevedata",
+        "TV16",
+        "binomial",
+        "votetrump",
+        "age female collegeed racef famincr ideo bornagain religimp churchatd",
+        "ideo",
+    ),
 ]
 
 

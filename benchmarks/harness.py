@@ -86,6 +86,7 @@ def time_trefed(
         with trefed.simulate(sites) as federation:
             return federation.run({**study, "analyses": {"main": options}})
 
+    run()  # The first run may wait for kernels to be compiled.
     seconds, results = best_time(run)
     return seconds, results["main"], results.exchanges
 

@@ -22,3 +22,13 @@ settings.load_profile("seeded")
 def _show_site_logs(monkeypatch):
     """A site keeps tracebacks to itself, but a failing test should show them."""
     monkeypatch.setattr(logging.getLogger("trefed.site"), "propagate", True)
+
+
+@pytest.fixture(params=["small", "large"])
+def any_size(request, monkeypatch):
+    """Run a test twice, the second time as if on millions of rows with factors of many levels."""
+    if request.param == "large":
+        monkeypatch.setattr("trefed.data.standard_design._LARGE", 0)
+        monkeypatch.setattr("trefed.data.large_design._FEWEST_CODED", 1)
+        monkeypatch.setattr("trefed.data.sorted_design.MOST_BYTES_COPIED", 0)
+        monkeypatch.setattr("trefed.networks.inputs.MOST_BYTES_COPIED", 0)

@@ -90,6 +90,7 @@ def gee(package, data, chosen, options, policy=None):
     return fit(split(shuffled, by=options["cluster"]), policy, method="gee", **options)
 
 
+@pytest.mark.usefixtures("any_size")
 @pytest.mark.parametrize("name", CASES)
 def test_fit_is_geeglms(name):
     given, beta, std_errors, scale, criteria = CASES[name]

@@ -148,6 +148,7 @@ def check(result, beta, std_errors, figures, covariances):
         assert np.ravel(result.random_effects[label].covariance) == close(np.ravel(expected), 2e-5)
 
 
+@pytest.mark.usefixtures("any_size")
 @pytest.mark.parametrize("name", CASES)
 def test_fit_is_lmers(name):
     (package, data, outermost), options, *expected = CASES[name]

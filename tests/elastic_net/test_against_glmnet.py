@@ -88,6 +88,7 @@ PATHS = {
 # fmt: on
 
 
+@pytest.mark.usefixtures("any_size")
 @pytest.mark.parametrize("case", PATHS)
 def test_the_default_path_is_glmnets(sites, case):
     options, (length, first, place, explained), expected = PATHS[case]

@@ -386,6 +386,7 @@ CASES = {
 }
 
 
+@pytest.mark.usefixtures("any_size")
 @pytest.mark.parametrize("case", CASES)
 def test_fit_is_rs(case):
     sites, options, (beta, se, deviance, null, aic) = CASES[case]

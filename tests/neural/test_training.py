@@ -65,6 +65,7 @@ def weights(fit):
     return np.concatenate([tensor.ravel() for tensor in fit.tensors().values()])
 
 
+@pytest.mark.usefixtures("any_size")
 @pytest.mark.parametrize(
     ("outcome", "options", "optimiser"),
     [

@@ -183,6 +183,7 @@ CASES = {
 }
 
 
+@pytest.mark.usefixtures("any_size")
 @pytest.mark.parametrize("case", CASES)
 def test_agrees_with_r(case):
     options, figures = CASES[case]

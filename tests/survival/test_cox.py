@@ -10,7 +10,6 @@ from survival_data import NO_RULES, by_id, rotterdam, simulated
 
 import trefed
 from trefed.analyses import parse_results
-from trefed.data import sorted_design
 
 FORMULA = "Surv(years, death) ~ age + size + nodes"
 RECURRENT = "Surv(tstart, tstop, status) ~ treat + age"
@@ -174,6 +173,7 @@ CASES = {
 }
 
 
+@pytest.mark.usefixtures("any_size")
 @pytest.mark.parametrize("case", CASES)
 def test_agrees_with_r(case):
     options, figures = CASES[case]
@@ -299,14 +299,6 @@ def test_a_rebuilt_site_gives_the_same_answer(monkeypatch):
     forget_between_rounds(monkeypatch)
     options, figures = CASES["late entry, weighted"]
     assert_agrees(cox(**options), figures)
-
-
-def test_a_wide_factor_design_gives_the_same_answer_without_a_dense_copy(monkeypatch):
-    options = {"formula": "Surv(age, age + years, death) ~ C(year)", "where": "year > 1982"}
-    dense = cox(**options, robust=True)
-    monkeypatch.setattr(sorted_design, "keeps_whole", lambda design, columns: False)
-    streamed = cox(**options, robust=True)
-    assert estimates(streamed) + errors(streamed) == close(estimates(dense) + errors(dense), 1e-9)
 
 
 def test_a_fit_worked_by_hand():

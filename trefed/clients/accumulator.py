@@ -7,7 +7,7 @@ import numpy as np
 from trefed.arrays import AnyArray, Floats, Integers
 from trefed.clients.declaration import Cells, Step, Summed
 from trefed.data.design import blocks
-from trefed.stats import exact, products
+from trefed.stats import compact, exact
 
 
 class Accumulator:
@@ -28,21 +28,21 @@ class Accumulator:
     def __contains__(self, name: str) -> bool:
         return name in self.values
 
-    def blocks(self, rows: int) -> Iterator[slice]:
-        """Cut the client's rows into the runs that it should hand over."""
-        return blocks(rows)
+    def blocks(self, rows: int, width: int = 16) -> Iterator[slice]:
+        """Cut the client's rows, of `width` values each, into the runs that it should hand over."""
+        return blocks(rows, width)
 
     def total(self, name: str, values: AnyArray) -> None:
         """Add Σ v."""
         self.add(name, values.sum(axis=-1))
 
-    def weighted(self, name: str, x: Floats, weights: Floats) -> None:
+    def weighted(self, name: str, x: compact.Block, weights: Floats) -> None:
         """Add Σ w·x."""
         self.add(name, x @ weights)
 
-    def gram(self, name: str, x: Floats, weights: Floats | float = 1.0) -> None:
+    def gram(self, name: str, x: compact.Block, weights: Floats | float = 1.0) -> None:
         """Add Σ w·xx'."""
-        self.add(name, products.gram(x, weights))
+        self.add(name, compact.gram(x, weights))
 
     def binned(self, name: str, bins: Integers, values: Floats | None = None) -> None:
         """Add each unit's value, or 1, to its bin of the flattened sum."""

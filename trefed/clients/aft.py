@@ -67,7 +67,7 @@ class AftClient(SurvivalClient[AftOptions]):
         sums.gram("log_time", np.stack([np.ones(len(y)), y - y[0]]), weights)
         sums.uncentre("log_time", y[:1])
 
-        x = self.centred(chosen, extra=1)
+        x = self.centred.block(chosen, extra=1)
         free = self.options.estimates_scale
         guess = Olsen(np.array([y.mean()]), (y.std() or 1.0) if free else 1.0, free)
         if not event.any() or not (null := self._local_fit(chosen, weights, x[:1], guess)):
@@ -108,8 +108,8 @@ class AftClient(SurvivalClient[AftOptions]):
         weights = np.empty(len(self.rows))
         units = 0 if self.clusters is None else self.clusters.max() + 1
         totals = np.zeros((len(beta) + 1, units))
-        for rows in sums.blocks(len(self.rows)):
-            x = self.x.block(rows)
+        for rows in sums.blocks(len(self.rows), self.x.width):
+            x = self.x.compact(rows)
             part = self._contributions(rows, beta @ x, scale)
             weights[rows] = np.abs(part.curvature)
             sums.total("likelihood", part.value)
@@ -120,7 +120,7 @@ class AftClient(SurvivalClient[AftOptions]):
             sums.total("corner", part.corner)
             if "meat" not in sums:
                 continue
-            scores = np.vstack([x * part.shift, part.stretch])
+            scores = np.vstack([self.x.block(rows) * part.shift, part.stretch])
             if self.clusters is None:
                 # A row of frequency f stands for f rows, each with 1/f of its score.
                 sums.gram("meat", scores, 1 / at(self.copies, rows))

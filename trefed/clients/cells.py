@@ -52,7 +52,10 @@ def factor_cells(
     rows: Rows, factors: Sequence[Node], first: int | None = None
 ) -> tuple[Integers, int]:
     """Return each row's cell among crossed factors, or -1, and how many cells there are."""
-    cell, count = np.zeros(len(rows.positions[:first]), np.int64), 1
+    if len(factors) == 1:
+        return rows.codes(factors[0])[:first], len(rows.levels[factors[0].label])
+    cell: Integers = np.zeros(len(rows.positions[:first]), np.int64)
+    count = 1
     for factor in factors:
         codes, size = rows.codes(factor)[:first], len(rows.levels[factor.label])
         cell, count = np.where((cell < 0) | (codes < 0), -1, cell * size + codes), count * size

@@ -11,9 +11,11 @@ from trefed.clients import clustering_kernels as kernels
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.base import BAD_REQUEST, SumClient
 from trefed.clients.declaration import Cells, Disclosure, Value, step
-from trefed.clients.vector_maths import for_kernel, tiled
+from trefed.clients.vector_maths import for_kernel
 from trefed.errors import Refusal
 from trefed.options.clustering import ClusteringOptions, MixtureOptions
+from trefed.stats.compact_kernels import number_products
+from trefed.stats.in_place import InPlace, read
 
 ClusteringOptionsT = TypeVar("ClusteringOptionsT", bound=ClusteringOptions)
 
@@ -59,25 +61,15 @@ class ClusteringClient(SumClient[ClusteringOptionsT]):
     }
 
     @cached_property
-    def tiles(self) -> Floats:
+    def points(self) -> InPlace:
         """The points (x - origin)/scale, on which every step but `moments` works."""
         if self.kept.keys() != self.keeps.keys() or (self.kept["scale"] <= 0).any():
             raise Refusal(BAD_REQUEST, "(scale)")
-        origin, factor = self.kept["origin"], 1 / self.kept["scale"][:, None]
-
-        def fill(rows: slice, block: Floats) -> None:
-            self._subtract(origin, rows, block)
-            block *= factor
-
-        return tiled(len(self.rows), len(origin), fill)
+        return InPlace(self._columns, len(self.rows), self.kept["origin"], self.kept["scale"])
 
     @cached_property
     def _columns(self) -> list[Floats]:
         return [self.rows.number(item.node) for item in self.options.inputs()]
-
-    def _subtract(self, point: Floats, rows: slice, block: Floats) -> None:
-        for column, value, line in zip(self._columns, point, block, strict=True):
-            np.subtract(column[rows], value, out=line)
 
     def dimensions(self) -> dict[str, int]:
         columns = len(self.options.columns)
@@ -90,11 +82,12 @@ class ClusteringClient(SumClient[ClusteringOptionsT]):
     def moments(self, sums: Accumulator) -> None:
         """Pool the columns' means and covariances."""
         centre = np.median([x[:: len(x) // 255 + 1] for x in self._columns], axis=1)
-        for rows in sums.blocks(len(self.rows)):
+        centred = InPlace(self._columns, len(self.rows), centre, np.ones(len(centre)))
+        for rows in sums.blocks(len(self.rows), len(centre)):
             block = np.empty((len(centre) + 1, rows.stop - rows.start))
             block[0] = 1.0
-            self._subtract(centre, rows, block[1:])
-            sums.gram("gram", block)
+            read(centred.addresses, rows.start, block, np.arange(1, len(block)))
+            sums.add("gram", number_products(block, block[0]))
         sums.uncentre("gram", centre)
 
     @step(
@@ -111,7 +104,7 @@ class ClusteringClient(SumClient[ClusteringOptionsT]):
         if not 0 < len(centres) <= self.options.most_cells:
             raise Refusal(BAD_REQUEST, "(centres)")
         labels = np.empty(0 if self.rows.people is None else len(self.rows), np.int64)
-        found = kernels.assign(self.tiles, len(self.rows), for_kernel(centres), labels)
+        found = kernels.assign(self.points.addresses, for_kernel(centres), labels)
         names = ("size", "sum", "inertia")
         for name, values in zip(names, found, strict=True):
             sums.add(name, values)
@@ -142,7 +135,7 @@ class MixtureClient(ClusteringClient[MixtureOptions]):
         shares = np.empty((len(means), 0 if self.rows.people is None else len(self.rows)))
         constants, means, whitening = map(for_kernel, (constants, means, whitening))
         likelihood, mass, first, second = kernels.expect(
-            self.tiles, len(self.rows), constants, means, whitening, full, shares
+            self.points.addresses, constants, means, whitening, full, shares
         )
         spread = "products" if full else "squares"
         sums.add("likelihood", likelihood)

@@ -1,10 +1,11 @@
-"""One pass over a site's tiles for a Lloyd step or an E step."""
+"""One pass over a site's rows for a Lloyd step or an E step."""
 
 import numpy as np
 from numba import njit
 
 from trefed.arrays import Floats, Integers
-from trefed.clients.vector_maths import TILE, exp, fetch_ahead, inner, scratch, total, total_log
+from trefed.clients.vector_maths import TILE, exp, inner, scratch, total, total_log
+from trefed.stats.in_place import Addresses, fetch_ahead, read
 
 # A responsibility below e⁻¹⁰⁰ changes no sum, and products of far smaller ones are slow.
 _NEGLIGIBLE = -100.0
@@ -13,16 +14,24 @@ _NEARLY_TIED = 1 + 1e-12
 
 
 @njit(nogil=True, cache=True, fastmath={"contract"})
-def _squared_distances(z: Floats, centres: Floats, out: Floats) -> None:
+def _squared_distances(
+    z: Floats, centres: Floats, out: Floats, points: Addresses, start: int
+) -> None:
+    """Take four columns and two centres at a time. `out` has a spare line for an odd last one."""
     out.reshape(-1)[:] = 0.0
-    in_fours = len(z) - len(z) % 4
+    in_fours, pairs = len(z) - len(z) % 4, (len(centres) + 1) // 2
     for j in range(0, in_fours, 4):
-        for k in range(len(centres)):
-            fetch_ahead(z, j // 4 * len(centres) + k, in_fours // 4 * len(centres))
+        for k in range(0, len(centres), 2):
+            fetch_ahead(points, start, TILE, j // 4 * pairs + k // 2, in_fours // 4 * pairs)
+            m = min(k + 1, len(centres) - 1)
             a, b, c, d = centres[k, j], centres[k, j + 1], centres[k, j + 2], centres[k, j + 3]
+            e, f, g, h = centres[m, j], centres[m, j + 1], centres[m, j + 2], centres[m, j + 3]
             for i in range(TILE):
-                first = out[k, i] + (z[j, i] - a) ** 2 + (z[j + 1, i] - b) ** 2
-                out[k, i] = first + (z[j + 2, i] - c) ** 2 + (z[j + 3, i] - d) ** 2
+                p, q, r, s = z[j, i], z[j + 1, i], z[j + 2, i], z[j + 3, i]
+                first = out[k, i] + (p - a) ** 2 + (q - b) ** 2
+                second = out[k + 1, i] + (p - e) ** 2 + (q - f) ** 2
+                out[k, i] = first + (r - c) ** 2 + (s - d) ** 2
+                out[k + 1, i] = second + (r - g) ** 2 + (s - h) ** 2
     for j in range(in_fours, len(z)):
         for k in range(len(centres)):
             a = centres[k, j]
@@ -30,25 +39,8 @@ def _squared_distances(z: Floats, centres: Floats, out: Floats) -> None:
                 out[k, i] += (z[j, i] - a) ** 2
 
 
-@njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
-def _mark(distances: Floats, least: Floats) -> tuple[float, float]:
-    """Replace one centre's distances by 1 where they are about the least, and 0 elsewhere.
-
-    Return the number of such rows, and their total distance.
-    """
-    members, spread = 0.0, 0.0
-    for i in range(TILE):
-        member = 1.0 if distances[i] <= least[i] * _NEARLY_TIED else 0.0
-        distances[i] = member
-        members += member
-        spread += member * least[i]
-    return members, spread
-
-
 @njit(nogil=True, cache=True)
-def _break_ties(
-    z: Floats, centres: Floats, least: Floats, marks: Floats, sizes: Floats, inertia: Floats
-) -> None:
+def _break_ties(z: Floats, centres: Floats, marks: Floats) -> None:
     """Leave each row one mark, by R's arithmetic: no fused steps, and the first centre wins."""
     for i in range(TILE):
         if marks[:, i].sum() < 2:
@@ -61,44 +53,42 @@ def _break_ties(
                     distance += (z[j, i] - centres[cluster, j]) ** 2
                 if distance < shortest:
                     nearest, shortest = cluster, distance
-        for cluster in range(len(centres)):
-            if marks[cluster, i] and cluster != nearest:
-                marks[cluster, i] = 0.0
-                sizes[cluster] -= 1
-                inertia[cluster] -= least[i]
+        marks[:, i] = 0.0
+        marks[nearest, i] = 1.0
 
 
 @njit(nogil=True, cache=True)
-def assign(
-    tiles: Floats, rows: int, centres: Floats, labels: Integers
-) -> tuple[Floats, Floats, Floats]:
+def assign(points: Addresses, centres: Floats, labels: Integers) -> tuple[Floats, Floats, Floats]:
     """Give each row z to its nearest centre, the first if several tie.
 
     Return each cluster's rows, Σ z and Σ ‖z - centre‖². Fill `labels` if it has room.
     """
-    k = len(centres)
-    sizes, sums, inertia = np.zeros(k), np.zeros(centres.shape), np.zeros(k)
-    work, least, part = scratch(k), scratch(1)[0], np.empty(centres.shape)
-    for tile in range(len(tiles)):
-        z, count = tiles[tile], min(TILE, rows - tile * TILE)
-        _squared_distances(z, centres, work)
+    k, columns = centres.shape
+    # One product of the marks with (z, 1, least distance) gives all three sums.
+    distances, summed = scratch(k + 1), scratch(columns + 2)
+    marks, z, least = distances[:k], summed[:columns], summed[columns + 1]
+    summed[columns] = 1.0
+    sums, part, lines = np.zeros((k, columns + 2)), np.empty((k, columns + 2)), np.arange(columns)
+    for start in range(0, points.rows, TILE):
+        count = min(TILE, points.rows - start)
+        read(points, start, z, lines)
+        _squared_distances(z, centres, distances, points, start)
         least[:] = np.inf
         for cluster in range(k):
             for i in range(TILE):
-                least[i] = min(work[cluster, i], least[i])
+                least[i] = min(marks[cluster, i], least[i])
         least[count:] = -1.0
-        marked = 0.0
         for cluster in range(k):
-            members, spread = _mark(work[cluster], least)
-            sizes[cluster] += members
-            inertia[cluster] += spread
-            marked += members
-        if marked > count:
-            _break_ties(z, centres, least, work, sizes, inertia)
-        sums += np.dot(work, z.T, part)
+            for i in range(TILE):
+                marks[cluster, i] = 1.0 if marks[cluster, i] <= least[i] * _NEARLY_TIED else 0.0
+        np.dot(marks, summed.T, part)
+        if part[:, columns].sum() > count:
+            _break_ties(z, centres, marks)
+            np.dot(marks, summed.T, part)
+        sums += part
         for i in range(min(count, len(labels))):
-            labels[tile * TILE + i] = work[:, i].argmax()
-    return sizes, sums, inertia
+            labels[start + i] = marks[:, i].argmax()
+    return sums[:, columns], sums[:, :columns], sums[:, columns + 1]
 
 
 @njit(nogil=True, cache=True, fastmath={"contract"}, error_model="numpy")
@@ -123,8 +113,7 @@ def _normalise(share: Floats, count: int, top: Floats, scale: Floats) -> float:
 
 @njit(nogil=True, cache=True, fastmath={"contract", "reassoc"})
 def expect(
-    tiles: Floats,
-    rows: int,
+    points: Addresses,
     constants: Floats,
     means: Floats,
     whitening: Floats,
@@ -142,14 +131,16 @@ def expect(
     share, top, scale = scratch(k), scratch(1)[0], scratch(1)[0]
     part = np.empty((columns, columns))
     likelihood = 0.0
-    for tile in range(len(tiles)):
-        count = min(TILE, rows - tile * TILE)
+    z, lines = scratch(columns), np.arange(columns)
+    for start in range(0, points.rows, TILE):
+        count = min(TILE, points.rows - start)
+        read(points, start, z, lines)
         for c in range(k):
             for j in range(columns):
                 mean = means[c, j]
                 for i in range(TILE):
-                    d[c, j, i] = tiles[tile, j, i] - mean
-            fetch_ahead(tiles[tile], c, k)
+                    d[c, j, i] = z[j, i] - mean
+            fetch_ahead(points, start, TILE, c, k)
             white = np.dot(whitening[c], d[c], work) if full else d[c]
             for i in range(TILE):
                 share[c, i] = constants[c]
@@ -172,5 +163,5 @@ def expect(
                 so_far = second[c]
                 so_far += np.dot(work, d[c].T, part)
             for i in range(min(count, kept.shape[1])):
-                kept[c, tile * TILE + i] = share[c, i]
+                kept[c, start + i] = share[c, i]
     return likelihood, mass, first, second

@@ -1,6 +1,7 @@
 """A site's sums for a Cox model. Risk sets never cross sites, so every sum is the site's own."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar
 
@@ -12,6 +13,7 @@ from trefed.clients.declaration import Cells, Disclosure, Summed, Value, step
 from trefed.clients.survival import CLUSTERS, EVENTS, SurvivalClient, uses_sandwich
 from trefed.data.follow_up import ZERO_TIME, FollowUp, follow_up, stratum_codes
 from trefed.data.sorted_design import SortedDesign
+from trefed.data.standard_design import StandardDesign
 from trefed.errors import Refusal
 from trefed.options.survival import CoxOptions
 from trefed.stats.concordance import pair_totals
@@ -47,6 +49,7 @@ class CoxClient(SurvivalClient[CoxOptions]):
             "Strata are not cells, because nothing is released about any one stratum.",
         ),
     )
+    _sorted: SortedDesign | None = None
     _in_coordinates = False
 
     @cached_property
@@ -85,7 +88,7 @@ class CoxClient(SurvivalClient[CoxOptions]):
         """Evaluate the model with every coefficient at zero."""
         event = self.follow_up.event
         self.add_events(sums, event)
-        x = self._design(in_coordinates=False)
+        x = self.sorted_design(in_coordinates=False)
         fit = self._likelihood(self._offset + np.zeros(len(self.sets)))
         at_times = np.add.reduceat(fit.events, self.sets.timeline.first[:-1])
         sums.total("trend", at_times * self._trend)
@@ -115,7 +118,7 @@ class CoxClient(SurvivalClient[CoxOptions]):
         if not len(sets) or len(self.layout) == 1:
             return
         chosen, weights = chosen[sets.order], weights[sets.order]
-        x = np.ascontiguousarray(self.centred(chosen)[1:].T)
+        x = np.ascontiguousarray(self.centred.block(chosen)[1:].T)
         spread = np.sqrt(np.mean(x**2, axis=0))
         spread[spread == 0] = 1.0
         x /= spread
@@ -141,7 +144,7 @@ class CoxClient(SurvivalClient[CoxOptions]):
     @step(takes=_BETA, releases=_EVALUATION, trial=True)
     def newton(self, sums: Accumulator, beta: Floats) -> None:
         """Evaluate the model at some coefficients."""
-        x = self._design(in_coordinates=True)
+        x = self.sorted_design(in_coordinates=True)
         self._add_derivatives(sums, self._likelihood(x @ beta + self._offset), x)
 
     @step(
@@ -160,7 +163,7 @@ class CoxClient(SurvivalClient[CoxOptions]):
     )
     def final(self, sums: Accumulator, beta: Floats) -> None:
         """Evaluate the model, its concordance and its test of proportional hazards."""
-        x = self._design(in_coordinates=True)
+        x = self.sorted_design(in_coordinates=True)
         eta = x @ beta + self._offset
         fit = self._likelihood(eta)
         self._add_derivatives(sums, fit, x, self._trend - self.kept["trend_centre"])
@@ -211,20 +214,18 @@ class CoxClient(SurvivalClient[CoxOptions]):
         copies = self.copies is not None
         return PartialLikelihood(self.sets, eta, weights, self.options.ties, copies=copies)
 
-    def _design(self, *, in_coordinates: bool) -> SortedDesign:
+    def sorted_design(self, *, in_coordinates: bool) -> SortedDesign:
         """Return the design about the site's own centre, which cancels from every risk set."""
-        if self._in_coordinates and not in_coordinates:
-            del self._sorted
-        elif in_coordinates and not self._in_coordinates:
-            coordinates = Coordinates.from_arrays(self.kept)
-            chosen = np.eye(len(self.layout))[1:, coordinates.columns]
-            self._sorted.transform(chosen @ coordinates.matrix(centred=True).T)
+        if self._sorted is None or in_coordinates != self._in_coordinates:
+            size = len(self.layout)
+            coordinates = Coordinates(np.arange(1, size), np.zeros(size - 1), np.ones(size - 1))
+            if in_coordinates:
+                coordinates = Coordinates.from_arrays(self.kept)
+            own = replace(coordinates, centre=self.local_centre[coordinates.columns])
+            self._sorted = None  # Its memory is free before the next is made.
+            self._sorted = SortedDesign(StandardDesign(self.design, own), self.sets.order)
         self._in_coordinates = in_coordinates
         return self._sorted
-
-    @cached_property
-    def _sorted(self) -> SortedDesign:
-        return SortedDesign(self.design, self.sets.order, self.local_centre[1:])
 
     @cached_property
     def _offset(self) -> Floats | float:

@@ -19,7 +19,7 @@ from trefed.errors import Refusal
 from trefed.formula.bases import basis_of
 from trefed.formula.terms import Term
 from trefed.options.elastic_net import MAX_PENALTIES, ElasticNetOptions
-from trefed.stats.products import gram
+from trefed.stats.compact import gram, last_lines
 
 if TYPE_CHECKING:
     from trefed.clients.penalised import CoxDeviance, Evaluation, FamilyDeviance
@@ -116,8 +116,8 @@ class ElasticNetClient(RegressionClient[ElasticNetOptions]):
         grams = np.zeros(sums.values["gram"].shape)
         for total, run in zip(grams, self.runs, strict=True):
             for rows in blocks_within(run):
-                x = self.centred(rows, 1)
-                x[-1] = y[rows] - level
+                x = self.centred.compact(rows, 1)
+                last_lines(x, 1)[0] = y[rows] - level
                 total += gram(x, at(weights, rows))
         sums.add("gram", grams)
         sums.uncentre("gram", np.append(self.local_centre[1:], level))

@@ -11,6 +11,7 @@ from trefed.clients.declaration import Value, step
 from trefed.clients.regression import RegressionClient
 from trefed.errors import Reason, Refusal
 from trefed.options.glm import FamilyOptions
+from trefed.stats.compact import Block, gram, last_lines
 from trefed.stats.families import Family, Poisson, Weights
 from trefed.stats.glm import Contributions
 from trefed.stats.links import LINKS
@@ -112,21 +113,24 @@ class FamilyClient(RegressionClient[FamilyOptionsT]):
         weights = np.empty(len(self.rows))
         level = float(np.nan_to_num(self._saturated(slice(1))[0]) if local is None else local[0])
 
-        def weigh(rows: slice, x: Floats) -> Floats:
-            linear = self._saturated(rows) if local is None else local @ x[:-1]
+        def weigh(rows: slice, x: Block) -> Floats:
+            linear = self._saturated(rows) if local is None else np.append(local, 0.0) @ x
             part = self.contributions(rows, linear)
             # Rows outside the sample may fall outside the link's domain.
             valid = np.isfinite(part.expected) & (part.expected > 0)
-            x[-1] = np.where(valid, linear - level + part.score / part.expected, 0.0)
+            last_lines(x, 1)[0] = np.where(valid, linear - level + part.score / part.expected, 0.0)
             weights[rows] = np.where(valid, part.expected, 0.0)
             return weights[rows]
 
         self.cross_products(sums, "working", weigh, (level,))
         sums.weighs_rows(weights)
-        prior = np.ones(len(self.rows)) if self.prior is None else self.prior
-        offset = np.zeros(len(self.rows)) if self.design.offset is None else self.design.offset
+        offset = 0.0 if self.design.offset is None else self.design.offset
         exposure = np.exp(offset) if self.options.link_name == "log" else offset
-        sums.add("outcome", np.array([prior.sum(), prior @ self.y, prior @ exposure]))
+        sums.add("outcome", np.array([self._weighted_sum(v) for v in (1.0, self.y, exposure)]))
+
+    def _weighted_sum(self, values: Floats | float) -> float:
+        values = values if self.prior is None else values * self.prior
+        return float(np.sum(values) if np.ndim(values) else values * len(self.rows))
 
     def dimensions(self) -> dict[str, int]:
         sizes = super().dimensions()
@@ -149,25 +153,24 @@ class FamilyClient(RegressionClient[FamilyOptionsT]):
         if self.options.link_name == family.canonical == "identity":
             return None
         rows = self.sample(max(_SAMPLE_ROWS, 50 * len(self.layout)))
-        x = self.centred(rows)
+        x = self.centred.compact(rows)
         mean = family.inside(np.mean(self.y[rows], keepdims=True))
         start = np.zeros(len(x))
         start[0] = LINKS[self.options.link_name].predictor(mean)[0]
         if self.design.offset is not None:
             start[0] -= self.design.offset[rows].mean()
         first = self.contributions(rows, start @ x)
-        spread = np.sqrt(np.mean(x**2, axis=1))
+        spread = np.sqrt(gram(x).diagonal() / len(rows))
         spread[spread == 0] = 1.0
-        x /= spread[:, None]
         ridge = 0.25 * np.mean(first.expected)
         dispersion = float(np.mean(first.pearson))
 
         def evaluate(beta: Floats) -> Point[None]:
-            part = self.contributions(rows, beta @ x)
+            part = self.contributions(rows, (beta / spread) @ x)
             pull = ridge * (beta - start)
             value = (part.deviance.sum() + pull @ (beta - start)) / 2
-            hessian = (x * part.expected) @ x.T + ridge * np.eye(len(x))
-            return Point(value, pull - x @ part.score, hessian, None, dispersion)
+            hessian = gram(x, part.expected) / np.outer(spread, spread) + ridge * np.eye(len(x))
+            return Point(value, pull - x @ part.score / spread, hessian, None, dispersion)
 
         try:
             return np.asarray(minimise_locally(evaluate, start, tolerance=3.0).parameters / spread)

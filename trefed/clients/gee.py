@@ -10,6 +10,7 @@ from trefed.clients.accumulator import Accumulator
 from trefed.clients.declaration import Disclosure, Value, step
 from trefed.clients.gee_clusters import ClusteredClient
 from trefed.data.clusters import Block
+from trefed.stats import compact
 from trefed.stats.correlations import Autoregressive
 from trefed.stats.estimating import Equations, NoRootError, find_rough_root
 from trefed.stats.gee import Residuals, quasi_likelihood
@@ -157,8 +158,8 @@ class GeeClient(ClusteredClient):
     def quasi(self, sums: Accumulator, beta: Floats, log_theta: Floats | None = None) -> None:
         """Evaluate the quasi-likelihood behind the QIC."""
         weights = np.empty(len(self.rows))
-        for rows in sums.blocks(len(self.rows)):
-            part = self._at(rows, self.x.block(rows), beta, log_theta)
+        for rows in sums.blocks(len(self.rows), self.x.width):
+            part = self._at(rows, self.x.compact(rows), beta, log_theta)
             sums.total("quasi", quasi_likelihood(part))
             weights[rows] = part.expected
         sums.weighs_rows(weights)
@@ -176,5 +177,7 @@ class GeeClient(ClusteredClient):
         loss = np.nan_to_num(misfit @ [-2 * weight / pearson, 1.0], nan=np.inf)
         return np.array([_TRIED[np.argmin(loss)]])
 
-    def _at(self, rows: slice, x: Floats, beta: Floats, log_theta: Floats | None) -> Contributions:
+    def _at(
+        self, rows: slice, x: compact.Block, beta: Floats, log_theta: Floats | None
+    ) -> Contributions:
         return self.contributions(rows, beta @ x, self.family(log_theta))

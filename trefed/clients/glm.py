@@ -12,6 +12,7 @@ from trefed.clients.declaration import Disclosure, Value, step
 from trefed.clients.family import FamilyClient, at
 from trefed.formula.syntax import column
 from trefed.options.glm import GlmOptionsT
+from trefed.stats.compact import Block
 from trefed.stats.families import Family, Gamma, NegativeBinomial
 from trefed.stats.glm import Contributions
 
@@ -46,7 +47,8 @@ class GlmClient(FamilyClient[GlmOptionsT]):
         """Pool what the log-likelihood and the degrees of freedom need."""
         copies = self.weights if self.options.weight_type == "frequency" else None
         sums.add("observations", len(self.rows) if copies is None else copies.sum())
-        sums.total("constant", self._constant(slice(None), self.options.distribution))
+        for rows in sums.blocks(len(self.rows)):
+            sums.total("constant", self._constant(rows, self.options.distribution))
 
     @step(
         takes={"beta": Value("coefficients", ("terms",)), **_THETA},
@@ -81,8 +83,8 @@ class GlmClient(FamilyClient[GlmOptionsT]):
         family = self.family(log_theta)
         weights = np.empty((1 + self.has_flat_weights, len(self.rows)))
         scores = np.empty(len(self.rows) if "meat" in sums else 0)
-        for rows in sums.blocks(len(self.rows)):
-            x = self.x.block(rows)
+        for rows in sums.blocks(len(self.rows), self.x.width):
+            x = self.x.compact(rows)
             part = self.contributions(rows, beta @ x, family)
             score, weights[:, rows] = part.score, self.row_weights(part)
             sums.total("deviance", part.deviance)
@@ -142,7 +144,7 @@ class GlmClient(FamilyClient[GlmOptionsT]):
         self,
         sums: Accumulator,
         rows: slice,
-        x: Floats,
+        x: Block,
         part: Contributions,
         family: NegativeBinomial,
     ) -> None:
@@ -155,12 +157,12 @@ class GlmClient(FamilyClient[GlmOptionsT]):
         if self.options.cluster is None:
             # A row of frequency f stands for f rows, each with 1/f of its score.
             copies = self.weights if self.options.weight_type == "frequency" else None
-            for rows in sums.blocks(len(scores)):
-                sums.gram("meat", self.x.block(rows), scores[rows] ** 2 / at(copies, rows))
+            for rows in sums.blocks(len(scores), self.x.width):
+                sums.gram("meat", self.x.compact(rows), scores[rows] ** 2 / at(copies, rows))
             return
         clusters = self.rows.groups(column(self.options.cluster))
-        totals = np.zeros((self.x.shape[0], clusters.max() + 1))
-        for rows in sums.blocks(len(scores)):
+        totals = np.zeros((len(self.x), clusters.max() + 1))
+        for rows in sums.blocks(len(scores), len(self.x)):
             for total, line in zip(totals, self.x.block(rows) * scores[rows], strict=True):
                 np.add.at(total, clusters[rows], line)
         sums.gram("meat", totals)

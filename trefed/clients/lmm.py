@@ -18,7 +18,7 @@ from trefed.errors import Reason, Refusal
 from trefed.formula.random_effects import RandomLayout
 from trefed.formula.terms import Term
 from trefed.options.lmm import LmmOptions
-from trefed.stats.coordinates import Coordinates
+from trefed.stats.compact import Block, last_lines
 from trefed.stats.covariances import Covariances
 from trefed.stats.nested import NestedGroups
 from trefed.stats.products import gram
@@ -99,8 +99,8 @@ class LmmClient(RegressionClient[LmmOptions]):
         sample = np.sort(self._outcome_and_effects(self.sample(255)))
         centre = sample[:, sample.shape[1] // 2]
 
-        def weigh(rows: slice, x: Floats) -> Floats | float:
-            x[-len(centre) :] = self._outcome_and_effects(rows) - centre[:, None]
+        def weigh(rows: slice, x: Block) -> Floats | float:
+            last_lines(x, len(centre))[:] = self._outcome_and_effects(rows) - centre[:, None]
             return at(self.weights, rows)
 
         self.cross_products(sums, "gram", weigh, tuple(centre))
@@ -175,18 +175,18 @@ class LmmClient(RegressionClient[LmmOptions]):
     @cached_property
     def _groups(self) -> NestedGroups:
         """The columns are standardised, and the outcome is the least-squares residual."""
-        kept, coordinates = self.kept, Coordinates.from_arrays(self.kept)
+        kept = self.kept
         (centre, scale), beta = kept["outcome"], kept["least_squares"]
         spans = [self.random.spans[level] for level in self._levels]
         rotation = np.vstack([kept["effect_rotation"][span] for span in spans])
         codes, effects = list(self._levels.values()), len(rotation)
         by_group = np.zeros((effects, effects + len(beta) + 1, codes[0].max() + 1))
         total = np.zeros((len(beta) + 1, len(beta) + 1))
-        for rows in blocks(len(self.rows)):
+        for rows in blocks(len(self.rows), by_group.shape[1]):
             raw = self._outcome_and_effects(rows)
             columns = np.empty((by_group.shape[1], raw.shape[1]))
             columns[:effects] = rotation @ (raw[1:] - kept["effect_centre"][:, None])
-            x = coordinates.apply(self.design.block(rows), out=columns[effects:-1])
+            x = columns[effects:-1] = self.x.block(rows)
             columns[-1] = (raw[0] - centre - beta @ x) / scale
             if self.weights is not None:
                 columns *= np.sqrt(self.weights[rows])

@@ -25,12 +25,13 @@ def present(values: Floats) -> Floats:
     return values[~missing] if missing.any() else values
 
 
-def check_scale(values: Floats, subject: str) -> None:
-    """Refuse a column whose values are all tiny, and not all 0."""
+def check_scale(values: Floats, subject: str) -> Floats:
+    """Return a column, refusing it if its values are all tiny, and not all 0."""
     if not (np.abs(values[:64]) >= _SMALLEST).any():
         largest = np.abs(present(values)).max(initial=0.0)
         if 0 < largest < _SMALLEST:
             raise Refusal(TOO_SMALL, subject)
+    return values
 
 
 def add_moments(sums: Accumulator, name: str, samples: Iterable[Floats]) -> None:

@@ -11,7 +11,7 @@ from trefed.clients.base import BAD_REQUEST, SumClient
 from trefed.clients.declaration import Value
 from trefed.errors import AnalysisError, Refusal
 from trefed.extras import MissingExtraError
-from trefed.networks.inputs import input_names, standard_inputs
+from trefed.networks.inputs import StandardInputs, input_names
 from trefed.networks.weights import build_network
 from trefed.options.neural import NeuralNetworkOptions
 from trefed.stats import losses
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from trefed.networks.network import Network
 
 WEIGHTS = Value("the network's weights", ("weights",))
+_ROWS_AT_ONCE = 2**16
 
 
 class NetworkClient(SumClient[NeuralNetworkOptions]):
@@ -50,9 +51,9 @@ class NetworkClient(SumClient[NeuralNetworkOptions]):
         return super().dimensions() | sizes
 
     @cached_property
-    def x(self) -> AnyArray:
+    def x(self) -> StandardInputs:
         """Every row's standardised inputs."""
-        return standard_inputs(self.options, self.rows, *self._handed("input_scaling"))
+        return StandardInputs(self.options, self.rows, *self._handed("input_scaling"))
 
     def standardised(self, y: Floats) -> Floats:
         """Return outcomes on the scale of the network's outputs. A class keeps its position."""
@@ -63,7 +64,8 @@ class NetworkClient(SumClient[NeuralNetworkOptions]):
         """Predict for some rows on the outcome's scale, shaped (outputs, rows)."""
         centre, scale = self._handed("outcome_scaling")
         self.network.load(weights)
-        margins = centre + scale * self.network.margins(self.x[rows])
+        runs = np.array_split(rows, len(rows) // _ROWS_AT_ONCE + 1)
+        margins = centre + scale * np.hstack([self.network.margins(self.x[run]) for run in runs])
         return losses.mean_of(self.options.family, margins)
 
     def kept_predictions(self, rows: Integers) -> AnyArray:

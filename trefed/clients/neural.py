@@ -57,9 +57,8 @@ class NeuralNetworkClient(NetworkClient, LearnerClient[NeuralNetworkOptions]):
         """Pool each input's mean and SD."""
         # Those of the training rows alone would give the held-out rows' small cells away.
         columns = raw_inputs(self.options, self.rows)
-        for name, column in zip(input_names(self.options, self.rows.levels), columns, strict=True):
-            check_scale(column, name)
-        add_moments(sums, "moments", columns)
+        names = input_names(self.options, self.rows.levels)
+        add_moments(sums, "moments", map(check_scale, columns, names))
 
     @step(
         takes={

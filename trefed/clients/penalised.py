@@ -12,9 +12,7 @@ from trefed.clients.cox import CoxClient
 from trefed.clients.family import FamilyClient
 from trefed.clients.folds import blocks_within
 from trefed.clients.penalised_kernels import Block, Tally, add_block
-from trefed.data.design import blocks
-from trefed.data.sorted_design import SortedDesign
-from trefed.stats.coordinates import Coordinates
+from trefed.clients.vector_maths import for_kernel
 from trefed.stats.risk_sets import PartialLikelihood
 
 # A Poisson mean beyond e⁶⁰ fits nothing, and would overflow every sum in its batch.
@@ -79,9 +77,9 @@ class FamilyDeviance:
             heaviest=np.zeros((fits, 3)),
         )
         for rows in (part for run in runs for part in blocks_within(run)):
-            given = self._client.x.block(rows), self._client.y[rows], self._weights[rows]
-            x, y, weights, offset = (np.array(a, order="C") for a in (*given, self._offset[rows]))
-            block = Block(x, y, weights, offset, self._closes[rows])
+            given = self._client.y, self._weights, self._offset
+            y, weights, offset = (for_kernel(values[rows]) for values in given)
+            block = Block(self._client.x.block(rows), y, weights, offset, self._closes[rows])
             add_block(block, betas, self._binomial, limit, tally)
         return Evaluation(2 * tally.loss, *tally[1:4], heaviest=tally.heaviest[:, :2])
 
@@ -91,10 +89,7 @@ class CoxDeviance:
 
     def __init__(self, client: CoxClient) -> None:
         self._client, self._sets, order = client, client.sets, client.sets.order
-        coordinates = Coordinates.from_arrays(client.kept)
-        # The site's own centre cancels from every risk set.
-        self._x = SortedDesign(client.design, order, client.local_centre[1:])
-        self._x.transform(np.eye(len(client.layout))[1:, coordinates.columns] / coordinates.scale)
+        self._x = client.sorted_design(in_coordinates=True)
         self._weights = np.ones(len(order)) if client.weights is None else client.weights[order]
         self._offset = 0.0 if client.design.offset is None else client.design.offset[order]
 
@@ -128,8 +123,7 @@ class CoxDeviance:
             if order == 2:
                 found.score[place], found.information[place] = fit.derivatives(self._x)
             elif order == 1:
-                residuals = fit.residuals()
-                found.score[place] = sum(residuals[r] @ self._x[r] for r in blocks(len(sets)))
+                found.score[place] = self._x.weighted(fit.residuals())
             borne = (
                 fit.expected if people is None else np.bincount(people[sets.order], fit.expected)
             )

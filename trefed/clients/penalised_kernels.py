@@ -7,6 +7,7 @@ from numba import njit
 
 from trefed.arrays import Flags, Floats
 from trefed.clients.vector_maths import TILE, exp, scratch
+from trefed.stats.compact_kernels import number_products
 
 # log(1 + e) = 2 atanh(u) for u = e/(2 + e), which is at most 1/3.
 _ATANH = 2 / np.arange(31, 0, -2)
@@ -71,9 +72,9 @@ def _weigh_people(working: Floats, closes: Flags, heaviest: Floats) -> None:
 def add_block(block: Block, betas: Floats, binomial: bool, limit: float, tally: Tally) -> None:
     """Add the rows to each fit's sums. η is held below `limit`, and a logit above -limit."""
     (columns, rows), fits = block.x.shape, len(betas)
-    x, weighted, lines, work = scratch(columns), scratch(columns), scratch(5), scratch(fits)
+    x, lines, work = scratch(columns), scratch(5), scratch(fits)
     y, w, offset, losses, working = lines[0], lines[1], lines[2], lines[3], lines[4]
-    scores, square = np.empty((fits, columns)), np.empty((columns, columns))
+    scores = np.empty((fits, columns))
     shared = not block.closes.all() or tally.heaviest[:, 2].any()
     for start in range(0, rows, TILE):
         stop = min(start + TILE, rows)
@@ -106,11 +107,8 @@ def add_block(block: Block, betas: Floats, binomial: bool, limit: float, tally: 
             if shared or above:
                 _weigh_people(working, block.closes[start:stop], tally.heaviest[fit])
             if len(tally.information):
-                for j in range(columns):
-                    for i in range(TILE):
-                        weighted[j, i] = working[i] * x[j, i]
                 information = tally.information[fit]
-                information += np.dot(weighted, x.T, square)
+                information += number_products(x, working)
         if len(tally.score):
             score = tally.score
             score += np.dot(work, x.T, scores)

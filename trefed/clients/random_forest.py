@@ -9,11 +9,11 @@ from scipy.special import pdtr
 from trefed.arrays import AnyArray, Flags, Floats, Integers
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.declaration import Cells, Disclosure, Value, step
-from trefed.clients.instructions import LANES
 from trefed.clients.learner import LOSSES
 from trefed.clients.trees import RISKS, TreeClient
 from trefed.options.trees import RandomForestOptions
 from trefed.stats import losses
+from trefed.stats.instructions import LANES
 
 _STEPS = 2**16
 _POISSON = np.searchsorted(pdtr(np.arange(12), 1.0), (np.arange(_STEPS) + 0.5) / _STEPS)

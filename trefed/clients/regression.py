@@ -10,12 +10,14 @@ from trefed.arrays import Floats, Integers
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.declaration import Value, step
 from trefed.clients.transforms import FormulaClient
-from trefed.data.design import Design, StandardDesign
+from trefed.data.design import Design
+from trefed.data.standard_design import StandardDesign
 from trefed.errors import Reason, Refusal
 from trefed.formula.layout import Layout
 from trefed.formula.syntax import column
 from trefed.formula.terms import Term
 from trefed.options.base import WeightedOptions
+from trefed.stats.compact import Block
 from trefed.stats.coordinates import Coordinates
 
 RegressionOptionsT = TypeVar("RegressionOptionsT", bound=WeightedOptions)
@@ -106,28 +108,26 @@ class RegressionClient(FormulaClient[RegressionOptionsT]):
         sample = self.design.block(self.sample(255))[self.layout.intercept :]
         return np.concatenate([[0.0], np.sort(sample)[:, sample.shape[1] // 2]])
 
-    def centred(self, rows: slice | Integers, extra: int = 0) -> Floats:
-        """Return (1, the design's other columns) about `local_centre`, and `extra` unset lines."""
+    @cached_property
+    def centred(self) -> StandardDesign:
+        """(1, the design's other columns) about `local_centre`."""
         size = len(self.local_centre)
-        x = np.empty((size + extra, len(self.rows.positions[rows])))
-        x[0] = 1.0
-        self.design.block(rows, out=x[size - len(self.layout) : size])
-        x[:size] -= self.local_centre[:, None]
-        return x
+        coordinates = Coordinates(np.arange(size), self.local_centre, np.ones(size))
+        return StandardDesign(self.design, coordinates, constant=True)
 
     def cross_products(
         self,
         sums: Accumulator,
         name: str,
-        weigh: Callable[[slice, Floats], Floats | float],
+        weigh: Callable[[slice, Block], Floats | float],
         extra_centre: tuple[float, ...] = (),
     ) -> None:
         """Add Σ w·uu' about the origin, losing no digits, for u = (1, other columns, extras).
 
-        `weigh` gets each block from `centred`. It fills in the extra lines, less `extra_centre`,
-        and returns the weights.
+        `weigh` gets each block of `centred`, with zeros for the extras. It fills in these
+        `last_lines`, less `extra_centre`, and returns the weights.
         """
-        for rows in sums.blocks(len(self.rows)):
-            x = self.centred(rows, len(extra_centre))
+        for rows in sums.blocks(len(self.rows), self.centred.width):
+            x = self.centred.compact(rows, len(extra_centre))
             sums.gram(name, x, weigh(rows, x))
         sums.uncentre(name, np.concatenate([self.local_centre[1:], extra_centre]))

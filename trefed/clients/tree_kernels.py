@@ -8,15 +8,17 @@ import numpy as np
 from numba import njit
 
 from trefed.arrays import AnyArray, Floats, Integers
-from trefed.clients.instructions import LANES, add_lanes, prefetch
+from trefed.stats.instructions import LANES, add_lanes, prefetch
 
-_AHEAD = 12
+_AHEAD = 16
+# A bin fits a byte.
+_BINS = 256
 
 
 @njit(nogil=True, cache=True)
 def assign_bins(values: AnyArray, edges: AnyArray, missing: int, out: AnyArray) -> None:
     """Count the edges at or below each value, by bisection without branches."""
-    padded = np.full(256, np.nan, np.float32)
+    padded = np.full(_BINS, np.nan, np.float32)
     padded[: len(edges)] = edges
     for row, value in enumerate(values):
         below = np.uint64(0)
@@ -42,34 +44,41 @@ def add_histograms(
     `statistics` is (trees or 1, planes, rows, LANES). `weights` is (trees, rows) or empty, and
     multiplies all of a row's statistics but the first, which counts people.
     """
-    space = np.zeros((out.shape[1] + 2) * LANES)
+    slots, columns = np.uint64(features.shape[1]), by_row.shape[1]
+    space = np.zeros((features.shape[1] * _BINS + 1) * LANES)
     # A bin that lay across two cache lines would cost two writes.
-    skipped = -(space.ctypes.data // 8) % LANES
-    table = space[np.int64(skipped) :]
-    starts = np.zeros(features.shape[1] + 1, np.int64)
+    table = space[np.int64(-(space.ctypes.data // 8) % LANES) :]
     for k, (tree, start, end, _, _) in enumerate(nodes):
         chosen, rows = features[k], order[tree, start:end]
-        for slot, feature in enumerate(chosen):
-            starts[slot + 1] = starts[slot] + sizes[feature] + 1
-        every = len(chosen) == by_row.shape[1] and (chosen == np.arange(len(chosen))).all()
+        every = len(chosen) == columns and (chosen == np.arange(columns)).all()
         for plane, lanes in enumerate(statistics[tree % len(statistics)]):
-            table[: starts[-1] * LANES] = 0.0
             for place, row in enumerate(rows):
                 later = np.int64(rows[np.uint64(min(place + _AHEAD, len(rows) - 1))])
-                prefetch(by_row, later * by_row.shape[1])
-                prefetch(lanes, later * LANES)
+                prefetch(np.intp(by_row.ctypes.data) + later * columns)
+                prefetch(np.intp(lanes.ctypes.data) + later * lanes.strides[0])
                 w = np.float64(weights[tree, row]) if weights.size else 1.0
                 first = lanes[row, 0] * (w if plane else 1.0)
                 added = (first, w * lanes[row, 1], w * lanes[row, 2], w * lanes[row, 3])
                 if every:
-                    for slot in range(len(chosen)):
-                        add_lanes(table, starts[slot] + by_row[row, slot], added)
+                    for slot in range(slots):
+                        add_lanes(table, np.int64(slot) * _BINS + by_row[row, slot], added)
                 else:
-                    for slot in range(len(chosen)):
-                        add_lanes(table, starts[slot] + by_row[row, chosen[slot]], added)
-            for b in range(starts[-1]):
-                for lane in range(min(LANES, out.shape[2] - plane * LANES)):
-                    out[k, b, plane * LANES + lane] = table[b * LANES + lane]
+                    for slot in range(slots):
+                        add_lanes(table, np.int64(slot) * _BINS + by_row[row, chosen[slot]], added)
+            _empty_into(out[k, :, plane * LANES : (plane + 1) * LANES], table, sizes[chosen])
+
+
+@njit(nogil=True, cache=True)
+def _empty_into(out: Floats, table: Floats, sizes: Integers) -> None:
+    """Move each feature's bins, and its bin of missing values, out of the table."""
+    place = 0
+    for slot, size in enumerate(sizes):
+        own, target = table[slot * _BINS * LANES :], out[place:]
+        for b in range(size + 1):
+            for lane in range(out.shape[1]):
+                target[b, lane] = own[b * LANES + lane]
+        own[: (size + 1) * LANES] = 0.0
+        place += size + 1
 
 
 @njit(inline="always")
@@ -84,7 +93,7 @@ def partition(
     """Move each node's left rows before its right ones, in order, and return its two children."""
     children = np.repeat(nodes, 2).reshape(-1, 5, 2).transpose(0, 2, 1).copy()
     spare = np.empty(order.shape[1], order.dtype)
-    left_of = np.zeros(256, np.uint8)
+    left_of = np.zeros(_BINS, np.uint8)
     for k, node in enumerate(nodes):
         bins = by_feature[features[k]]
         for b in range(8 * sides.shape[1]):

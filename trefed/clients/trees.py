@@ -13,13 +13,13 @@ from trefed.clients.accumulator import Accumulator
 from trefed.clients.base import BAD_REQUEST
 from trefed.clients.declaration import Cells, Value, step
 from trefed.clients.grove import BinnedRows, Grove
-from trefed.clients.instructions import LANES
 from trefed.clients.learner import LearnerClient
 from trefed.data.features import feature_columns
 from trefed.errors import Refusal
 from trefed.formula.terms import Term
 from trefed.options.trees import TreeOptions
 from trefed.stats.bins import FeatureBins
+from trefed.stats.instructions import LANES
 
 TreeOptionsT = TypeVar("TreeOptionsT", bound=TreeOptions)
 

@@ -4,17 +4,11 @@ A kernel works on one tile of rows at a time, which stays in the processor's nea
 """
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from llvmlite import ir  # type: ignore[import-untyped]
-from numba import njit, types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from numba import njit
 
 from trefed.arrays import Floats
-from trefed.data.design import BLOCK_ROWS, blocks
 
 TILE = 256
 
@@ -39,52 +33,6 @@ def scratch(lines: int) -> Floats:
     space = np.zeros(lines * TILE + 8)
     start = (-np.int64(space.ctypes.data) % 64) // 8
     return space[start : start + lines * TILE].reshape(lines, TILE)
-
-
-@intrinsic
-def _prefetch(typing_context: Any, address: Any) -> Any:
-    """Ask the processor to start loading an address. It is only a hint, and never faults."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer, word = builder.inttoptr(arguments[0], cgutils.voidptr_t), cgutils.int32_t
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
-        function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
-        to_read, second_level, of_data = word(0), word(2), word(1)
-        builder.call(function, [pointer, to_read, second_level, of_data])
-
-    return types.void(types.intp), generate
-
-
-@njit(nogil=True, cache=True)
-def fetch_ahead(tile: Floats, part: int, parts: int) -> None:
-    """Start loading one of some equal parts of the tile after this one.
-
-    A kernel that calls this between its loops computes while memory is read, not after.
-    """
-    lines = -(-tile.nbytes // (64 * parts))
-    start = np.intp(tile.ctypes.data) + tile.nbytes + 64 * lines * part
-    for line in range(lines):
-        _prefetch(start + 64 * line)  # type: ignore[call-arg]
-
-
-def tiled(rows: int, columns: int, fill: Callable[[slice, Floats], None]) -> Floats:
-    """Return a matrix shaped (tiles, columns, TILE), which a kernel reads from end to end.
-
-    `fill` writes some rows into a block shaped (columns, rows). Zeros pad the last tile.
-    """
-    count = -(-rows // TILE)
-    # NumPy asks for huge pages, which a kernel's own allocation would not get.
-    space = np.empty(count * columns * TILE + 8)
-    start = -space.ctypes.data % 64 // 8
-    tiles = space[start : start + len(space) - 8].reshape(count, columns, TILE)
-    block = np.empty((columns, BLOCK_ROWS))
-    for run in blocks(rows):
-        size = run.stop - run.start
-        fill(run, block[:, :size])
-        block[:, size:] = 0.0
-        target = tiles[run.start // TILE : -(-run.stop // TILE)]
-        target[:] = block.reshape(columns, -1, TILE).swapaxes(0, 1)[: len(target)]
-    return tiles
 
 
 @njit(nogil=True, cache=True, fastmath={"contract"}, forceinline=True)

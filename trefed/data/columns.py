@@ -1,5 +1,6 @@
 """From a raw column to numbers, dates or text, with null for missing. It never guesses."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import polars as pl
@@ -129,7 +130,8 @@ def _plain(column: pl.Series) -> pl.Series:
 
 
 def _without_nan(numbers: pl.Series) -> pl.Series:
-    return numbers.fill_nan(None) if numbers.is_nan().any() else numbers
+    # The sum is the quickest way to see that there is none.
+    return numbers.fill_nan(None) if math.isnan(numbers.sum()) else numbers
 
 
 def _tidy(text: pl.Series) -> pl.Series:

@@ -1,4 +1,4 @@
-"""A design matrix, handed out in blocks of rows. A block is shaped (columns, rows)."""
+"""A design matrix, built a block of rows at a time. A block is shaped (columns, rows)."""
 
 from collections.abc import Iterator
 
@@ -7,19 +7,23 @@ import numpy as np
 from trefed.arrays import AnyArray, Floats, Integers
 from trefed.data.rows import Rows
 from trefed.formula.bases import basis_of
-from trefed.formula.layout import Layout, Piece
+from trefed.formula.layout import Column, Layout, Piece
 from trefed.formula.syntax import Node
 from trefed.formula.terms import Terms
-from trefed.stats.coordinates import Coordinates
+from trefed.stats.products import RUN
 
-BLOCK_ROWS = 8192
-# A larger matrix is kept whole only if it is not much bigger than the columns it comes from.
-_ALWAYS_KEPT_BYTES = 2**26
+# Longer runs spend less on calls and on the interpreter's lock, and shorter ones stay in the cache.
+_VALUES_A_BLOCK = 2**19
+_FEWEST_ROWS, _MOST_ROWS = 4 * RUN, 64 * RUN
+
+MOST_BYTES_COPIED = 2**26
+"""A method that gains by a dense copy of a design makes none that is larger."""
 
 
-def blocks(rows: int) -> Iterator[slice]:
-    """Cut rows into runs that fit the processor's cache."""
-    return (slice(start, min(start + BLOCK_ROWS, rows)) for start in range(0, rows, BLOCK_ROWS))
+def blocks(rows: int, width: int = 64) -> Iterator[slice]:
+    """Cut rows, of `width` values each, into runs."""
+    size = min(max(_VALUES_A_BLOCK // max(width, 1) // _FEWEST_ROWS, 1) * _FEWEST_ROWS, _MOST_ROWS)
+    return (slice(start, min(start + size, rows)) for start in range(0, rows, size))
 
 
 class Design:
@@ -32,15 +36,28 @@ class Design:
         offsets = [rows.number(node) for node in terms.offsets]
         self.offset: Floats | None = np.sum(offsets, axis=0) if offsets else None
 
-    def block(self, rows: slice | Integers, out: Floats | None = None) -> Floats:
-        """Return some rows, in `out` if it is given."""
-        if out is None:
-            out = np.empty((len(self.layout), len(self.rows.positions[rows])))
-        for target, pieces in zip(out, self.layout.columns, strict=True):
-            target[:] = self._piece(pieces[0], rows) if pieces else 1.0
-            for piece in pieces[1:]:
-                target *= self._piece(piece, rows)
+    def block(self, rows: slice | Integers) -> Floats:
+        """Return some rows."""
+        out = np.empty((len(self.layout), len(self.rows.positions[rows])))
+        for line, column in zip(out, self.layout.columns, strict=True):
+            self.write(line, column, rows)
         return out
+
+    def write(
+        self,
+        out: Floats,
+        column: Column,
+        rows: slice | Integers,
+        centre: float = 0.0,
+        scale: float = 1.0,
+    ) -> None:
+        """Write some rows of (column - centre) / scale."""
+        values = self._piece(column[0], rows) if column else 1.0
+        for piece in column[1:]:
+            values = np.multiply(values, self._piece(piece, rows), out=out)
+        np.subtract(values, centre, out=out)
+        if scale != 1:
+            out *= 1 / scale
 
     def _piece(self, piece: Piece, rows: slice | Integers) -> AnyArray:
         source = self._sources[piece.part]
@@ -56,35 +73,3 @@ class Design:
             state = self.rows.learned[part.text] if basis.learns else np.zeros(0)
             return basis.evaluate(self.rows.number(part.args[0]), state)
         return self.rows.codes(part) if part.label in self.rows.levels else self.rows.number(part)
-
-
-def keeps_whole(design: Design, columns: int) -> bool:
-    """Tell whether a dense copy of some of a design's columns is worth its memory."""
-    small = 8 * columns * len(design.rows) <= _ALWAYS_KEPT_BYTES
-    return small or columns <= 2 * design.rows.frame.width
-
-
-class StandardDesign:
-    """A design in the pooled coordinates in which a model is fitted."""
-
-    def __init__(self, design: Design, coordinates: Coordinates) -> None:
-        self._design, self._coordinates = design, coordinates
-        self.shape = (len(coordinates), len(design.rows))
-        self._whole: Floats | None = None
-        if keeps_whole(design, len(coordinates)):
-            self.whole()
-
-    def block(self, rows: slice) -> Floats:
-        """Return some rows. Do not write to them."""
-        if self._whole is not None:
-            return self._whole[:, rows]
-        return self._coordinates.apply(self._design.block(rows))
-
-    def whole(self) -> Floats:
-        """Return all the rows, and keep them."""
-        if self._whole is None:
-            whole = np.empty(self.shape)
-            for rows in blocks(self.shape[1]):
-                self._coordinates.apply(self._design.block(rows), out=whole[:, rows])
-            self._whole = whole
-        return self._whole

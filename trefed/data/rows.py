@@ -12,6 +12,7 @@ from trefed.arrays import AnyArray, Flags, Floats, Integers
 from trefed.data.dates import DATE, to_days
 from trefed.data.expressions import Evaluator
 from trefed.errors import Reason, Refusal
+from trefed.formula.grammar import learned_calls
 from trefed.formula.inputs import TEXT_IN_NUMBERS, Levels, values_of
 from trefed.formula.literals import level_number
 from trefed.formula.syntax import Node
@@ -51,6 +52,7 @@ class Rows:
     site: str = ""
     lenient: bool = False
     _cache: dict[tuple[str, Node], AnyArray] = field(default_factory=dict, init=False)
+    _codes: dict[Node, tuple[list[str], Integers]] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -101,13 +103,14 @@ class Rows:
 
     def codes(self, node: Node) -> Integers:
         """Return each row's position among a factor's agreed levels, with -1 where missing."""
-        if ("codes", node) not in self._cache:
+        levels, known = self.levels[node.label], self._codes.get(node)
+        if known is None or known[0] != levels:
             values = self.values(node)
-            codes = level_codes(values, self.levels[node.label])
+            codes = level_codes(values, levels)
             if codes.null_count() > values.null_count():
                 raise Refusal(UNKNOWN_LEVEL, node.label)
-            self._cache["codes", node] = codes.fill_null(-1).to_numpy()
-        return self._cache["codes", node]
+            known = self._codes[node] = list(levels), codes.fill_null(-1).to_numpy()
+        return known[1]
 
     def groups(self, node: Node) -> Integers:
         """Number the distinct values of an id from 0, in sorted order."""
@@ -124,17 +127,21 @@ class Rows:
 
     def with_levels(self, levels: Levels) -> Self:
         """Return the same rows with the factors' agreed levels."""
-        return self._keeping_numbers(replace(self, levels=levels))
+        other = self._keeping_columns(replace(self, levels=levels))
+        other._codes = self._codes
+        return other
 
     def with_learned(self, learned: Mapping[str, AnyArray]) -> Self:
         """Return the same rows with pooled state for `scale()` and the bases."""
-        return self._keeping_numbers(replace(self, learned=learned))
+        other = self._keeping_columns(replace(self, learned=learned))
+        other._codes = {
+            node: known for node, known in self._codes.items() if not learned_calls(node)
+        }
+        return other
 
-    def _keeping_numbers(self, other: Self) -> Self:
+    def _keeping_columns(self, other: Self) -> Self:
         """Pass on the columns already checked, which neither levels nor pooled state change."""
-        for (kind, node), known in self._cache.items():
-            if kind in ("number", "ends") and node.kind == "name":
-                other._cache[kind, node] = known
+        other._cache = {key: known for key, known in self._cache.items() if key[1].kind == "name"}
         return other
 
     def count_people(self, chosen: Flags) -> int:

@@ -4,54 +4,66 @@ import numpy as np
 from numba import njit
 
 from trefed.arrays import Floats, Integers
-from trefed.data.design import Design, blocks, keeps_whole
+from trefed.data.design import MOST_BYTES_COPIED, blocks
+from trefed.data.standard_design import StandardDesign
+
+_WINDOWS = 8
 
 
 class SortedDesign:
-    """The rows `order` of a design, without its intercept and less `centre`."""
+    """The rows `order` of a design. Each sweep builds a large one again, a window at a time."""
 
-    def __init__(self, design: Design, order: Integers, centre: Floats) -> None:
-        self._design, self._order, self._centre = design, order, centre
-        self.shape = (len(order), len(centre))
-        self._matrix: Floats | None = None
-        self._whole: Floats | None = None
-        if keeps_whole(design, len(centre)):
-            # Reading in order and writing whole rows misses the cache far less than the reverse.
-            places = np.full(len(design.rows), -1)
-            places[order] = np.arange(len(order))
-            self._whole = np.empty(self.shape)
-            for rows in blocks(len(places)):
-                _place(self._columns(rows), centre, places[rows], self._whole)
+    def __init__(self, design: StandardDesign, order: Integers) -> None:
+        self._design, self._order = design, order
+        self.shape = (len(order), len(design))
+        self._places = np.full(design.rows, -1, np.int32)
+        self._places[order] = np.arange(len(order))
+        self._start, self._window = 0, np.empty((0, len(design)))
+        self._is_whole = 8 * len(order) * len(design) <= MOST_BYTES_COPIED
+        if self._is_whole:
+            self._load(0, len(order))
 
     def __getitem__(self, rows: slice | Integers) -> Floats:
         """Return some rows. Do not write to them."""
-        if self._whole is not None:
-            return self._whole[rows]
-        block = np.subtract(self._columns(self._order[rows]).T, self._centre, order="C")
-        return block if self._matrix is None else block @ self._matrix
+        if self._is_whole:
+            return self._window[rows]
+        if not isinstance(rows, slice):
+            return np.ascontiguousarray(self._design.block(self._order[rows]).T)
+        size = len(self._order)
+        start, stop, _ = rows.indices(size)
+        if not self._start <= start <= stop <= self._start + len(self._window):
+            self._load(start, min(stop + size // _WINDOWS, size))
+        return self._window[start - self._start : stop - self._start]
 
     def __matmul__(self, beta: Floats) -> Floats:
-        product = np.empty(self.shape[0])
-        for rows in blocks(len(product)):
-            np.matmul(self[rows], beta, out=product[rows])
-        return product
+        if self._is_whole:
+            return self._window @ beta
+        parts = [beta @ self._design.compact(rows) for rows in self._runs()]
+        return np.concatenate(parts)[self._order]
 
-    def transform(self, matrix: Floats) -> None:
-        """Replace X by X·matrix, which has no more columns, in the same memory. Call it once."""
-        self.shape, self._matrix = (self.shape[0], matrix.shape[1]), matrix
-        if self._whole is not None:
-            narrower = self._whole.ravel()[: self.shape[0] * self.shape[1]].reshape(self.shape)
-            for rows in blocks(self.shape[0]):
-                narrower[rows] = self._whole[rows] @ matrix
-            self._whole = narrower
+    def weighted(self, weights: Floats) -> Floats:
+        """Return Σ w·x."""
+        if self._is_whole:
+            return weights @ self._window
+        by_row = np.append(weights, 0.0)[self._places]
+        return np.asarray(sum(self._design.compact(rows) @ by_row[rows] for rows in self._runs()))
 
-    def _columns(self, rows: slice | Integers) -> Floats:
-        return self._design.block(rows)[self._design.layout.intercept :]
+    def _load(self, start: int, stop: int) -> None:
+        """Reading in order and writing whole rows misses the cache far less than the reverse."""
+        self._start, self._window = start, np.empty((stop - start, self.shape[1]))
+        chosen = np.flatnonzero((start <= self._places) & (self._places < stop))
+        is_most = 2 * len(chosen) > len(self._places)
+        for run in blocks(len(self._places) if is_most else len(chosen), self.shape[1]):
+            rows = run if is_most else chosen[run]
+            _place(self._design.block(rows), self._places[rows] - start, self._window)
+
+    def _runs(self) -> list[slice]:
+        return list(blocks(self._design.rows, self._design.width))
 
 
 @njit(nogil=True, cache=True)
-def _place(block: Floats, centre: Floats, places: Integers, whole: Floats) -> None:
+def _place(block: Floats, places: Integers, window: Floats) -> None:
     for i in range(len(places)):
-        if places[i] >= 0:
-            for j in range(len(centre)):
-                whole[np.uint64(places[i]), j] = block[j, i] - centre[j]
+        if 0 <= places[i] < len(window):
+            for j in range(len(block)):
+                window[np.uint64(places[i]), j] = block[j, i]

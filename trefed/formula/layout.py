@@ -23,6 +23,10 @@ class Piece:
     name: str
 
 
+Column = tuple[Piece, ...]
+"""The pieces that a column multiplies."""
+
+
 class Layout:
     """Treatment coding by R's rule, with formulaic's names. The intercept is the empty product.
 
@@ -32,7 +36,7 @@ class Layout:
 
     def __init__(self, terms: Terms, levels: Levels) -> None:
         self.intercept = terms.intercept
-        self.columns: list[tuple[Piece, ...]] = [()] * terms.intercept
+        self.columns: list[Column] = [()] * terms.intercept
         self.spans: dict[str, range] = {}
         earlier: list[set[Node]] = [set()]
         spans_constant = terms.intercept

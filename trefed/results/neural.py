@@ -10,7 +10,7 @@ from trefed.arrays import AnyArray
 from trefed.data.rows import Rows
 from trefed.errors import StudyError
 from trefed.extras import require
-from trefed.networks.inputs import INPUT_LIMIT, standard_inputs
+from trefed.networks.inputs import INPUT_LIMIT, StandardInputs
 from trefed.networks.weights import Shapes, Weights, build_network
 from trefed.options.neural import NeuralNetworkOptions
 from trefed.results.base import FORMAT, Cell, Record, Table
@@ -67,7 +67,7 @@ class NeuralNetworkResult(LearnerResult):
     def standardise(self, rows: Rows) -> AnyArray:
         """Return the module's inputs for the rows that `read` gives."""
         centre, scale = np.array([[s.centre, s.scale] for s in self.inputs.values()]).T
-        return standard_inputs(self.options, rows, centre, scale)
+        return StandardInputs(self.options, rows, centre, scale)[np.arange(len(rows))]
 
     def predict_rows(self, rows: Rows) -> AnyArray:
         margins = self._network().margins(self.standardise(rows))

@@ -59,15 +59,6 @@ class Coordinates:
         """Return what the sites must keep."""
         return {name: array for name, array in vars(self).items() if array is not None}
 
-    def apply(self, x: Floats, out: Floats | None = None) -> Floats:
-        """Map a block shaped (columns, rows). The block may be overwritten."""
-        x = x if len(self) == len(x) else x[self.columns]
-        x -= self.centre[:, None]
-        if self.rotation is None:
-            return np.multiply(x, 1 / self.scale[:, None], out=x if out is None else out)
-        product: Floats = np.matmul(self.rotation / self.scale, x, out=out)
-        return product
-
     def matrix(self, *, centred: bool = False) -> Floats:
         """Return T such that z = T·x[columns], so that coefficients on x are T' times those on z.
 

@@ -8,6 +8,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 _helpers: Any = cgutils
+_types: Any = types
 
 LANES = 4
 """A row's statistics come in planes of this many, which one vector instruction adds."""
@@ -47,7 +48,7 @@ def _floats_at(typing: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
 
-    return types.CPointer(types.float64)(types.intp), generate
+    return _types.CPointer(types.float64)(types.intp), generate
 
 
 add_lanes: Any = intrinsic(_add_lanes)

@@ -4,7 +4,9 @@ import numpy as np
 
 from trefed.arrays import Floats
 
-_RUN = 512
+RUN = 504
+"""`gram` is fastest on a multiple of this many rows. A power of two would crowd the cache."""
+
 _NARROW = 40
 
 
@@ -16,9 +18,9 @@ def gram(x: Floats, weights: Floats | float = 1.0) -> Floats:
         root = x * np.sqrt(weights)
         return np.asarray(root @ root.T)
     weighted = x * weights
-    if rows % _RUN or not x.size:
+    if rows % RUN or not x.size:
         return np.asarray(np.dot(weighted, x.T))
     # A stack of short products takes BLAS's small-matrix path, and is big enough for NumPy to
     # release the interpreter's lock, which it keeps for one product with a small result.
-    left, right = (part.reshape(columns, -1, _RUN).swapaxes(0, 1) for part in (weighted, x))
+    left, right = (part.reshape(columns, -1, RUN).swapaxes(0, 1) for part in (weighted, x))
     return np.asarray((left @ right.swapaxes(1, 2)).sum(axis=0))

@@ -11,13 +11,12 @@ import numpy as np
 from numba import njit
 
 from trefed.arrays import Flags, Floats, Integers
+from trefed.stats.products import RUN
 
 compiled = njit(nogil=True, cache=True, error_model="numpy", fastmath={"contract"})
 
 # Unsigned indices spare each access a test for wrapping round, which would stop SIMD.
 _ONE = np.uint64(1)
-# `products.gram` is fastest on a multiple of this many rows.
-_PADDING = 512
 
 
 class Timeline(NamedTuple):
@@ -124,7 +123,7 @@ def deviations(
     others, own, between = hazard
     columns, lines = len(mean), len(trend)
     count = len(joining) + len(departing)
-    d = np.empty((count + -count % _PADDING, columns))
+    d = np.empty((count + -count % RUN, columns))
     d[count:] = 0.0
     c = np.zeros((lines, len(d)))
     tie = np.zeros(columns)

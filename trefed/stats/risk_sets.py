@@ -18,13 +18,13 @@ import numpy as np
 
 from trefed.arrays import Flags, Floats, Integers
 from trefed.stats import risk_kernels as kernels
-from trefed.stats.products import gram
+from trefed.stats.products import RUN, gram
 
 Ties = Literal["efron", "breslow"]
 
 # Times whose relative gap is smaller differ only by rounding, as 0.1 + 0.2 and 0.3 do.
 SAME_TIME = 2e-10
-_BLOCK_ROWS = 2040
+_BLOCK_ROWS = 4 * RUN - 8
 
 
 class SortedRows(Protocol):

@@ -83,7 +83,7 @@ class Grower:
         self._open: Integers = self.tree
         # For each open node, the features that are not known to have no split left in it.
         self._live = np.ones((len(features), len(plan.bins.sizes)), bool)
-        self._parents: Floats | None = None
+        self._parents: list[Floats] | None = None
 
     @property
     def can_deepen(self) -> bool:
@@ -99,7 +99,7 @@ class Grower:
         if 2 * self._per_node > features.shape[1] and len(nodes) * node_bytes < _MOST_BYTES_HELD:
             histograms = yield from self._whole_level(nodes)
             level = yield from self._choose(nodes, features, allowed, histograms)
-            self._parents = histograms[np.searchsorted(nodes, level.nodes)]
+            self._parents = [histograms[k] for k in np.searchsorted(nodes, level.nodes)]
         else:
             features, parts = features[allowed].reshape(len(nodes), -1), []
             for batch in self._batches(features):
@@ -150,11 +150,15 @@ class Grower:
         for batch in self._batches(features, room):
             parts.append((yield from self._ask(asked[batch], features[batch], room)))
         histograms = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        if self._parents is not None:
-            histograms = histograms[place]
-            for k in np.flatnonzero(asked[place] != nodes):
-                np.subtract(self._parents[pairs[place[k]]], histograms[k], out=histograms[k])
-        return histograms
+        if self._parents is None:
+            return histograms
+        whole = np.empty((len(nodes), *histograms.shape[1:]))
+        for target, node, k in zip(whole, nodes, place, strict=True):
+            if asked[k] == node:
+                target[:] = histograms[k]
+            else:
+                np.subtract(self._parents[pairs[k]], histograms[k], out=target)
+        return whole
 
     def _batches(self, features: Integers, room: int = 0) -> list[slice]:
         node_bytes = 8 * len(self.plan.units) * (room or self.plan.bins.room(features).max())

@@ -17,6 +17,7 @@ from trefed.clients.accumulator import Accumulator
 from trefed.clients.declaration import Step, Value
 from trefed.protocol import Spend
 from trefed.stats import norm_bins, products
+from trefed.stats.compact import Block, dense
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class ClippingAccumulator(Accumulator):
         """Return how far one person can move a sum's histogram of norms."""
         return 2**0.5 if self._by_group(name) else 1.0
 
-    def blocks(self, rows: int) -> Iterator[slice]:
+    def blocks(self, rows: int, width: int = 0) -> Iterator[slice]:
         """Yield all the rows at once, since a unit's rows must be seen together."""
         yield slice(0, rows)
 
@@ -64,13 +65,14 @@ class ClippingAccumulator(Accumulator):
         if name in self:
             self.whole(name, self._by_unit(name, values))
 
-    def weighted(self, name: str, x: Floats, weights: Floats) -> None:
+    def weighted(self, name: str, x: Block, weights: Floats) -> None:
         if name in self:
-            self.total(name, x * weights)
+            self.total(name, dense(x) * weights)
 
-    def gram(self, name: str, x: Floats, weights: Floats | float = 1.0) -> None:
+    def gram(self, name: str, x: Block, weights: Floats | float = 1.0) -> None:
         """Add Σ w·xx'. A unit's norm is at most Σ |w|‖x‖² over its rows, and that is clipped."""
         if name in self:
+            x = dense(x)
             scale = self._row_scale(name, np.abs(weights) * np.einsum("ij,ij->j", x, x))
             kept = scale > 0
             self._put(name, products.gram(x[:, kept], (scale * weights)[kept]))

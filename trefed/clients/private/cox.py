@@ -64,7 +64,7 @@ class PrivateCoxClient(PrivateSurvivalClient[CoxOptions]):
 
     @cached_property
     def _strata(self) -> Integers:
-        return factor_cells(self.rows, self.options.strata)[0]
+        return factor_cells(self.rows, self.options.strata)[0].astype(np.int64)
 
     @cached_property
     def _homes(self) -> Integers:

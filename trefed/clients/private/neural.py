@@ -54,7 +54,7 @@ class PrivateNetworkClient(
     )
     def input_spread(self, sums: ClippingAccumulator, scaling: Floats) -> None:
         """Learn roughly where each input lies, and how widely."""
-        columns = raw_inputs(self.options, self.rows)
+        columns = np.array(list(raw_inputs(self.options, self.rows)))
         scaled = (columns - scaling[0, :, None]) / scaling[1, :, None]
         sums.total("sum", scaled)
         sums.total("absolute", np.abs(scaled))

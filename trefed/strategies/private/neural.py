@@ -49,7 +49,7 @@ class PrivateNetworkStrategy(
         can take just two values is only centred, or a rare level would get a huge value.
         """
         with np.errstate(all="ignore"):
-            declared = raw_inputs(self.options, self.declared)
+            declared = np.array(list(raw_inputs(self.options, self.declared)))
         centre, scale = span(declared)
         low, high = centre - scale, centre + scale
         is_two_valued = np.array([len(np.unique(column)) <= 2 for column in declared])

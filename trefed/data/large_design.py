@@ -1,0 +1,80 @@
+"""Building the blocks of a large design: plain columns by a kernel, and factors as codes."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
+
+from trefed.arrays import Floats, Integers
+from trefed.data.design import Design
+from trefed.data.rows import Rows
+from trefed.formula.layout import Column
+from trefed.formula.terms import Term
+from trefed.stats import in_place
+from trefed.stats.compact import Compact
+
+# Codes beat a term's own columns from this many.
+_FEWEST_CODED = 4
+
+
+class LargeDesign:
+    """Some columns of a design, as (column - centre) / scale. A block holds `width` lines."""
+
+    def __init__(
+        self, design: Design, columns: Sequence[Column], centre: Floats, scale: Floats
+    ) -> None:
+        self._design, self._columns, self._centre, self._scale = design, columns, centre, scale
+        self._tables = _slot_tables(design.rows, columns)
+        self._is_coded = np.zeros(len(columns), bool)
+        for table in self._tables.values():
+            self._is_coded[table[table >= 0]] = True
+        self._numeric = np.flatnonzero(~self._is_coded)
+        is_plain = np.array([len(pieces) == 1 and pieces[0].index is None for pieces in columns])
+        self._plain = np.flatnonzero(is_plain[self._numeric])
+        self._computed = np.flatnonzero(~is_plain[self._numeric])
+        sources = (design.rows.number(pieces[0].part) for pieces in compress(columns, is_plain))
+        self.width = len(self._numeric) + len(self._tables)
+        self._in_place = in_place.InPlace(
+            sources, len(design.rows), centre[is_plain], scale[is_plain]
+        )
+
+    def block(self, rows: slice | Integers, extra: int) -> Compact:
+        """Return some rows, followed by `extra` lines of zeros."""
+        design, size = self._design, len(self._columns)
+        count = len(design.rows.positions[rows])
+        numeric = np.append(self._numeric, size + np.arange(extra))
+        numbers = np.empty((len(numeric), count))
+        numbers[len(self._numeric) :] = 0.0
+        left = np.arange(len(self._numeric))
+        if isinstance(rows, slice):
+            in_place.read(self._in_place.addresses, int(rows.start or 0), numbers, self._plain)
+            left = self._computed
+        for line in left.tolist():
+            k = int(numeric[line])
+            design.write(numbers[line], self._columns[k], rows, self._centre[k], self._scale[k])
+        slots = np.empty((len(self._tables), count), np.int16)
+        for places, (term, table) in zip(slots, self._tables.items(), strict=True):
+            cells = design.rows.codes(term[0])[rows]
+            for part, levels in zip(term[1:], table.shape[1:], strict=True):
+                cells = cells * np.int64(levels) + design.rows.codes(part)[rows]
+            table.take(cells, out=places, mode="clip")
+        centre, scale = np.zeros(size + extra), np.ones(size + extra)
+        np.copyto(centre[:size], self._centre, where=self._is_coded)
+        np.copyto(scale[:size], self._scale, where=self._is_coded)
+        return Compact(numbers, numeric, slots, centre, scale)
+
+
+def _slot_tables(rows: Rows, columns: Sequence[Column]) -> dict[Term, Integers]:
+    """For each term worth coding, give the column that is 1 in each of its cells, or else -1."""
+    places: dict[Term, list[int]] = defaultdict(list)
+    for position, pieces in enumerate(columns):
+        if pieces and all(piece.part.label in rows.levels for piece in pieces):
+            places[tuple(piece.part for piece in pieces)].append(position)
+    tables: dict[Term, Integers] = {}
+    for term, own in places.items():
+        if len(own) >= _FEWEST_CODED:
+            tables[term] = np.full([len(rows.levels[part.label]) for part in term], -1, np.int16)
+            for position in own:
+                tables[term][tuple(piece.index for piece in columns[position])] = position
+    return tables

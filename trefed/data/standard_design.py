@@ -1,0 +1,67 @@
+"""A design in the coordinates in which a model is fitted."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from trefed.arrays import Floats, Integers
+from trefed.data.design import Design
+from trefed.stats.compact import Block, dense
+from trefed.stats.coordinates import Coordinates
+
+if TYPE_CHECKING:
+    from trefed.data.large_design import LargeDesign
+
+# On fewer values, loading compiled kernels takes longer than they save.
+_LARGE = 4_000_000
+
+
+class StandardDesign:
+    """Blocks are built as they are asked for, so no copy of the data is kept.
+
+    With `constant`, the coordinates are those of (1, the design's other columns).
+    """
+
+    def __init__(self, design: Design, coordinates: Coordinates, *, constant: bool = False) -> None:
+        self._design, self._coordinates = design, coordinates
+        every = [()] * (constant and not design.layout.intercept) + design.layout.columns
+        self.rows = len(design.rows)
+        self._columns = [every[k] for k in coordinates.columns]
+
+    def __len__(self) -> int:
+        return len(self._columns)
+
+    @property
+    def width(self) -> int:
+        """How many values a row takes in a block from `compact`."""
+        is_compact = self._coordinates.rotation is None
+        return self._large.width if self._large and is_compact else len(self)
+
+    def block(self, rows: slice | Integers, extra: int = 0) -> Floats:
+        """Return some rows, followed by `extra` lines of zeros."""
+        coordinates = self._coordinates
+        if self._large:
+            x = dense(self._large.block(rows, extra))
+        else:
+            x = np.zeros((len(self) + extra, len(self._design.rows.positions[rows])))
+            for k, column in enumerate(self._columns):
+                self._design.write(x[k], column, rows, coordinates.centre[k], coordinates.scale[k])
+        if coordinates.rotation is not None:
+            x[: len(self)] = coordinates.rotation @ x[: len(self)]
+        return x
+
+    def compact(self, rows: slice | Integers, extra: int = 0) -> Block:
+        """Return the same matrix as `block`, in whichever form is faster to multiply."""
+        if self._large and self._coordinates.rotation is None:
+            return self._large.block(rows, extra)
+        return self.block(rows, extra)
+
+    @cached_property
+    def _large(self) -> "LargeDesign | None":
+        if len(self) * self.rows < _LARGE:
+            return None
+        from trefed.data.large_design import LargeDesign
+
+        coordinates = self._coordinates
+        return LargeDesign(self._design, self._columns, coordinates.centre, coordinates.scale)

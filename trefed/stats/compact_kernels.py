@@ -1,0 +1,63 @@
+"""The loops over rows behind `Compact.gram`. They are apart because numba is slow to load."""
+
+import numpy as np
+from numba import njit
+
+from trefed.arrays import Floats, Integers
+
+_RUN = 512
+
+
+@njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
+def number_products(x: Floats, weights: Floats) -> Floats:
+    """Return Σ w·xx', three lines by three, so that nine sums stay in the processor's registers."""
+    lines, rows = x.shape
+    lower, weighted, last = np.zeros((lines + 2, lines + 2)), np.empty((3, _RUN)), lines - 1
+    for start in range(0, rows, _RUN):
+        w = weights[start : start + _RUN]
+        for a in range(0, lines, 3):
+            for k in range(3):
+                line = x[min(a + k, last), start:]
+                for i in range(len(w)):
+                    weighted[k, i] = w[i] * line[i]
+            for b in range(0, a + 1, 3):
+                p, q, r = x[b, start:], x[min(b + 1, last), start:], x[min(b + 2, last), start:]
+                tp = tq = tr = up = uq = ur = vp = vq = vr = 0.0
+                for i in range(len(w)):
+                    t, u, v = weighted[0, i], weighted[1, i], weighted[2, i]
+                    tp, tq, tr = tp + t * p[i], tq + t * q[i], tr + t * r[i]
+                    up, uq, ur = up + u * p[i], uq + u * q[i], ur + u * r[i]
+                    vp, vq, vr = vp + v * p[i], vq + v * q[i], vr + v * r[i]
+                for k, total in enumerate((tp, tq, tr, up, uq, ur, vp, vq, vr)):
+                    lower[a + k // 3, b + k % 3] += total
+    products = np.empty((lines, lines))
+    for a in range(lines):
+        for b in range(lines):
+            products[a, b] = lower[max(a, b), min(a, b)]
+    return products
+
+
+@njit(nogil=True, cache=True, fastmath={"contract"})
+def indicator_products(
+    slots: Integers, numbers: Floats, weights: Floats, size: int
+) -> tuple[Floats, Floats]:
+    """Return the weighted cross-products of `size` indicators with each other, and with numbers."""
+    # Line 0 takes the rows whose slot is -1.
+    pairs, beside = np.zeros((size + 1, size + 1)), np.zeros((size + 1, len(numbers)))
+    for term, line in enumerate(slots):
+        for other in slots[: term + 1]:
+            for row in range(len(weights)):
+                pairs[np.uint64(line[row] + 1), np.uint64(other[row] + 1)] += weights[row]
+    weighted = np.empty(len(numbers))
+    for row, weight in enumerate(weights):
+        for j in range(len(numbers)):
+            weighted[j] = weight * numbers[j, row]
+        for term in range(len(slots)):
+            place = np.uint64(slots[term, row] + 1)
+            for j in range(len(numbers)):
+                beside[place, j] += weighted[j]
+    products = np.empty((size, size))
+    for a in range(size):
+        for b in range(size):
+            products[a, b] = pairs[a + 1, b + 1] + (pairs[b + 1, a + 1] if a != b else 0.0)
+    return products, beside[1:]
