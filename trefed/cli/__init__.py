@@ -6,7 +6,7 @@ from pkgutil import iter_modules
 
 import typer
 
-from trefed.errors import TrefedError
+from trefed.errors import TrefedError, printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for _module in iter_modules(__path__):
@@ -28,5 +28,4 @@ def main() -> None:
     try:
         app()
     except (TrefedError, OSError) as error:
-        message = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(error))
-        sys.exit(f"Error: {message}")
+        sys.exit(f"Error: {printable(str(error))}")

@@ -63,7 +63,7 @@ class AftClient(SurvivalClient[AftOptions]):
         people = [self.rows.count_people(chosen) for chosen in (event, ~event)]
         sums.rests_on(Cells("the rows with and without an event", np.array(people)))
         chosen, weights = self.case_cohort(event)
-        y = self.times[chosen].typical - self._offset(chosen)
+        y = self.times[chosen].typical - self.design.offset_at(chosen)
         sums.gram("log_time", np.stack([np.ones(len(y)), y - y[0]]), weights)
         sums.uncentre("log_time", y[:1])
 
@@ -150,11 +150,8 @@ class AftClient(SurvivalClient[AftOptions]):
         if scale <= 0:
             raise Refusal(BAD_REQUEST, "(scale)")
         weights = None if self.weights is None else self.weights[rows]
-        errors, eta = ERRORS[self.options.distribution], linear + self._offset(rows)
+        errors, eta = ERRORS[self.options.distribution], linear + self.design.offset_at(rows)
         return contributions(errors, self.times[rows], eta, float(scale), weights)
-
-    def _offset(self, rows: slice | Integers) -> Floats | float:
-        return 0.0 if self.design.offset is None else self.design.offset[rows]
 
     def _local_fit(
         self, chosen: Integers, weights: Floats, x: Floats, guess: Olsen
@@ -166,7 +163,7 @@ class AftClient(SurvivalClient[AftOptions]):
         errors, times = ERRORS[self.options.distribution], self.times[chosen]
         spread = np.sqrt(np.mean(x**2, axis=1))
         spread[spread == 0] = 1.0
-        x, offset = x / spread[:, None], self._offset(chosen)
+        x, offset = x / spread[:, None], self.design.offset_at(chosen)
         unit = float(weights[times.event].mean())
 
         def evaluate(parameters: Floats) -> Point[Floats]:

@@ -13,7 +13,7 @@ from trefed.clients.accumulator import Accumulator
 from trefed.clients.cells import term_cells
 from trefed.clients.declaration import Cells, Disclosure, Step, Value, applicable, step
 from trefed.data.rows import Rows
-from trefed.errors import Reason
+from trefed.errors import Reason, Refusal
 from trefed.formula.inputs import calls_to_learn
 from trefed.formula.syntax import Node
 from trefed.formula.terms import Term
@@ -23,6 +23,13 @@ from trefed.options.study import Study
 OptionsT = TypeVar("OptionsT", bound=Options)
 
 BAD_REQUEST = Reason("bad_request", "the request is not one that the analysis declares {subject}")
+
+
+def position_among(count: int, asked: AnyArray, subject: str) -> int:
+    """Return which of `count` things a request names, or refuse it."""
+    if float(asked) not in range(count):
+        raise Refusal(BAD_REQUEST, f"({subject})")
+    return int(asked)
 
 
 class SumClient(NumPyClient, Generic[OptionsT]):
@@ -77,6 +84,12 @@ class SumClient(NumPyClient, Generic[OptionsT]):
     def arrange(self, rows: Rows) -> Rows:
         """Put the rows in the order that the steps need."""
         return rows
+
+    def handed(self, name: str) -> AnyArray:
+        """Return a pooled value that the Strategy must have handed over by now."""
+        if name not in self.kept:
+            raise Refusal(BAD_REQUEST, f"(a step before {name})")
+        return self.kept[name]
 
     def dimensions(self) -> dict[str, int]:
         """Return the sizes of the named dimensions that a request cannot choose."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from trefed.arrays import Floats, Integers
 from trefed.clients.accumulator import Accumulator
-from trefed.clients.declaration import Cells, Disclosure, Summed, Value, step
+from trefed.clients.declaration import SQUARE, Cells, Disclosure, Summed, Value, step
 from trefed.clients.survival import CLUSTERS, EVENTS, SurvivalClient, uses_sandwich
 from trefed.data.follow_up import ZERO_TIME, FollowUp, follow_up, stratum_codes
 from trefed.data.sorted_design import SortedDesign
@@ -21,13 +21,12 @@ from trefed.stats.coordinates import Coordinates
 from trefed.stats.newton import NoOptimumError, Point, minimise_locally
 from trefed.stats.risk_sets import PartialLikelihood, RiskSets
 
-_SQUARE = ("terms", "terms")
 _RAW_SQUARE = ("covariates", "covariates")
 _BETA = {"beta": Value("coefficients", ("terms",))}
 _EVALUATION = {
     "likelihood": Value("log partial likelihood"),
     "score": Value("score: the design times the martingale residuals", ("terms",)),
-    "information": Value("covariances of the design within risk sets, summed", _SQUARE),
+    "information": Value("covariances of the design within risk sets, summed", SQUARE),
 }
 
 
@@ -122,7 +121,7 @@ class CoxClient(SurvivalClient[CoxOptions]):
         spread = np.sqrt(np.mean(x**2, axis=0))
         spread[spread == 0] = 1.0
         x /= spread
-        offset = 0.0 if self.design.offset is None else self.design.offset[chosen]
+        offset = self.design.offset_at(chosen)
         unit = float(weights[sets.event].mean())
         ridge = 0.25 * unit * np.eye(len(spread))
 
@@ -152,11 +151,11 @@ class CoxClient(SurvivalClient[CoxOptions]):
         releases={
             **_EVALUATION,
             "trend_score": Value("the score, weighted by transformed time", ("terms",)),
-            "trend_cross": Value("the information, weighted by transformed time", _SQUARE),
-            "trend_information": Value("the information, weighted by its square", _SQUARE),
+            "trend_cross": Value("the information, weighted by transformed time", SQUARE),
+            "trend_information": Value("the information, weighted by its square", SQUARE),
             "pairs": Value("concordant less discordant pairs, and comparable pairs", (2,)),
             "pair_products": Value("cross-products of the units' shares of those", (2, 2)),
-            "meat": Value("cross-products of the units' scores", _SQUARE, when=uses_sandwich),
+            "meat": Value("cross-products of the units' scores", SQUARE, when=uses_sandwich),
             **CLUSTERS,
         },
         trial=True,
@@ -229,7 +228,7 @@ class CoxClient(SurvivalClient[CoxOptions]):
 
     @cached_property
     def _offset(self) -> Floats | float:
-        return 0.0 if self.design.offset is None else self.design.offset[self.sets.order]
+        return self.design.offset_at(self.sets.order)
 
     @cached_property
     def _trend(self) -> Floats:

@@ -9,6 +9,9 @@ from trefed.arrays import Flags, Floats, Integers
 
 Method = TypeVar("Method", bound=Callable[..., None])
 
+SQUARE = ("terms", "terms")
+"""The shape of a design's cross-products."""
+
 
 @dataclass(frozen=True)
 class Value:

@@ -9,7 +9,7 @@ import numpy as np
 
 from trefed.arrays import Floats, Integers
 from trefed.clients.accumulator import Accumulator
-from trefed.clients.base import BAD_REQUEST
+from trefed.clients.base import BAD_REQUEST, position_among
 from trefed.clients.declaration import Cells, Disclosure, Summed, Value, step
 from trefed.clients.family import FamilyClient, at
 from trefed.clients.folds import blocks_within, deal, fold_cells
@@ -177,8 +177,7 @@ class ElasticNetClient(RegressionClient[ElasticNetOptions]):
                 sums.sums_values(Summed(subject, self.rows.number(node), folds, len(self.runs)))
 
     def _checked(self, fold: Integers, betas: Floats) -> tuple[slice, Floats]:
-        if float(fold) not in range(1 + (self.options.folds or 0)):
-            raise Refusal(BAD_REQUEST, "(fold)")
+        position_among(1 + (self.options.folds or 0), fold, "fold")
         if self.options.folds and "folds checked" not in self.memory:
             raise Refusal(BAD_REQUEST, "(a fit before the folds' moments)")
         if not 0 < len(betas) <= MAX_PENALTIES or not betas.size:

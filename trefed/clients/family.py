@@ -124,7 +124,7 @@ class FamilyClient(RegressionClient[FamilyOptionsT]):
 
         self.cross_products(sums, "working", weigh, (level,))
         sums.weighs_rows(weights)
-        offset = 0.0 if self.design.offset is None else self.design.offset
+        offset = self.design.offset_at()
         exposure = np.exp(offset) if self.options.link_name == "log" else offset
         sums.add("outcome", np.array([self._weighted_sum(v) for v in (1.0, self.y, exposure)]))
 

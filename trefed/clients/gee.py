@@ -7,7 +7,7 @@ import numpy as np
 
 from trefed.arrays import Floats
 from trefed.clients.accumulator import Accumulator
-from trefed.clients.declaration import Disclosure, Value, step
+from trefed.clients.declaration import SQUARE, Disclosure, Value, step
 from trefed.clients.gee_clusters import ClusteredClient
 from trefed.data.clusters import Block
 from trefed.stats import compact
@@ -18,7 +18,6 @@ from trefed.stats.glm import Contributions
 
 _SAMPLED_BLOCKS = 10
 _TRIED = np.tanh(np.linspace(-2.0, 5.0, 22) + 0.1)
-_SQUARE = ("terms", "terms")
 
 
 _MEAN: Mapping[str, Value] = {
@@ -27,9 +26,9 @@ _MEAN: Mapping[str, Value] = {
 }
 _EQUATIONS: Mapping[str, Value] = {
     "score": Value("the coefficients' estimating equations", ("terms",)),
-    "information": Value("cross-products of the design, given the correlation", _SQUARE),
-    "meat": Value("cross-products of the clusters' scores", _SQUARE),
-    "bend": Value("the score's derivative in the coefficients, less its mean", _SQUARE),
+    "information": Value("cross-products of the design, given the correlation", SQUARE),
+    "meat": Value("cross-products of the clusters' scores", SQUARE),
+    "bend": Value("the score's derivative in the coefficients, less its mean", SQUARE),
     "score_slopes": Value("its derivative in the correlation", ("correlations", "terms")),
     "dispersion": Value("sums of the squared Pearson residuals, the weights and the rows", (3,)),
     "pearson_slopes": Value("the first one's derivative in the coefficients", ("terms",)),
@@ -59,7 +58,7 @@ class GeeClient(ClusteredClient):
     @step(
         takes=_MEAN,
         releases={
-            "information": Value("cross-products of the design at the site's own fit", _SQUARE),
+            "information": Value("cross-products of the design at the site's own fit", SQUARE),
             "move": Value("those times the change in coefficients to that fit", ("terms",)),
             "alpha": Value(
                 "its correlation times its pairs of rows, and those pairs", (2, "correlations")

@@ -8,15 +8,13 @@ import numpy as np
 
 from trefed.arrays import Floats
 from trefed.clients.accumulator import Accumulator
-from trefed.clients.declaration import Disclosure, Value, step
+from trefed.clients.declaration import SQUARE, Disclosure, Value, step
 from trefed.clients.family import FamilyClient, at
 from trefed.formula.syntax import column
 from trefed.options.glm import GlmOptionsT
 from trefed.stats.compact import Block
 from trefed.stats.families import Family, Gamma, NegativeBinomial
 from trefed.stats.glm import Contributions
-
-_SQUARE = ("terms", "terms")
 
 
 def _estimates_theta(options: Any) -> bool:
@@ -55,10 +53,10 @@ class GlmClient(FamilyClient[GlmOptionsT]):
         releases={
             "deviance": Value("deviance"),
             "score": Value("score: the design times the residuals", ("terms",)),
-            "information": Value("weighted cross-products of the design", _SQUARE),
+            "information": Value("weighted cross-products of the design", SQUARE),
             "hessian": Value(
                 "observed information",
-                _SQUARE,
+                SQUARE,
                 when=lambda options: options.link_name != options.distribution.canonical,
             ),
             "pearson": Value(
@@ -67,7 +65,7 @@ class GlmClient(FamilyClient[GlmOptionsT]):
             ),
             "meat": Value(
                 "cross-products of the rows' or clusters' scores",
-                _SQUARE,
+                SQUARE,
                 when=lambda options: options.uses_sandwich,
             ),
             "clusters": Value("clusters", bits=0, when=lambda options: options.cluster is not None),

@@ -1,6 +1,5 @@
 """What every predictive model's client shares: the outcome, the hold-out and its metrics."""
 
-import zlib
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -18,6 +17,7 @@ from trefed.errors import Reason, Refusal
 from trefed.formula.terms import Term
 from trefed.options.learner import LearnerOptions
 from trefed.stats import losses
+from trefed.stats.site_tags import site_tag
 
 LearnerOptionsT = TypeVar("LearnerOptionsT", bound=LearnerOptions)
 
@@ -115,7 +115,7 @@ class LearnerClient(PredictingClient[LearnerOptionsT], FormulaClient[LearnerOpti
 
     def draw(self, *stream: int) -> AnyArray:
         """Give each row its unit's uniform number, set by the seed, the site and `stream`."""
-        site = zlib.crc32(self.rows.site.encode())
+        site = site_tag(self.rows.site)
         generator = np.random.default_rng([self.options.seed, site, len(stream), *stream])
         return np.asarray(generator.random(int(self.units.max()) + 1, np.float32)[self.units])
 

@@ -145,7 +145,7 @@ class LmmClient(RegressionClient[LmmOptions]):
 
     def _outcome_and_effects(self, rows: slice | Integers) -> Floats:
         y = self.rows.number(self.options.model.response)[rows]
-        offset = 0.0 if self.design.offset is None else self.design.offset[rows]
+        offset = self.design.offset_at(rows)
         return np.vstack([y - offset, *(design.block(rows) for design in self._effects)])
 
     @cached_property

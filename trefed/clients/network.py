@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from trefed.arrays import AnyArray, Floats, Integers
-from trefed.clients.base import BAD_REQUEST, SumClient
+from trefed.clients.base import SumClient
 from trefed.clients.declaration import Value
-from trefed.errors import AnalysisError, Refusal
+from trefed.errors import AnalysisError
 from trefed.extras import MissingExtraError
 from trefed.networks.inputs import StandardInputs, input_names
 from trefed.networks.weights import build_network
@@ -53,16 +53,16 @@ class NetworkClient(SumClient[NeuralNetworkOptions]):
     @cached_property
     def x(self) -> StandardInputs:
         """Every row's standardised inputs."""
-        return StandardInputs(self.options, self.rows, *self._handed("input_scaling"))
+        return StandardInputs(self.options, self.rows, *self.handed("input_scaling"))
 
     def standardised(self, y: Floats) -> Floats:
         """Return outcomes on the scale of the network's outputs. A class keeps its position."""
-        centre, scale = self._handed("outcome_scaling")
+        centre, scale = self.handed("outcome_scaling")
         return y if self.options.classifies else np.asarray((y - centre) / scale)
 
     def predictions(self, weights: AnyArray, rows: Integers) -> AnyArray:
         """Predict for some rows on the outcome's scale, shaped (outputs, rows)."""
-        centre, scale = self._handed("outcome_scaling")
+        centre, scale = self.handed("outcome_scaling")
         self.network.load(weights)
         runs = np.array_split(rows, len(rows) // _ROWS_AT_ONCE + 1)
         margins = centre + scale * np.hstack([self.network.margins(self.x[run]) for run in runs])
@@ -70,9 +70,4 @@ class NetworkClient(SumClient[NeuralNetworkOptions]):
 
     def kept_predictions(self, rows: Integers) -> AnyArray:
         """Predict with the weights that were kept."""
-        return self.predictions(self._handed("final"), rows)
-
-    def _handed(self, name: str) -> AnyArray:
-        if name not in self.kept:
-            raise Refusal(BAD_REQUEST, f"(a step before {name})")
-        return self.kept[name]
+        return self.predictions(self.handed("final"), rows)

@@ -1,6 +1,5 @@
 """A site's local training of a neural network."""
 
-import zlib
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, ClassVar
@@ -16,6 +15,7 @@ from trefed.clients.network import WEIGHTS, NetworkClient
 from trefed.networks.inputs import input_names, raw_inputs
 from trefed.options.neural import NeuralNetworkOptions
 from trefed.stats import losses
+from trefed.stats.site_tags import site_tag
 
 RISKS = (
     "A round's pooled change is a sum of the gradients of a few hundred rows. A hidden unit that "
@@ -107,7 +107,7 @@ class NeuralNetworkClient(NetworkClient, LearnerClient[NeuralNetworkOptions]):
         return np.sort(self._generator(0).permutation(self.training)[:_MOST_SCORED])
 
     def _generator(self, stream: int) -> np.random.Generator:
-        site = zlib.crc32(self.rows.site.encode())
+        site = site_tag(self.rows.site)
         return np.random.default_rng(
             np.random.SeedSequence([self.options.seed, site], spawn_key=[stream])
         )

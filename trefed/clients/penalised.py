@@ -91,7 +91,7 @@ class CoxDeviance:
         self._client, self._sets, order = client, client.sets, client.sets.order
         self._x = client.sorted_design(in_coordinates=True)
         self._weights = np.ones(len(order)) if client.weights is None else client.weights[order]
-        self._offset = 0.0 if client.design.offset is None else client.design.offset[order]
+        self._offset = client.design.offset_at(order)
 
     def training(self, betas: Floats, left_out: slice, *, curvature: bool) -> Evaluation:
         """Evaluate the risk sets without the rows left out."""

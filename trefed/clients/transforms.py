@@ -7,7 +7,7 @@ import numpy as np
 
 from trefed.arrays import Floats
 from trefed.clients.accumulator import Accumulator
-from trefed.clients.base import BAD_REQUEST, OptionsT
+from trefed.clients.base import BAD_REQUEST, OptionsT, position_among
 from trefed.clients.declaration import Cells, Summed, Value, step
 from trefed.clients.moments import add_moments, present
 from trefed.clients.search import SearchClient
@@ -85,9 +85,7 @@ class FormulaClient(SearchClient[OptionsT]):
 
     def _call(self, position: Floats) -> Node:
         calls = self.options.learned()
-        if float(position) not in range(len(calls)):
-            raise Refusal(BAD_REQUEST, "(call)")
-        return calls[int(position)]
+        return calls[position_among(len(calls), position, "call")]
 
     def _variable(self, sums: Accumulator, call: Node) -> Floats:
         """Declare it here too, since a client may leave it out of its `summed_terms`."""

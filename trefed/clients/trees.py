@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -17,11 +17,9 @@ from trefed.clients.learner import LearnerClient
 from trefed.data.features import feature_columns
 from trefed.errors import Refusal
 from trefed.formula.terms import Term
-from trefed.options.trees import TreeOptions
+from trefed.options.trees import TreeOptionsT
 from trefed.stats.bins import FeatureBins
 from trefed.stats.instructions import LANES
-
-TreeOptionsT = TypeVar("TreeOptionsT", bound=TreeOptions)
 
 RISKS = (
     "Every node holds min_count people, but one bin of a node's histogram may hold one person, "

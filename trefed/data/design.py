@@ -36,6 +36,10 @@ class Design:
         offsets = [rows.number(node) for node in terms.offsets]
         self.offset: Floats | None = np.sum(offsets, axis=0) if offsets else None
 
+    def offset_at(self, rows: slice | Integers = slice(None)) -> Floats | float:
+        """Return the offset of some rows, which is 0 if the formula has none."""
+        return 0.0 if self.offset is None else self.offset[rows]
+
     def block(self, rows: slice | Integers) -> Floats:
         """Return some rows."""
         out = np.empty((len(self.layout), len(self.rows.positions[rows])))

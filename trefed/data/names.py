@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from trefed.errors import Reason, Refusal
-from trefed.formula.names import folded as folded
+from trefed.formula.names import folded
 
 REPEATED_COLUMN = Reason("repeated_column", "its data has two columns named '{subject}'")
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
-from trefed.formula.inputs import level_name
+from trefed.formula.literals import level_name
 from trefed.options.settings import Settings
 
 TEXT = (".csv", ".tsv", ".tab", ".txt")

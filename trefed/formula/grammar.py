@@ -5,9 +5,7 @@ import math
 from trefed.errors import StudyError, did_you_mean, nearest
 from trefed.formula.bases import BASES
 from trefed.formula.cuts import Cut
-from trefed.formula.literals import constant as constant
-from trefed.formula.literals import constants as constants
-from trefed.formula.literals import day_of
+from trefed.formula.literals import constants, day_of
 from trefed.formula.syntax import Node, parse
 
 MAX_DEPTH = 100

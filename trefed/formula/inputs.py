@@ -8,7 +8,6 @@ from typing import Literal
 from trefed.errors import Reason
 from trefed.formula.bases import basis_of
 from trefed.formula.grammar import FACTOR_FUNCTIONS, learned_calls
-from trefed.formula.literals import level_name as level_name
 from trefed.formula.syntax import Node
 
 SITE = "site"

@@ -6,8 +6,9 @@ from functools import cached_property, lru_cache
 
 from trefed.errors import StudyError
 from trefed.formula.bases import basis_of
-from trefed.formula.grammar import FACTOR_FUNCTIONS, check_expression, constant, learned_calls
+from trefed.formula.grammar import FACTOR_FUNCTIONS, check_expression, learned_calls
 from trefed.formula.inputs import Input
+from trefed.formula.literals import constant
 from trefed.formula.syntax import Node, parse
 
 MAX_TERMS = 2_000

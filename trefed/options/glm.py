@@ -74,6 +74,11 @@ class FamilyOptions(WeightedOptions):
         return self.link or self.distribution.links[0]
 
     @property
+    def gives_ratios(self) -> bool:
+        """Whether a coefficient is the logarithm of a ratio."""
+        return self.link_name in ("log", "logit", "cloglog")
+
+    @property
     def is_binomial(self) -> bool:
         """Whether the outcome is a success or a share of successes."""
         return isinstance(self.distribution, Binomial)

@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, StrictInt
 
@@ -134,3 +134,6 @@ class RandomForestOptions(TreeOptions):
 def share_of(features: int, share: float) -> int:
     """Return how many features a share of them is, rounding down but never to none."""
     return max(int(features * share + 1e-9), 1)
+
+
+TreeOptionsT = TypeVar("TreeOptionsT", bound=TreeOptions)

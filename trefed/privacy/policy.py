@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from trefed.clients.declaration import Ingress
-from trefed.data.names import folded
+from trefed.formula.names import folded
 from trefed.options.privacy import Privacy
 from trefed.options.settings import Settings, read_toml
 

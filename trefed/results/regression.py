@@ -104,7 +104,7 @@ class RegressionResult(Result):
         beta = self.params.reindex(design.layout.names).fillna(0.0).to_numpy()
         predictor = np.full(len(complete) + len(complete.dropped), np.nan)
         for block in blocks(len(complete)):
-            offset = 0.0 if design.offset is None else design.offset[block]
+            offset = design.offset_at(block)
             predictor[complete.positions[block]] = beta @ design.block(block) + offset
         return predictor
 

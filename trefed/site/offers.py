@@ -4,7 +4,8 @@ import polars as pl
 
 from trefed.data.rows import NOT_FINITE, Rows
 from trefed.errors import Reason, Refusal
-from trefed.formula.inputs import SITE, TEXT_IN_NUMBERS, Input, level_name, values_of
+from trefed.formula.inputs import SITE, TEXT_IN_NUMBERS, Input, values_of
+from trefed.formula.literals import level_name
 from trefed.options.variables import VariablesOptions
 from trefed.protocol import Offer
 from trefed.site.analysis import SiteAnalysis

@@ -11,7 +11,7 @@ from scipy.linalg import block_diag
 
 from trefed.arrays import Floats
 from trefed.errors import AnalysisError
-from trefed.stats.newton import MAX_EVALUATIONS, Asked, Told
+from trefed.stats.newton import MAX_EVALUATIONS, Asked, Told, without_rounds
 
 _MAX_INVALID = 8
 HIGHEST = 1 - 1e-9
@@ -135,13 +135,6 @@ def find_rough_root(
     evaluate: Callable[[Floats], Equations], beta: Floats, alpha: Floats
 ) -> Equations:
     """Come near enough to a root to serve as a start, on equations that need no rounds."""
-
-    def at_once(parameters: Floats) -> Generator[None, None, Equations]:
-        yield from ()
-        return evaluate(parameters)
-
-    try:
-        next(find_root(at_once, beta, alpha, tolerance=0.1, max_evaluations=30))
-    except StopIteration as finished:
-        root: Equations = finished.value
-    return root
+    return without_rounds(
+        lambda ask: find_root(ask, beta, alpha, tolerance=0.1, max_evaluations=30), evaluate
+    )

@@ -16,10 +16,9 @@ def squared_reach(terms: int) -> float:
 
 def leverage_weights(z: Floats) -> Floats:
     """Return m = min(1, R²/‖z‖²), so that m‖z‖ ≤ R and m‖z‖² ≤ R²."""
-    reach = squared_reach(len(z))
-    return np.asarray(reach / np.maximum(np.einsum("ij,ij->j", z, z), reach))
+    return capping_weights(z, 1.0, squared_reach(len(z)))
 
 
-def capping_weights(z: Floats, information: Floats, cap: float) -> Floats:
+def capping_weights(z: Floats, information: Floats | float, cap: float) -> Floats:
     """Return m = min(1, cap/(w‖z‖²)), for rows whose expected information is w·zz'."""
     return np.asarray(cap / np.maximum(information * np.einsum("ij,ij->j", z, z), cap))

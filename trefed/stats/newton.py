@@ -12,6 +12,7 @@ from trefed.errors import AnalysisError, DominatedError
 Detail = TypeVar("Detail")
 Asked = TypeVar("Asked")
 Told = TypeVar("Told")
+Found = TypeVar("Found")
 
 MAX_EVALUATIONS = 100
 # The last step, in standard errors. Estimates are then far closer, since convergence is quadratic.
@@ -140,16 +141,24 @@ def minimise_locally(
     evaluate: Callable[[Floats], Point[Detail]], start: Floats, *, tolerance: float = TOLERANCE
 ) -> Optimum[Detail]:
     """Run `minimise` on an objective that needs no rounds."""
+    return without_rounds(lambda ask: minimise(ask, start, tolerance=tolerance), evaluate)
 
-    def at_once(parameters: Floats) -> Generator[None, None, Point[Detail]]:
+
+def without_rounds(
+    search: Callable[[Callable[[Floats], Generator[None, None, Told]]], Generator[Any, Any, Found]],
+    evaluate: Callable[[Floats], Told],
+) -> Found:
+    """Run a search to its end, when every evaluation can be made on the spot."""
+
+    def at_once(parameters: Floats) -> Generator[None, None, Told]:
         yield from ()
         return evaluate(parameters)
 
     try:
-        next(minimise(at_once, start, tolerance=tolerance))
+        next(search(at_once))
     except StopIteration as finished:
-        optimum: Optimum[Detail] = finished.value
-    return optimum
+        found: Found = finished.value
+    return found
 
 
 def _usable(point: Point[Any]) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from trefed.arrays import Floats, Integers
 
-# How many SDs of noise a figure must stand above to be told from nothing.
+# How many SDs of noise a figure must stand above to be told from nothing, or to be divided by.
 CLEAR = 5.0
 
 

@@ -1,8 +1,8 @@
-"""Naming a site in a request, which can hold only numbers."""
+"""Naming a site by a number, in a request or a seed."""
 
 import zlib
 
 
 def site_tag(name: str) -> int:
-    """Return the number by which a site finds its own line of a request."""
+    """Return the number that stands for a site."""
     return zlib.crc32(name.encode())

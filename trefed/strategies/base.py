@@ -16,6 +16,7 @@ from trefed.formula.inputs import Levels
 from trefed.options.base import Options
 from trefed.options.study import Study
 from trefed.protocol import Ask, Task
+from trefed.results import blanks
 from trefed.results.base import Result
 from trefed.strategies.flower import TrainingStrategy
 from trefed.strategies.levels import Offers, agree_levels, drop_empty_levels
@@ -80,7 +81,7 @@ class SumStrategy(TrainingStrategy, Generic[OptionsT, ResultT]):
     def _census(self) -> Rounds[None]:
         totals = yield from ask("census")
         self.n = int(totals["rows"])
-        self._dropped = None if np.isnan(totals["dropped"]) else int(totals["dropped"])
+        self._dropped = blanks.count(totals["dropped"])
 
     def _learn_and_solve(self) -> Rounds[ResultT]:
         calls = self.options.learned()

@@ -8,6 +8,7 @@ from trefed.arrays import Floats
 from trefed.options.search import own_searches
 from trefed.options.summaries import QUARTILES, DescribeOptions
 from trefed.privacy.masking import Totals
+from trefed.results import blanks
 from trefed.results.describe import Counts, DescribeResult, Factor, Number, Spread
 from trefed.stats.summaries import difference_of_means, difference_of_shares, mean_and_sd, protect
 from trefed.strategies.base import SumStrategy
@@ -106,7 +107,7 @@ class DescribeStrategy(SumStrategy[DescribeOptions, DescribeResult]):
         return {
             "overall": figures[-1],
             "groups": dict(zip(self._groups, figures, strict=False)),
-            "smd": None if np.isnan(difference) else difference,
+            "smd": blanks.figure(difference),
         }
 
 
@@ -115,4 +116,4 @@ def _with_total(by_group: Floats) -> Floats:
 
 
 def _known(names: tuple[str, ...], values: Floats) -> dict[str, Any]:
-    return {k: None if np.isnan(v) else v for k, v in zip(names, values.tolist(), strict=True)}
+    return {k: blanks.figure(v) for k, v in zip(names, values.tolist(), strict=True)}

@@ -9,6 +9,7 @@ import numpy as np
 from trefed.arrays import AnyArray, Floats
 from trefed.errors import AnalysisError
 from trefed.options.elastic_net import ElasticNetOptions
+from trefed.results import blanks
 from trefed.results.elastic_net import CrossValidation, ElasticNetResult, PenaltyPath
 from trefed.results.regression import Coefficient
 from trefed.stats import exact, penalty_path
@@ -210,8 +211,8 @@ class ElasticNetStrategy(RegressionStrategy[ElasticNetOptions, ElasticNetResult]
             raise AnalysisError("a few people hold nearly all of a fold's weight; use fewer folds")
         best, one_se = penalty_path.best_and_one_se(mean, error)
         return CrossValidation(
-            mean=[None if np.isnan(value) else value for value in mean],
-            std_error=[None if np.isnan(value) else value for value in error],
+            mean=[blanks.figure(value) for value in mean],
+            std_error=[blanks.figure(value) for value in error],
             best_penalty=strengths[best],
             one_se_penalty=strengths[one_se],
         )

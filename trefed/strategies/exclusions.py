@@ -4,6 +4,7 @@ import numpy as np
 
 from trefed.arrays import Floats
 from trefed.options.exclusions import ExclusionsOptions
+from trefed.results import blanks
 from trefed.results.exclusions import Exclusion, ExclusionsResult
 from trefed.strategies.base import SumStrategy
 from trefed.strategies.levels import Offers
@@ -26,11 +27,9 @@ class ExclusionsStrategy(SumStrategy[ExclusionsOptions, ExclusionsResult]):
         left = at_end + np.append(np.cumsum(removed[::-1])[::-1], 0)
         kept = [condition.text for condition in self.study.conditions(self.options)]
         steps = [
-            Exclusion(condition=text, removed=_count(removed[k]), left=_count(left[k + 1]))
+            Exclusion(
+                condition=text, removed=blanks.count(removed[k]), left=blanks.count(left[k + 1])
+            )
             for k, text in enumerate([*kept, "no missing values"])
         ]
-        return ExclusionsResult(**self.common(), start=_count(left[0]), steps=steps)
-
-
-def _count(value: float) -> int | None:
-    return None if np.isnan(value) else int(value)
+        return ExclusionsResult(**self.common(), start=blanks.count(left[0]), steps=steps)

@@ -9,6 +9,7 @@ from trefed.arrays import Floats
 from trefed.errors import AnalysisError
 from trefed.options.gee import GeeOptions
 from trefed.privacy.masking import Totals
+from trefed.results import blanks
 from trefed.results.gee import GeeResult
 from trefed.stats.correlations import unstructured_matrix
 from trefed.stats.estimating import HIGHEST, Equations, NoRootError, find_root
@@ -44,11 +45,11 @@ class GeeStrategy(DevianceStrategy[GeeOptions, GeeResult]):
             plain = yield from self._independent(start)
             beta = plain.parameters[: len(self.coordinates)]
             quasi = float((yield from ask("quasi", beta=beta, **self._shape))["quasi"])
-            self._count_clusters(plain.point.detail)
+            self._clusters = self.count_clusters(plain.point.detail, self.options.cluster)
             return self._gee_result(beta, plain.point.detail, plain, quasi, {})
 
         start, counts = yield from together(self._start(), ask("spacing"))
-        self._count_clusters(counts)
+        self._clusters = self.count_clusters(counts, self.options.cluster)
         if self._clusters == self.n:
             raise AnalysisError(
                 f"every '{self.options.cluster}' has one row, so there is no correlation to "
@@ -91,11 +92,6 @@ class GeeStrategy(DevianceStrategy[GeeOptions, GeeResult]):
         if mean_square <= 1e-28 * (fit.parameters @ fit.parameters):
             raise AnalysisError("the model fits the outcome exactly, so no variance is left")
         return fit
-
-    def _count_clusters(self, totals: Totals) -> None:
-        self._clusters = int(totals["clusters"])
-        if self._clusters < 2:
-            raise AnalysisError(f"'{self.options.cluster}' must mark at least two clusters")
 
     def _choose_time_step(self, counts: Totals) -> None:
         """One lag is the longest step that divides every gap, or else a power of ten."""
@@ -188,9 +184,7 @@ class GeeStrategy(DevianceStrategy[GeeOptions, GeeResult]):
         precision = ignoring["information"] * rows / ignoring["pearson"]
         penalty = float(np.sum(precision * covariance))
         return GeeResult(
-            **self.estimates(
-                beta, covariance, exponentiate=options.link_name in ("log", "logit", "cloglog")
-            ),
+            **self.estimates(beta, covariance, exponentiate=options.gives_ratios),
             **correlation,
             clusters=self._clusters,
             dispersion=pearson / rows,
@@ -205,5 +199,5 @@ class GeeStrategy(DevianceStrategy[GeeOptions, GeeResult]):
 def unstructured_fields(alpha: Floats, times: list[str]) -> dict[str, Any]:
     """Return a result's fields for an unstructured α that is NaN where unknown."""
     matrix = unstructured_matrix(alpha, len(times))
-    lines = [[None if np.isnan(value) else value for value in line] for line in matrix]
+    lines = [[blanks.figure(value) for value in line] for line in matrix]
     return {"correlation": lines, "times": times}

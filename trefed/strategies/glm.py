@@ -105,10 +105,8 @@ class GlmStrategy(DevianceStrategy[GlmOptions, GlmResult]):
         dispersion = float(totals["pearson"]) / residual_df if options.estimates_dispersion else 1.0
         bread = invert(totals["information"])
         covariance = bread @ totals["meat"] @ bread if "meat" in totals else dispersion * bread
-        clusters = int(totals["clusters"]) if options.cluster else None
+        clusters = self.count_clusters(totals, options.cluster) if options.cluster else None
         if clusters is not None:
-            if clusters < 2:
-                raise AnalysisError(f"'{options.cluster}' must mark at least two clusters")
             covariance = covariance * clusters / (clusters - 1)
 
         likelihood = aic = bic = None
@@ -127,7 +125,7 @@ class GlmStrategy(DevianceStrategy[GlmOptions, GlmResult]):
                 fit.parameters[:size],
                 covariance,
                 degrees_of_freedom=residual_df if uses_t else None,
-                exponentiate=options.link_name in ("log", "logit", "cloglog"),
+                exponentiate=options.gives_ratios,
             ),
             standard_errors="cluster" if clusters else "robust" if "meat" in totals else "model",
             clusters=clusters,

@@ -9,6 +9,7 @@ from trefed.arrays import AnyArray, Floats
 from trefed.errors import AnalysisError
 from trefed.formula.layout import INTERCEPT, Layout
 from trefed.options.base import WeightedOptions
+from trefed.privacy.masking import Totals
 from trefed.results.regression import coefficient_fields
 from trefed.stats import exact
 from trefed.stats.coordinates import Coordinates
@@ -100,6 +101,12 @@ class RegressionStrategy(SumStrategy[RegressionOptionsT, ResultT]):
                 exponentiate=exponentiate,
             ),
         }
+
+    def count_clusters(self, totals: Totals, column: str) -> int:
+        """Return how many clusters `column` marks."""
+        if totals["clusters"] < 2:
+            raise AnalysisError(f"'{column}' must mark at least two clusters")
+        return int(totals["clusters"])
 
     def culprits(self, failure: NoOptimumError) -> str:
         """Name the terms whose coefficients were moving most when a fit failed."""

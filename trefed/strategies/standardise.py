@@ -4,6 +4,7 @@ import numpy as np
 
 from trefed.errors import AnalysisError
 from trefed.options.summaries import StandardiseOptions
+from trefed.results import blanks
 from trefed.results.standardise import Standardised, StandardiseResult
 from trefed.stats import exact
 from trefed.stats.summaries import mean_and_sd
@@ -34,7 +35,7 @@ class StandardiseStrategy(SumStrategy[StandardiseOptions, StandardiseResult]):
                 sd=sds[k],
                 z_mean=z_sums[k] / counts[k],
                 z_sd=z_sds[k],
-                outlying=None if np.isnan(totals["outlying"][k]) else int(totals["outlying"][k]),
+                outlying=blanks.count(totals["outlying"][k]),
             )
             for k, name in enumerate(names)
         }

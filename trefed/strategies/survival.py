@@ -59,9 +59,8 @@ class SurvivalStrategy(RegressionStrategy[SurvivalOptionsT, ResultT]):
         self, fit: Optimum[Any], totals: Totals, null: float | None, df: int, tests: Tests
     ) -> dict[str, Any]:
         """Return the fields that `SurvivalModelResult` adds. The null has `df` fewer parameters."""
-        clusters = int(totals["clusters"]) if self.options.cluster else None
-        if clusters == 1:
-            raise AnalysisError(f"'{self.options.cluster}' must mark at least two clusters")
+        cluster = self.options.cluster
+        clusters = self.count_clusters(totals, cluster) if cluster else None
         sampled = self.options.weight_type == "sampling"
         likelihood = -fit.point.value
         if df and null is not None and not sampled:

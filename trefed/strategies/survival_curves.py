@@ -8,6 +8,7 @@ from scipy.special import gammaincinv
 from trefed.errors import AnalysisError
 from trefed.options.survival import SurvivalCurvesOptions
 from trefed.privacy.masking import Totals
+from trefed.results import blanks
 from trefed.results.regression import critical_value
 from trefed.results.survival_curves import Curve, Estimate, Interval, SurvivalCurvesResult
 from trefed.strategies.base import SumStrategy
@@ -57,7 +58,7 @@ class SurvivalCurvesStrategy(SumStrategy[SurvivalCurvesOptions, SurvivalCurvesRe
             Interval(
                 start=edges[j],
                 stop=edges[j + 1],
-                at_risk=_count(at_risk[j]),
+                at_risk=blanks.count(at_risk[j]),
                 events=int(events[j]),
                 person_time=time[j],
                 rate=self._rate(events[j], time[j]),
@@ -74,7 +75,7 @@ class SurvivalCurvesStrategy(SumStrategy[SurvivalCurvesOptions, SurvivalCurvesRe
             events=int(events.sum()) if intervals else None,
             person_time=time.sum() if intervals else None,
             rate=self._rate(events.sum(), time.sum()),
-            at_risk_at_end=_count(at_risk[-1]) if intervals else None,
+            at_risk_at_end=blanks.count(at_risk[-1]) if intervals else None,
             median=median_of(intervals),
             intervals=intervals,
         )
@@ -110,7 +111,3 @@ def median_of(intervals: list[Interval]) -> float | None:
             )
         before = after
     return None
-
-
-def _count(value: float) -> int | None:
-    return None if np.isnan(value) else int(value)

@@ -1,13 +1,13 @@
 """What the Strategies of boosted trees and forests share: bins, changes and finished trees."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from trefed.arrays import AnyArray, Floats
 from trefed.errors import AnalysisError
 from trefed.formula.inputs import Levels
-from trefed.options.trees import MAX_BINS, TreeOptions
+from trefed.options.trees import MAX_BINS, TreeOptions, TreeOptionsT
 from trefed.results.tree import Tree
 from trefed.stats.bins import FeatureBins
 from trefed.stats.splits import Criterion
@@ -16,8 +16,6 @@ from trefed.strategies.binning import find_bins
 from trefed.strategies.growth import Grower, Plan, joined
 from trefed.strategies.learner import LearnerStrategy
 from trefed.strategies.rounds import Rounds, together
-
-TreeOptionsT = TypeVar("TreeOptionsT", bound=TreeOptions)
 
 # XGBoost's, here for an outcome of unit variance.
 _LEAST_GAIN = 1e-6

@@ -11,9 +11,9 @@ import numpy as np
 from trefed.arrays import AnyArray, Flags, Integers
 from trefed.clients.base import SumClient
 from trefed.clients.cells import is_binary
-from trefed.data.names import folded
 from trefed.formula.bases import basis_of
 from trefed.formula.inputs import calls_to_learn, values_of
+from trefed.formula.names import folded
 from trefed.formula.syntax import Node
 from trefed.privacy.differences import (
     CLOSE_COHORTS,

@@ -62,7 +62,7 @@ class PrivateGeeStrategy(
         covariance = yield from self.descend(share, 5, longest)
         fit = NoisyFit(self._beta, None if covariance is None else covariance * self._scale**2)
         return GeeResult(
-            **self.estimates(fit, exponentiate=options.link_name in ("log", "logit", "cloglog")),
+            **self.estimates(fit, exponentiate=options.gives_ratios),
             **self._describe(),
             clusters=round(self.units),
             dispersion=self._dispersion * self._weight_unit(),
@@ -114,7 +114,7 @@ class PrivateGeeStrategy(
             return 0.0
         trials = self.mean_weight * self._most_trials if self.options.has_trials else 1.0
         # A probit's score for a rare event is about twice a logit's.
-        gain = 1.0 if self.options.link_name in ("log", "logit", "cloglog") else 2.0
+        gain = 1.0 if self.options.gives_ratios else 2.0
         return float(gain / max(trials, 1.0) / self._dispersion**0.5)
 
     @property

@@ -80,7 +80,7 @@ class PrivateGlmStrategy(PrivateFamilyStrategy[GlmOptions, GlmResult]):
             meat="cluster_meat" if options.cluster else "meat",
         )
         return GlmResult(
-            **self.estimates(fit, exponentiate=options.link_name in ("log", "logit", "cloglog")),
+            **self.estimates(fit, exponentiate=options.gives_ratios),
             standard_errors="cluster" if options.cluster else "robust",
             theta=options.theta,
         )

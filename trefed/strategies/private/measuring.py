@@ -178,8 +178,3 @@ class Measure:
         cap = self._strategy.rows_a_person
         spend = {name: Spend(share=part, bound=cap, norms_share=0) for name, part in shares.items()}
         return self._strategy.release(step, spend, variable=self._position, most_rows=cap, **given)
-
-
-def known(value: float) -> float | None:
-    """Return a figure for a result, in which one that is hidden is None."""
-    return None if np.isnan(value) else float(value)

@@ -8,6 +8,7 @@ from scipy.special import expit, logit, ndtri
 from trefed.arrays import Floats
 from trefed.results.learner import Calibration, Metrics
 from trefed.stats.losses import binned_auc
+from trefed.stats.noisy_shares import CLEAR
 from trefed.strategies.private.base import Noisy, pay
 from trefed.strategies.rounds import Rounds, together
 
@@ -16,8 +17,6 @@ if TYPE_CHECKING:
 
 METRICS_SHARE = 0.12
 _MOST_BINS, _CALIBRATION_GROUPS = 200, 10
-# A count is worth dividing by once it is this many SDs of its noise.
-_CLEAR = 5
 
 
 class HeldOut:
@@ -54,7 +53,7 @@ class HeldOut:
         rmse, left = mean["squared"] ** 0.5, mean["squared"] / mean["spread"]
         fields: dict[str, Any] = {"loss": mean[loss], "rmse": rmse, "mae": mean["wrong"]}
         doubts = {"loss": noise[loss], "rmse": noise["squared"] / rmse / 2, "mae": noise["wrong"]}
-        if mean["spread"] > _CLEAR * noise["spread"]:
+        if mean["spread"] > CLEAR * noise["spread"]:
             fields["r_squared"] = 1 - left
             doubts["r_squared"] = (
                 np.hypot(noise["squared"], left * noise["spread"]) / mean["spread"]
@@ -129,7 +128,7 @@ class HeldOut:
         return float(max(self.outcome.held_out, 1) / noise)
 
     def _is_clear(self, noisy: Noisy) -> bool:
-        return self.outcome.held_out > 2 * _CLEAR * noisy.noise("rows")
+        return self.outcome.held_out > 2 * CLEAR * noisy.noise("rows")
 
 
 def _means(noisy: Noisy, names: list[str]) -> tuple[dict[str, float], dict[str, float]]:
@@ -147,7 +146,7 @@ def _noisy_auc(counts: Floats, noise: float) -> tuple[float, float, float] | Non
     """
     totals = counts.sum(axis=0)
     found = binned_auc(counts[:, 1], counts[:, 0])
-    if not found or totals.min() < _CLEAR * noise * len(counts) ** 0.5:
+    if not found or totals.min() < CLEAR * noise * len(counts) ** 0.5:
         return None
     auc, ties = found
     others_below, events_below = ((counts.cumsum(axis=0) - counts / 2) / totals).T
@@ -160,7 +159,7 @@ def _calibration(starts: Floats, counts: Floats, places: Floats, noise: float) -
     rows = np.maximum(counts.sum(axis=1), noise)
     predicted = starts + np.diff(starts, append=1.0) * np.clip(0.5 + places / rows, 0, 1)
     groups = np.array_split(np.arange(len(rows)), min(len(rows), _CALIBRATION_GROUPS))
-    groups = [bins for bins in groups if counts[bins].sum() > _CLEAR * noise * len(bins) ** 0.5]
+    groups = [bins for bins in groups if counts[bins].sum() > CLEAR * noise * len(bins) ** 0.5]
     return Calibration(
         rows=[round(counts[bins].sum()) for bins in groups],
         predicted=[np.average(predicted[bins], weights=rows[bins]) for bins in groups],

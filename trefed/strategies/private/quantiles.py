@@ -2,9 +2,10 @@
 
 from trefed.formula.literals import level_name
 from trefed.options.summaries import QuantilesOptions
+from trefed.results import blanks
 from trefed.results.quantiles import ColumnQuantiles, QuantilesResult
 from trefed.strategies.private.base import PrivateStrategy
-from trefed.strategies.private.measuring import Measure, known
+from trefed.strategies.private.measuring import Measure
 from trefed.strategies.rounds import Rounds, each
 
 
@@ -24,7 +25,7 @@ class PrivateQuantilesStrategy(PrivateStrategy[QuantilesOptions, QuantilesResult
         parts = [
             ColumnQuantiles(
                 quantiles={
-                    name: dict(zip(keys, map(known, values[k]), strict=True))
+                    name: dict(zip(keys, map(blanks.figure, values[k]), strict=True))
                     for name, _, values in columns
                 },
                 counts={name: round(measure.series[k].size) for name, measure, _ in columns},

@@ -4,9 +4,10 @@ import numpy as np
 
 from trefed.errors import AnalysisError
 from trefed.options.summaries import QUARTILES, StandardiseOptions
+from trefed.results import blanks
 from trefed.results.standardise import Standardised, StandardiseResult
 from trefed.strategies.private.base import PrivateStrategy, pay
-from trefed.strategies.private.measuring import Measure, Moments, known
+from trefed.strategies.private.measuring import Measure, Moments
 from trefed.strategies.rounds import Rounds, each
 
 
@@ -35,8 +36,8 @@ class PrivateStandardiseStrategy(PrivateStrategy[StandardiseOptions, Standardise
         columns = {
             name: Standardised(
                 n=round(column.rows[0]),
-                mean=known(column.mean[0]),
-                sd=known(column.sd[0]),
+                mean=blanks.figure(column.mean[0]),
+                sd=blanks.figure(column.sd[0]),
                 z_mean=None,
                 z_sd=None,
                 outlying=round(outlying[k]) if shown[k] and column.sd[0] > 0 else None,

@@ -11,14 +11,13 @@ from trefed.options.survival import SurvivalCurvesOptions
 from trefed.results.regression import critical_value
 from trefed.results.survival_curves import Curve, Estimate, Interval, SurvivalCurvesResult
 from trefed.stats.life_table import EVENTS, KINDS, LOST, PARTIAL, REMAINING
+from trefed.stats.noisy_shares import CLEAR
 from trefed.strategies.private.base import PrivateStrategy, pay
 from trefed.strategies.rounds import Rounds
 from trefed.strategies.survival_curves import median_of
 
 _COUNT_SHARE = 0.04
 _NORMS_SHARE = 0.06
-# A denominator must be this many times its noise, for a ratio to be nearly linear in that noise.
-_CLEAR = 5.0
 
 
 class PrivateSurvivalCurvesStrategy(PrivateStrategy[SurvivalCurvesOptions, SurvivalCurvesResult]):
@@ -125,7 +124,7 @@ class PrivateSurvivalCurvesStrategy(PrivateStrategy[SurvivalCurvesOptions, Survi
         return Estimate(estimate=rate, std_error=error * unit, lower=least, upper=most)
 
     def _is_clear(self, cells: Floats, lines: Floats) -> Flags:
-        return np.asarray(lines @ cells > _CLEAR * self._noise * np.linalg.norm(lines, axis=-1))
+        return np.asarray(lines @ cells > CLEAR * self._noise * np.linalg.norm(lines, axis=-1))
 
 
 def _around(estimate: float, error: float) -> Floats:

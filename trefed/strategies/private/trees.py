@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trefed.arrays import Flags, Floats, Integers
+from trefed.options.trees import TreeOptionsT
 from trefed.stats.tree_table import packed
 from trefed.strategies.base import ResultT
 from trefed.strategies.private.base import pay
@@ -12,7 +13,7 @@ from trefed.strategies.private.learner import PrivateLearnerStrategy
 from trefed.strategies.private.noisy_tree import Histogram, Node, NoisyTree
 from trefed.strategies.private.tree_bins import NoisyBins, find_bins
 from trefed.strategies.rounds import Rounds
-from trefed.strategies.trees import TreeOptionsT, level_counts
+from trefed.strategies.trees import level_counts
 
 _BINS_SHARE, SIZES_SHARE = 0.06, 0.02
 # Noise is slow to draw, so a look goes into the heaviest leaves only.
