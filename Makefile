@@ -18,6 +18,7 @@ lint: .venv/all-installed
 
 bench: .venv/all-installed
 	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks.shapes
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

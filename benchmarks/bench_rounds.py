@@ -5,8 +5,6 @@ Every process shares this machine's cores. Fewer `--rows` than the default make 
 
 import json
 import statistics
-import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -127,6 +125,5 @@ def _trefed_run(federation: LocalFederation, terms: str) -> Any:
     (folder / "study.toml").write_text(
         f'[analyses.main]\nmethod = "glm"\nformula = "y ~ {terms}"\nfamily = "binomial"\n'
     )
-    command = [sys.executable, "-m", "trefed", "run", "study.toml"]
-    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    harness.command(folder, "run", "study.toml")
     return parse_results((folder / "results" / "results.json").read_bytes())

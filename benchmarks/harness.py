@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping
@@ -89,6 +90,12 @@ def time_trefed(
     run()  # The first run may wait for kernels to be compiled.
     seconds, results = best_time(run)
     return seconds, results["main"], results.exchanges
+
+
+def command(folder: Path, *arguments: str | Path) -> None:
+    """Run the `trefed` command in a folder."""
+    line = [sys.executable, "-m", "trefed", *arguments]
+    subprocess.run(line, cwd=folder, check=True, capture_output=True)
 
 
 def time_in_r(frame: pl.DataFrame, setup: str, call: str, report: str) -> tuple[float, Any]:
