@@ -1,4 +1,5 @@
 import math
+import tracemalloc
 from fractions import Fraction
 
 import numpy as np
@@ -140,3 +141,13 @@ def test_moments_far_from_zero_lose_no_digits():
     true_mean = sum(values) / 150
     assert mean[0] == pytest.approx(float(true_mean), rel=1e-15)
     assert gram[1, 1] == pytest.approx(float(sum((v - true_mean) ** 2 for v in values)), rel=1e-13)
+
+
+def test_an_oversized_signature_is_refused_and_not_remembered():
+    card = Identity.generate().card
+    tracemalloc.start()
+    try:
+        assert not card.signed(bytes(2**22), b"data")
+        assert tracemalloc.get_traced_memory()[0] < 2**20
+    finally:
+        tracemalloc.stop()

@@ -13,6 +13,7 @@ from trefed.options.settings import Settings
 from trefed.privacy.hashing import derive
 
 PublicKey = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+_SIGNATURE_BYTES = 64
 
 
 class Card(Settings):
@@ -23,7 +24,8 @@ class Card(Settings):
 
     def signed(self, signature: bytes, data: bytes) -> bool:
         """Tell whether the card's holder signed the data."""
-        return _verifies(self.signing_key, signature, data)
+        # The cache would otherwise hold whatever a request sent in a signature's place.
+        return len(signature) == _SIGNATURE_BYTES and _verifies(self.signing_key, signature, data)
 
 
 @lru_cache(maxsize=1024)  # Simulated sites share a process, and all check the same signatures.
