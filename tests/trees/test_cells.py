@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trefed.strategies.growth import Splits
+from trefed.strategies.rounds import ask
 from trefed.strategies.trees import TreeStrategy
 
 BOOSTING = {"method": "boosted_trees", "holdout": 0, "n_estimators": 2, "learning_rate": 1.0}
@@ -150,3 +151,14 @@ def test_sites_refuse_malformed_splits(monkeypatch, spoil):
     monkeypatch.setattr(Splits, "request", property(request))
     message = support.failure(support.split(slope()), formula="y ~ x + z", **BOOSTING)
     assert "not one that the analysis declares" in message
+
+
+def test_sites_refuse_histograms_of_more_predictors_than_there_are(monkeypatch):
+    def ask_with_repeats(step, **given):
+        if step == "histograms":
+            given |= {name: np.tile(given[name], 3) for name in ("features", "room")}
+        return ask(step, **given)
+
+    monkeypatch.setattr("trefed.strategies.growth.ask", ask_with_repeats)
+    message = support.failure(support.split(slope()), formula="y ~ x + z", **BOOSTING)
+    assert "not one that the analysis declares (features)" in message

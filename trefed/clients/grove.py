@@ -85,6 +85,9 @@ class Grove:
         """Fill in some nodes' histograms, as `tree_kernels.add_histograms` does."""
         bins = self._binned.bins
         chosen = _indices(features, len(bins.sizes))
+        # The kernel takes 8 KiB for each, however few its bins.
+        if chosen.shape[1] > len(bins.sizes):
+            raise Refusal(BAD_REQUEST, "(features)")
         if (bins.room(chosen) > out.shape[1]).any():
             raise Refusal(BAD_REQUEST, "(room)")
         found, by_row = self._find(nodes), self._binned.by_row
