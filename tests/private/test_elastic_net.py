@@ -2,12 +2,13 @@ import numpy as np
 import polars as pl
 import pytest
 from glum import GeneralizedLinearRegressor
-from neighbours import check_sensitivity
+from neighbours import check_sensitivity, clipped_sums, requests_of
 from statsmodels.duration.hazard_regression import PHReg
 from support import estimates, fit, forget_between_rounds, run, split
 
 from trefed.analyses import parse_study
 from trefed.errors import StudyError
+from trefed.protocol import Spend, Task
 
 STUDY = {
     "variables": {
@@ -119,3 +120,17 @@ def test_a_path_at_epsilon_one_starts_empty_and_ends_near_the_pooled_fit(tmp_pat
 def test_cross_validation_is_refused():
     with pytest.raises(StudyError, match="leave out folds"):
         parse_study(STUDY | {"analyses": {"main": options("gaussian", 1, folds=5)}})
+
+
+def test_terms_that_cancel_do_not_let_one_person_change_the_rounding_of_others():
+    frame, given = people(1500), options("gaussian", 20, penalty=0.02)
+    tasks = requests_of(frame, STUDY, given)
+    ask = next(a for task in tasks for a in task.asks if a.step == "slopes" and "score" in a.spend)
+    whitening = np.zeros((5, 4))
+    whitening[0, 0], whitening[1:, 2] = 1, 1 / 3
+    ask.parameters |= {"whitening": whitening, "beta": 1e25 / np.array([np.inf, 3, -3, 7, -7])}
+    ask.spend = {"score": Spend(share=0.1, norms_share=0, bound=1.0)}
+    task = Task(levels=tasks[0].levels, asks=[ask])
+    found = [clipped_sums(frame.head(n), STUDY, given, [task])[1][0] for n in range(100, 135)]
+    moved = np.linalg.norm(np.diff([sums.values["score"] for sums in found], axis=0), axis=1)
+    assert moved.max() <= found[0].sensitivity("score") * (1 + 1e-9)

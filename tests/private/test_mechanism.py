@@ -10,6 +10,7 @@ from scipy import stats
 
 import trefed
 from trefed.analyses import parse_study, strategies_for
+from trefed.clients.private.row_wise import mapped
 from trefed.data.dataset import Dataset
 from trefed.data.tables import Table
 from trefed.errors import StudyError
@@ -236,3 +237,13 @@ def test_a_study_cannot_lump_a_real_sites_people_together():
     for simulated, people in ((True, [0, 0, 0]), (False, [0, 1, 2])):
         site.simulated = simulated
         assert SiteAnalysis(site, "run", study, dataset, "main").rows.persons.tolist() == people
+
+
+@pytest.mark.parametrize("shape", [(5,), (1, 4), (40, 40), (3, 6, 6), (2, 0)])
+def test_a_mapped_row_is_rounded_alike_wherever_it_lies(shape):
+    rng = np.random.default_rng(0)
+    matrix, x = rng.normal(size=shape), rng.normal(size=(*shape[:-2], shape[-1], 4100))
+    whole = mapped(matrix, x)
+    np.testing.assert_allclose(whole, matrix @ x, atol=1e-12)
+    for rows in (slice(0), slice(1), slice(2991), slice(1, None)):
+        np.testing.assert_array_equal(mapped(matrix, x[..., rows].copy()), whole[..., rows])

@@ -7,6 +7,7 @@ import numpy as np
 from trefed.arrays import Flags, Floats
 from trefed.clients.declaration import Disclosure, Value, step
 from trefed.clients.private.clipping import ClippingAccumulator
+from trefed.clients.private.row_wise import mapped
 from trefed.clients.private.survival import PrivateSurvivalClient
 from trefed.clients.private.units import EQUATIONS, FIT, REACH, add_scores
 from trefed.data.follow_up import event_bounds, has_event_bounds
@@ -74,15 +75,15 @@ class PrivateAftClient(PrivateSurvivalClient[AftOptions]):
         Clipping the long tail of late times would bias the fit. Censoring them at a time that
         depends on the covariates alone does not.
         """
-        z = whitening @ self.scaled
-        eta, times = beta @ z + self._offset, self.times
+        z = mapped(whitening, self.scaled)
+        eta, times = mapped(beta, z) + self._offset, self.times
         if self.options.surv.censoring == "right":
             end = eta + scale * horizon
             late = times.lower > end
             times = LogTimes(np.where(late, end, times.lower), np.where(late, np.inf, times.upper))
         weights = self.weights / mean_weight * capping_weights(z, np.ones(len(eta)), float(reach))
         part = contributions(ERRORS[self.options.distribution], times, eta, float(scale), weights)
-        x = basis[:, : len(z)] @ z
+        x = mapped(basis[:, : len(z)], z)
         tau = np.broadcast_to(basis[:, len(z) :].sum(axis=1, keepdims=True), x.shape)
         add_scores(sums, x * part.shift + tau * part.stretch, self.units)
         bent = [x * part.curvature + tau * part.cross, x * part.cross + tau * part.corner]

@@ -35,7 +35,8 @@ class PrivateClient(SumClient[OptionsT]):
     """Its steps hand a `ClippingAccumulator` what each row, or each group, contributes.
 
     A row's contribution may depend on that row, the study and the request, and on nothing else in
-    the data: no local mean, maximum or count. The rows may be none.
+    the data: no local mean, maximum or count. That includes its rounding, so multiply rows by a
+    request's matrix with `mapped`, not `@`. The rows may be none.
     """
 
     keeps: ClassVar[Mapping[str, Value]] = FormulaClient.keeps

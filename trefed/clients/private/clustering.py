@@ -12,6 +12,7 @@ from trefed.clients.clustering import COMPONENTS, E_STEP, ClusteringClient, Clus
 from trefed.clients.declaration import Disclosure, Value, step
 from trefed.clients.private.base import MOST_ROWS, PrivateClient
 from trefed.clients.private.clipping import ClippingAccumulator
+from trefed.clients.private.row_wise import mapped
 from trefed.errors import Refusal
 from trefed.options.clustering import MixtureOptions
 
@@ -90,7 +91,7 @@ class PrivateMixtureClient(PrivateClusteringClient[MixtureOptions]):
         """
         if not 0 < len(means) <= self.options.counts[-1]:
             raise Refusal(BAD_REQUEST, "(means)")
-        u = whitening @ (self.points - means[:, :, None])
+        u = mapped(whitening, self.points - means[:, :, None])
         squared = (u**2).sum(axis=1)
         densities = constants[:, None] - squared / 2
         likelihood = np.logaddexp.reduce(densities, axis=0)

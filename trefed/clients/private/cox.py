@@ -9,6 +9,7 @@ from trefed.arrays import Flags, Floats, Integers
 from trefed.clients.cells import factor_cells
 from trefed.clients.declaration import Disclosure, Value, step
 from trefed.clients.private.clipping import ClippingAccumulator
+from trefed.clients.private.row_wise import mapped
 from trefed.clients.private.survival import PrivateSurvivalClient
 from trefed.clients.private.units import EQUATIONS, FIT, REACH, add_scores
 from trefed.data.follow_up import FollowUp, follow_up, is_followed
@@ -106,14 +107,14 @@ class PrivateCoxClient(PrivateSurvivalClient[CoxOptions]):
         (block, sets), strata = self.risk_sets(sites, blocks), self.dimensions()["strata"]
         if not len(sets):
             return
-        z = whitening @ self.scaled
-        eta = beta @ z + (0.0 if self.design.offset is None else self.design.offset)
+        z = mapped(whitening, self.scaled)
+        eta = mapped(beta, z) + (0.0 if self.design.offset is None else self.design.offset)
         eta = np.clip(eta, -_WIDEST_PREDICTOR, _WIDEST_PREDICTOR)
         weights = (
             self.weights / mean_weight * capping_weights(z[1:], np.ones(len(eta)), float(reach))
         )
         fit = PartialLikelihood(sets, eta[sets.order], weights[sets.order], self.options.ties)
-        x = (basis @ z[1:])[:, sets.order]
+        x = mapped(basis, z[1:])[:, sets.order]
         add_scores(sums, x * fit.residuals(), block[sets.order])
         d, c, stratum = fit.stratum_factors(np.ascontiguousarray(x.T))
         sums.crossed("information", d, d * c, stratum // strata)

@@ -13,6 +13,7 @@ from trefed.clients.private.base import PrivateClient
 from trefed.clients.private.clipping import ClippingAccumulator
 from trefed.clients.private.glm import PrivateFamilyClient
 from trefed.clients.private.regression import WHITENING, PrivateRegressionClient
+from trefed.clients.private.row_wise import mapped
 from trefed.clients.private.units import REACH
 from trefed.clients.regression import RegressionOptionsT
 from trefed.options.elastic_net import ElasticNetOptions
@@ -28,7 +29,7 @@ class PenalisedClient(PrivateRegressionClient[RegressionOptionsT]):
 
     def within_reach(self, whitening: Floats, reach: Floats) -> tuple[Floats, Floats]:
         """Return the whitened design, and weights m ≤ 1 for which m‖z‖² is at most `reach`."""
-        z = whitening @ self.scaled
+        z = mapped(whitening, self.scaled)
         return z, self.weights * capping_weights(z, np.ones(len(self.rows)), float(reach))
 
     @step(
@@ -56,7 +57,7 @@ class PenalisedFamilyClient(PenalisedClient[GlmOptions], PrivateFamilyClient[Glm
     ) -> None:
         """Evaluate the model at some coefficients."""
         z, weights = self.within_reach(whitening, reach)
-        part = self.contributions(beta @ z, weights)
+        part = self.contributions(mapped(beta, z), weights)
         sums.weighted("score", z, part.score)
         sums.gram("information", z, part.expected)
         sums.total("deviance", part.deviance)

@@ -11,6 +11,7 @@ from trefed.clients.base import BAD_REQUEST
 from trefed.clients.declaration import Disclosure, Value, step
 from trefed.clients.private.clipping import ByGroup, ClippingAccumulator, sum_by
 from trefed.clients.private.glm import PrivateFamilyClient
+from trefed.clients.private.row_wise import mapped
 from trefed.clients.private.units import (
     EQUATIONS,
     FIT,
@@ -128,8 +129,8 @@ class PrivateGeeClient(PrivateUnitClient[GeeOptions], PrivateFamilyClient[GeeOpt
         correlation, order = self._correlation(alpha, time_step), self._order
         if not len(order):
             return
-        z = whitening @ self.scaled
-        r = Residuals(self.contributions(beta @ z, self.weights / mean_weight))
+        z = mapped(whitening, self.scaled)
+        r = Residuals(self.contributions(mapped(beta, z), self.weights / mean_weight))
         root, leverage = (
             np.sqrt(r.weight),
             np.sqrt(capping_weights(z, np.ones(len(self.rows)), float(reach))),
@@ -137,7 +138,7 @@ class PrivateGeeClient(PrivateUnitClient[GeeOptions], PrivateFamilyClient[GeeOpt
         # An AR(1) sweep multiplies the next cluster's rows by zero, so they must be finite.
         x, e = (
             np.nan_to_num(values[..., order], posinf=0.0, neginf=0.0)
-            for values in (basis @ z * (leverage * root * r.gain), root * r.value / scale)
+            for values in (mapped(basis, z) * (leverage * root * r.gain), root * r.value / scale)
         )
         solved = correlation.solve(x) if correlation else x
         add_clusters(sums, x, solved, leverage[order] * e, self.units[order], float(cap))

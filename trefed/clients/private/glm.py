@@ -10,6 +10,7 @@ from trefed.clients.declaration import Disclosure, Value, step
 from trefed.clients.family import FamilyOptionsT
 from trefed.clients.private.clipping import ByGroup, ClippingAccumulator
 from trefed.clients.private.regression import CAP, WHITENING, PrivateRegressionClient
+from trefed.clients.private.row_wise import mapped
 from trefed.data.rows import Rows
 from trefed.formula.syntax import Node, column, infix
 from trefed.options.glm import GlmOptions
@@ -87,7 +88,7 @@ class PrivateGlmClient(PrivateFamilyClient[GlmOptions]):
     ) -> None:
         """Evaluate the model at some coefficients."""
         z, weights = self.whitened(whitening)
-        part = self.contributions(beta @ z, weights)
+        part = self.contributions(mapped(beta, z), weights)
         capped = capping_weights(z, part.expected, float(cap))
         score = capped * part.score
         sums.weighted("score", z, score)

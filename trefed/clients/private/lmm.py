@@ -8,6 +8,7 @@ from trefed.arrays import Floats
 from trefed.clients.declaration import Disclosure, Value, step
 from trefed.clients.private.clipping import ByGroup, ClippingAccumulator
 from trefed.clients.private.group_covariance import GroupCovariance
+from trefed.clients.private.row_wise import mapped
 from trefed.clients.private.units import EQUATIONS, FIT, PrivateUnitClient, add_clusters
 from trefed.formula.random_effects import RandomLayout
 from trefed.formula.syntax import Node
@@ -72,9 +73,9 @@ class PrivateLmmClient(PrivateUnitClient[LmmOptions]):
         variance_cap: Floats,
     ) -> None:
         """Evaluate the score and expected information of the coefficients and the variances."""
-        z, weights = whitening @ self.scaled, np.sqrt(self.weights / mean_weight)
-        x, e = basis @ z * weights, (self.outcomes() - beta @ z) * weights / scale
-        covariance = GroupCovariance(effects @ z * weights, self.units, root)
+        z, weights = mapped(whitening, self.scaled), np.sqrt(self.weights / mean_weight)
+        x, e = mapped(basis, z) * weights, (self.outcomes() - mapped(beta, z)) * weights / scale
+        covariance = GroupCovariance(mapped(effects, z) * weights, self.units, root)
         add_clusters(sums, x, covariance.solve(x), e, self.units, float(cap))
         score, information = covariance.scoring(e, self.covariances.basis, float(size))
         weight = variance_cap / np.maximum(np.trace(information), variance_cap)

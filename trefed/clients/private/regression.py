@@ -8,6 +8,7 @@ from trefed.arrays import Flags, Floats
 from trefed.clients.declaration import Value, step
 from trefed.clients.private.base import PrivateClient
 from trefed.clients.private.clipping import ClippingAccumulator
+from trefed.clients.private.row_wise import mapped
 from trefed.clients.regression import RegressionOptionsT
 from trefed.data.declared import design_span
 from trefed.data.design import Design
@@ -50,7 +51,7 @@ class PrivateRegressionClient(PrivateClient[RegressionOptionsT]):
 
     def whitened(self, whitening: Floats) -> tuple[Floats, Floats]:
         """Return the design in a request's coordinates, and weights that bound its leverage."""
-        z = whitening @ self.scaled
+        z = mapped(whitening, self.scaled)
         return z, self.weights * leverage_weights(z)
 
     @step(
@@ -59,7 +60,7 @@ class PrivateRegressionClient(PrivateClient[RegressionOptionsT]):
     )
     def moments(self, sums: ClippingAccumulator, whitening: Floats) -> None:
         """Learn the design's correlations."""
-        sums.gram("gram", whitening @ self.scaled)
+        sums.gram("gram", mapped(whitening, self.scaled))
 
     @step(
         takes={"whitening": WHITENING},
@@ -70,6 +71,6 @@ class PrivateRegressionClient(PrivateClient[RegressionOptionsT]):
     )
     def spread(self, sums: ClippingAccumulator, whitening: Floats) -> None:
         """Learn roughly where each column lies, and how widely."""
-        z = whitening @ self.scaled
+        z = mapped(whitening, self.scaled)
         sums.total("sum", z)
         sums.total("absolute", np.abs(z))
