@@ -5,6 +5,8 @@ from neighbours import check_sensitivity, clipped_sums, requests_of
 from support import errors, estimates, fit, forget_between_rounds, split
 
 from trefed.errors import Refusal, StudyError
+from trefed.formula.bases import basis_of
+from trefed.formula.syntax import parse
 
 STUDY = {
     "variables": {
@@ -102,3 +104,14 @@ def test_a_hostile_state_is_refused_for_any_rows_or_for_none(term, state, refuse
 def test_scale_inside_a_function_with_a_narrow_domain_is_refused():
     with pytest.raises(StudyError, match=r"scale\(\) cannot be used inside exp\(\)"):
         fit(split(people(30)), None, STUDY, **options("y ~ exp(scale(age))", 1))
+
+
+@pytest.mark.parametrize("degree", [1, 3, 8])
+def test_a_polynomial_rounds_a_row_alike_among_any_number_of_rows(degree):
+    rng, basis = np.random.default_rng(0), basis_of(parse(f"poly(x, {degree})"))
+    x, state = rng.normal(size=40), np.append([0, 1], rng.normal(size=degree * (degree + 1)))
+    whole = basis.evaluate(x, state)
+    for count in (0, 1, 2, 7):
+        for start in range(30):
+            rows = slice(start, start + count)
+            np.testing.assert_array_equal(basis.evaluate(x[rows], state), whole[:, rows])

@@ -55,8 +55,9 @@ class Polynomial(Basis):
     def evaluate(self, x: Floats, state: Floats) -> Floats:
         if not self.learns:
             return np.vander(x, self.size + 1, increasing=True).T[1:]
-        powers = np.vander((x - state[0]) / state[1], self.size + 1, increasing=True)
-        return np.asarray(state[2:].reshape(self.size, self.size + 1) @ powers.T)
+        # Unlike BLAS, Horner's rule rounds each row alike, which privacy needs if terms cancel.
+        coefficients = state[2:].reshape(self.size, self.size + 1).T
+        return np.asarray(np.polynomial.polynomial.polyval((x - state[0]) / state[1], coefficients))
 
 
 class Spline(Basis):
