@@ -187,3 +187,15 @@ def test_an_installed_module_trains_at_sites_that_forget_and_one_that_is_empty(m
 def test_options_that_privacy_cannot_honour_are_refused(option):
     with pytest.raises(StudyError, match=next(iter(option))):
         parse_options(PRIVATE | {"formula": "y ~ x"} | option, "main")
+
+
+def test_other_rows_do_not_change_the_rounding_of_a_rows_gradient():
+    options = parse_options(LINE | {"hidden": [7, 33, 801]}, "main")
+    model, rng = per_person.PerPersonNetwork(options, 3, 1), np.random.default_rng(0)
+    x, y = rng.normal(size=(40, 3)), rng.normal(size=40)
+
+    def last_gradient(rows):
+        return next(model.gradients(x[-rows:], y[-rows:], np.arange(rows)))[-1].tobytes()
+
+    possible = {last_gradient(1) for _ in range(200)}  # It can take 9 places in a batch.
+    assert {last_gradient(rows) for rows in range(2, 41)} <= possible

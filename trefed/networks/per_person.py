@@ -15,13 +15,15 @@ from trefed.networks.network import Network
 from trefed.options.neural import NeuralNetworkOptions
 
 # How many numbers a block of gradients may hold.
-_BLOCK = 2**21
+_BLOCK = 2**22
+# Larger batches make fewer calls, and leave more places empty.
+_VALUES_A_BATCH, _MOST_PLACES = 2**18, 512
 
 
 class PerPersonNetwork(Network):
     """A network in which a row's gradient depends on that row alone. Any other is refused."""
 
-    # In single precision, who else is in a batch would show in the rounding of a row's gradient.
+    # Clipping and summing happen in double precision.
     precision: ClassVar[str] = "float64"
 
     def __init__(self, options: NeuralNetworkOptions, inputs: int, outputs: int) -> None:
@@ -48,8 +50,26 @@ class PerPersonNetwork(Network):
             for start in range(edges[first], edges[last], size):
                 run = slice(start, min(start + size, edges[last]))
                 lines = torch.from_numpy(person[run] - first).to(self.device)
-                block.index_add_(0, lines, self._row_gradients(x[order[run]], y[order[run]]))
+                block.index_add_(0, lines, self._unaffected(x[order[run]], y[order[run]]))
             yield block.cpu().numpy()
+
+    def _unaffected(self, x: AnyArray, y: Floats) -> Tensor:
+        """Return rows' gradients, which do not depend on the other rows even in the last bit.
+
+        BLAS rounds a row by its place and by the batch's size, and weights that cancel can
+        magnify that without limit. So batches have one size, and a row draws its own place.
+        """
+        size = min(max(_VALUES_A_BATCH // self.trainable, 1), _MOST_PLACES)
+        places = np.random.default_rng().integers(size, size=len(x))
+        waiting = np.arange(len(x))
+        out = torch.empty(len(x), self.trainable, dtype=torch.float64, device=self.device)
+        while len(waiting):
+            taken, first = np.unique(places[waiting], return_index=True)
+            batch = np.full(size, waiting[0])
+            batch[taken] = waiting[first]
+            out[waiting[first]] = self._row_gradients(x[batch], y[batch])[taken]
+            waiting = np.delete(waiting, first)
+        return out
 
     def _hook(self) -> None:
         self._hooked = GradSampleModule(self.module, loss_reduction="sum")
@@ -57,7 +77,8 @@ class PerPersonNetwork(Network):
     def _row_gradients(self, x: AnyArray, y: Floats) -> Tensor:
         self._hooked.train().zero_grad(set_to_none=True)
         with torch.enable_grad():
-            margins = self._hooked(self.tensor(x).requires_grad_())
+            # The copy is always aligned alike in memory, which also affects rounding.
+            margins = self._hooked(self.tensor(x).clone().requires_grad_())
             torch.autograd.backward(self.summed_loss(margins, y))
         pieces = [
             p.new_zeros(len(x), p.numel()) if (rows := vars(p)["grad_sample"]) is None else rows
