@@ -19,25 +19,25 @@ from trefed.stats.in_place import InPlace, read
 
 ClusteringOptionsT = TypeVar("ClusteringOptionsT", bound=ClusteringOptions)
 
-_EACH = ("clusters",)
-_POINTS = ("clusters", "columns")
+EACH = ("clusters",)
+POINTS = ("clusters", "columns")
 _MATRICES = ("clusters", "columns", "columns")
 COMPONENTS = {
-    "constants": Value("each component's log weight and normalising constant", _EACH),
-    "means": Value("the components' means", _POINTS),
+    "constants": Value("each component's log weight and normalising constant", EACH),
+    "means": Value("the components' means", POINTS),
     "whitening": Value("inverse square roots of their covariances", _MATRICES),
 }
 E_STEP = {
     "likelihood": Value("log-likelihood"),
-    "mass": Value("sum of the responsibilities of each component", _EACH),
-    "first": Value("weighted sums of the distances from each mean", _POINTS),
+    "mass": Value("sum of the responsibilities of each component", EACH),
+    "first": Value("weighted sums of the distances from each mean", POINTS),
     "products": Value(
         "their weighted cross-products",
         _MATRICES,
         when=lambda options: options.has_correlations,
     ),
     "squares": Value(
-        "their weighted squares", _POINTS, when=lambda options: not options.has_correlations
+        "their weighted squares", POINTS, when=lambda options: not options.has_correlations
     ),
 }
 
@@ -91,12 +91,12 @@ class ClusteringClient(SumClient[ClusteringOptionsT]):
         sums.uncentre("gram", centre)
 
     @step(
-        takes={"centres": Value("the clusters' centres", _POINTS)},
+        takes={"centres": Value("the clusters' centres", POINTS)},
         releases={
-            "size": Value("rows in each cluster", _EACH, bits=0),
-            "sum": Value("sums of the columns in each cluster", _POINTS),
-            "inertia": Value("sum of squared distances to each centre", _EACH),
-            "small": Value("zeros, withheld to mark clusters of too few people", _EACH, bits=0),
+            "size": Value("rows in each cluster", EACH, bits=0),
+            "sum": Value("sums of the columns in each cluster", POINTS),
+            "inertia": Value("sum of squared distances to each centre", EACH),
+            "small": Value("zeros, withheld to mark clusters of too few people", EACH, bits=0),
         },
     )
     def lloyd(self, sums: Accumulator, centres: Floats) -> None:

@@ -43,7 +43,7 @@ class PrivateAftClient(PrivateSurvivalClient[AftOptions]):
         return self.times.event
 
     def outcomes(self) -> Floats:
-        return np.where(self.times.event, self.times.upper - self._offset, np.nan)
+        return np.where(self.times.event, self.times.upper - self.design.offset_at(), np.nan)
 
     def dimensions(self) -> dict[str, int]:
         sizes = super().dimensions()
@@ -76,7 +76,7 @@ class PrivateAftClient(PrivateSurvivalClient[AftOptions]):
         depends on the covariates alone does not.
         """
         z = mapped(whitening, self.scaled)
-        eta, times = mapped(beta, z) + self._offset, self.times
+        eta, times = mapped(beta, z) + self.design.offset_at(), self.times
         if self.options.surv.censoring == "right":
             end = eta + scale * horizon
             late = times.lower > end
@@ -88,7 +88,3 @@ class PrivateAftClient(PrivateSurvivalClient[AftOptions]):
         add_scores(sums, x * part.shift + tau * part.stretch, self.units)
         bent = [x * part.curvature + tau * part.cross, x * part.cross + tau * part.corner]
         sums.crossed("information", np.hstack([x, tau]), np.hstack(bent), np.tile(self.units, 2))
-
-    @property
-    def _offset(self) -> Floats | float:
-        return 0.0 if self.design.offset is None else self.design.offset

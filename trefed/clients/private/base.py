@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from trefed.arrays import AnyArray, Flags, Floats, Integers
-from trefed.clients.base import BAD_REQUEST, OptionsT, SumClient
+from trefed.clients.base import BAD_REQUEST, OptionsT, SumClient, position_among
 from trefed.clients.declaration import Step, Value, step
 from trefed.clients.private.clipping import ClippingAccumulator
 from trefed.clients.private.states import with_states
@@ -136,9 +136,7 @@ class PrivateClient(SumClient[OptionsT]):
     def measured_variable(self, position: Floats) -> Node:
         """Return the variable that a request names."""
         nodes = measured(self.options)
-        if float(position) not in range(len(nodes)):
-            raise Refusal(BAD_REQUEST, "(variable)")
-        return nodes[int(position)]
+        return nodes[position_among(len(nodes), position, "variable")]
 
     @property
     def measured_groups(self) -> int:

@@ -8,16 +8,20 @@ import numpy as np
 
 from trefed.arrays import Floats
 from trefed.clients.base import BAD_REQUEST
-from trefed.clients.clustering import COMPONENTS, E_STEP, ClusteringClient, ClusteringOptionsT
+from trefed.clients.clustering import (
+    COMPONENTS,
+    E_STEP,
+    EACH,
+    POINTS,
+    ClusteringClient,
+    ClusteringOptionsT,
+)
 from trefed.clients.declaration import Disclosure, Value, step
 from trefed.clients.private.base import MOST_ROWS, PrivateClient
 from trefed.clients.private.clipping import ClippingAccumulator
 from trefed.clients.private.row_wise import mapped
 from trefed.errors import Refusal
 from trefed.options.clustering import MixtureOptions
-
-_EACH = ("clusters",)
-_POINTS = ("clusters", "columns")
 
 
 class PrivateClusteringClient(PrivateClient[ClusteringOptionsT]):
@@ -39,11 +43,11 @@ class PrivateClusteringClient(PrivateClient[ClusteringOptionsT]):
         return super().dimensions() | {"columns": len(self.options.columns)}
 
     @step(
-        takes={"centres": Value("the clusters' centres", _POINTS), "most_rows": MOST_ROWS},
+        takes={"centres": Value("the clusters' centres", POINTS), "most_rows": MOST_ROWS},
         releases={
-            "size": Value("rows in each cluster", _EACH),
-            "sum": Value("sums of their distances from its centre", _POINTS),
-            "inertia": Value("sum of the squared distances", _EACH),
+            "size": Value("rows in each cluster", EACH),
+            "sum": Value("sums of their distances from its centre", POINTS),
+            "inertia": Value("sum of the squared distances", EACH),
         },
     )
     def lloyd(self, sums: ClippingAccumulator, centres: Floats, most_rows: Floats) -> None:

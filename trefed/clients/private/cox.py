@@ -108,7 +108,7 @@ class PrivateCoxClient(PrivateSurvivalClient[CoxOptions]):
         if not len(sets):
             return
         z = mapped(whitening, self.scaled)
-        eta = mapped(beta, z) + (0.0 if self.design.offset is None else self.design.offset)
+        eta = mapped(beta, z) + self.design.offset_at()
         eta = np.clip(eta, -_WIDEST_PREDICTOR, _WIDEST_PREDICTOR)
         weights = (
             self.weights / mean_weight * capping_weights(z[1:], np.ones(len(eta)), float(reach))

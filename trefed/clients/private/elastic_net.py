@@ -8,7 +8,7 @@ import numpy as np
 from flwr.common import NDArrays, Scalar
 
 from trefed.arrays import Floats
-from trefed.clients.declaration import Disclosure, Step, Value, step
+from trefed.clients.declaration import SQUARE, Disclosure, Step, Value, step
 from trefed.clients.private.base import PrivateClient
 from trefed.clients.private.clipping import ClippingAccumulator
 from trefed.clients.private.glm import PrivateFamilyClient
@@ -21,8 +21,6 @@ from trefed.options.glm import GlmOptions
 from trefed.protocol import Spend
 from trefed.stats.leverage import capping_weights
 
-_SQUARE = ("terms", "terms")
-
 
 class PenalisedClient(PrivateRegressionClient[RegressionOptionsT]):
     """Rows beyond a request's `reach` are weighted down, in the fit and in its scaling alike."""
@@ -34,7 +32,7 @@ class PenalisedClient(PrivateRegressionClient[RegressionOptionsT]):
 
     @step(
         takes={"whitening": WHITENING, "reach": REACH},
-        releases={"gram": Value("weighted cross-products of the design's columns", _SQUARE)},
+        releases={"gram": Value("weighted cross-products of the design's columns", SQUARE)},
     )
     def weighted_moments(self, sums: ClippingAccumulator, whitening: Floats, reach: Floats) -> None:
         """Learn the total weight and the columns' SDs, which scale the penalty."""
@@ -48,7 +46,7 @@ class PenalisedFamilyClient(PenalisedClient[GlmOptions], PrivateFamilyClient[Glm
         takes={"whitening": WHITENING, "reach": REACH, "beta": Value("coefficients", ("terms",))},
         releases={
             "score": Value("score: the design times the residuals", ("terms",)),
-            "information": Value("weighted cross-products of the design", _SQUARE),
+            "information": Value("weighted cross-products of the design", SQUARE),
             "deviance": Value("the deviance"),
         },
     )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trefed.arrays import Flags, Floats
-from trefed.clients.declaration import Disclosure, Value, step
+from trefed.clients.declaration import SQUARE, Disclosure, Value, step
 from trefed.clients.family import FamilyOptionsT
 from trefed.clients.private.clipping import ByGroup, ClippingAccumulator
 from trefed.clients.private.regression import CAP, WHITENING, PrivateRegressionClient
@@ -16,8 +16,6 @@ from trefed.formula.syntax import Node, column, infix
 from trefed.options.glm import GlmOptions
 from trefed.stats.glm import Contributions
 from trefed.stats.leverage import capping_weights
-
-_SQUARE = ("terms", "terms")
 
 
 class PrivateFamilyClient(PrivateRegressionClient[FamilyOptionsT]):
@@ -78,9 +76,9 @@ class PrivateGlmClient(PrivateFamilyClient[GlmOptions]):
         takes={"whitening": WHITENING, "beta": Value("coefficients", ("terms",)), "cap": CAP},
         releases={
             "score": Value("score: the design times the residuals", ("terms",)),
-            "information": Value("weighted cross-products of the design", _SQUARE),
-            "meat": Value("cross-products of the people's scores", _SQUARE),
-            "cluster_meat": ByGroup("those of the clusters' scores", _SQUARE, when=_clustered),
+            "information": Value("weighted cross-products of the design", SQUARE),
+            "meat": Value("cross-products of the people's scores", SQUARE),
+            "cluster_meat": ByGroup("those of the clusters' scores", SQUARE, when=_clustered),
         },
     )
     def newton(

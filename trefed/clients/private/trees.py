@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -14,10 +14,8 @@ from trefed.clients.private.clipping import ClippingAccumulator
 from trefed.clients.private.learner import PrivateLearnerClient
 from trefed.data.features import feature_columns, offset_of
 from trefed.errors import Refusal
-from trefed.options.trees import BoostedTreesOptions, RandomForestOptions, TreeOptions
+from trefed.options.trees import BoostedTreesOptions, RandomForestOptions, TreeOptionsT
 from trefed.stats import losses, tree_table
-
-TreeOptionsT = TypeVar("TreeOptionsT", bound=TreeOptions)
 
 _EDGES = Value("edges of each predictor's bins", ("features", "edges"))
 _TREE = Value("a tree's splits and values", ("nodes", "fields"))
@@ -131,7 +129,7 @@ class PrivateTreeClient(PrivateLearnerClient[TreeOptionsT]):
     @cached_property
     def start(self) -> Floats:
         """The model before any tree, as a column."""
-        return self._handed("start")[:, None].astype(float)
+        return self.handed("start")[:, None].astype(float)
 
     @cached_property
     def targets(self) -> Floats:
@@ -142,11 +140,6 @@ class PrivateTreeClient(PrivateLearnerClient[TreeOptionsT]):
         if not len(tree):
             raise Refusal(BAD_REQUEST, "(tree)")
         return tree_table.leaves_of(tree, self._bins, self.outputs, self.options.max_depth)
-
-    def _handed(self, name: str) -> AnyArray:
-        if name not in self.kept:
-            raise Refusal(BAD_REQUEST, f"({name})")
-        return self.kept[name]
 
     @cached_property
     def _levels(self) -> list[int]:
@@ -162,7 +155,7 @@ class PrivateTreeClient(PrivateLearnerClient[TreeOptionsT]):
 
     @cached_property
     def _bins(self) -> AnyArray:
-        lines = zip(self._features, self._handed("edges"), self._levels, strict=True)
+        lines = zip(self._features, self.handed("edges"), self._levels, strict=True)
         bins = [values if levels else _bin_of(values, edges) for values, edges, levels in lines]
         return np.where(np.isnan(self._features), self._width - 1, bins).astype(np.int16)
 
