@@ -29,9 +29,9 @@ def kmeans(rows: int, columns: int = 20, k: int = 8, steps: int = 20) -> harness
         "initial_centres": start.tolist(),
         "max_iterations": steps,
     }
-    ours, result, exchanges = harness.time_trefed(harness.split(frame), options)
     peer = KMeans(k, init=start, n_init=1, max_iter=steps, tol=0)
-    peers = {"scikit-learn": harness.best_time(lambda: peer.fit(x))[0]}
+    others = {"scikit-learn": lambda: peer.fit(x)}
+    ours, result, exchanges, peers = harness.race(harness.split(frame), options, others, 15)
     remark = harness.agreement(result.centres, peer.cluster_centers_)
     task = f"k-means, {rows:,} × {columns}, k = {k}, {result.iterations} steps"
     return harness.Comparison(task, ours, peers, exchanges, [remark])

@@ -36,17 +36,13 @@ def run(rows: int) -> Iterator[harness.Comparison]:
         return f"AUC {roc_auc_score(truth, ours):.4f}, {peer} {roc_auc_score(truth, theirs):.4f}"
 
     settings = {"n_estimators": 50, "max_depth": 6, "learning_rate": 0.3}
-    ours, fit, exchanges = harness.time_trefed(
-        sites, {"method": "boosted_trees", **common, **settings}
-    )
     booster = xgboost.XGBClassifier(tree_method="hist", n_jobs=_CORES, **settings)
     scikit = HistGradientBoostingClassifier(
         max_iter=50, max_depth=6, max_leaf_nodes=None, learning_rate=0.3, early_stopping=False
     )
-    peers = {
-        "XGBoost": harness.best_time(lambda: booster.fit(x, y))[0],
-        "scikit-learn": harness.best_time(lambda: scikit.fit(x, y))[0],
-    }
+    others = {"XGBoost": lambda: booster.fit(x, y), "scikit-learn": lambda: scikit.fit(x, y)}
+    options = {"method": "boosted_trees", **common, **settings}
+    ours, fit, exchanges, peers = harness.race(sites, options, others, 5)
     remark = aucs(fit.predict(test), "XGBoost", booster.predict_proba(new)[:, 1])
     task = f"boosted trees, 50 of depth 6, {rows:,} × 20"
     yield harness.Comparison(task, ours, peers, exchanges, [remark])

@@ -57,6 +57,12 @@ def best_time(work: Callable[[], Any], repeats: int = 5) -> tuple[float, Any]:
     return min(times), value
 
 
+def in_turn(works: Mapping[str, Callable[[], Any]], turns: int) -> dict[str, float]:
+    """Return each one's shortest time. They take turns, so a slow spell meets them all."""
+    times = [{name: best_time(work, 1)[0] for name, work in works.items()} for _ in range(turns)]
+    return {name: min(turn[name] for turn in times) for name in works}
+
+
 def covariates(rows: int, columns: int, seed: int = 0) -> tuple[Floats, np.random.Generator]:
     """Return correlated normal columns, and the generator for drawing an outcome."""
     rng = np.random.default_rng(seed)
@@ -75,21 +81,31 @@ def split(frame: pl.DataFrame, sites: int = SITES) -> dict[str, pl.DataFrame]:
     return {f"site{k}": part for k, part in enumerate(frame.iter_slices(size))}
 
 
+def simulate(sites: Mapping[str, pl.DataFrame], options: Mapping[str, Any]) -> Any:
+    """Run an analysis called "main" under the default policy, with nothing cached."""
+    with trefed.simulate(sites) as federation:
+        return federation.run({"analyses": {"main": options}})
+
+
 def time_trefed(
-    sites: Mapping[str, pl.DataFrame], options: Mapping[str, Any], **study: Any
+    sites: Mapping[str, pl.DataFrame], options: Mapping[str, Any]
 ) -> tuple[float, Any, int]:
-    """Time an analysis from frames in memory to its result, under the default policy.
-
-    Each run starts a new federation, so nothing is cached between them.
-    """
-
-    def run() -> Any:
-        with trefed.simulate(sites) as federation:
-            return federation.run({**study, "analyses": {"main": options}})
-
-    run()  # The first run may wait for kernels to be compiled.
-    seconds, results = best_time(run)
+    """Time an analysis from frames in memory to its result."""
+    simulate(sites, options)  # The first run may wait for kernels to be compiled.
+    seconds, results = best_time(lambda: simulate(sites, options))
     return seconds, results["main"], results.exchanges
+
+
+def race(
+    sites: Mapping[str, pl.DataFrame],
+    options: Mapping[str, Any],
+    peers: Mapping[str, Callable[[], Any]],
+    turns: int,
+) -> tuple[float, Any, int, dict[str, float]]:
+    """Do what `time_trefed` does in turn with peers that are close, and add their times."""
+    results = simulate(sites, options)
+    times = in_turn({"": lambda: simulate(sites, options), **peers}, turns)
+    return times.pop(""), results["main"], results.exchanges, times
 
 
 def command(folder: Path, *arguments: str | Path) -> None:

@@ -16,7 +16,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-import trefed
 from benchmarks import harness
 from benchmarks.workloads import Shape, analyses, cohort
 from trefed.analyses import parse_study
@@ -43,15 +42,17 @@ Column = tuple[str, list[str]]
 def in_python(methods: list[str]) -> Iterator[Column]:
     """Time each method from frames in memory, with the speed-up where scikit-learn is close."""
     for method in methods:
-        _simulate(harness.split(cohort(SMALL)), analyses(SMALL)[method])
+        harness.simulate(harness.split(cohort(SMALL)), analyses(SMALL)[method])
     for shape in SHAPES:
         frame, cells = cohort(shape), []
         for method in methods:
-            work = partial(_simulate, harness.split(frame, shape.sites), analyses(shape)[method])
-            seconds, refused = _quickly(work)
+            work = partial(
+                harness.simulate, harness.split(frame, shape.sites), analyses(shape)[method]
+            )
+            seconds, results = _quickly(work)
             peer = _scikit_learn(method, shape, frame)
-            speed_up = f" ({_quickly(peer)[0] / seconds:.2g}×)" if peer and not refused else ""
-            cells.append("refused" if refused else f"{seconds:.3g}{speed_up}")
+            speed_up = f" ({_quickly(peer)[0] / seconds:.2g}×)" if peer and results.ok else ""
+            cells.append(f"{seconds:.3g}{speed_up}" if results.ok else "refused")
         yield str(shape), cells
 
 
@@ -81,12 +82,6 @@ def from_files(methods: list[str]) -> Iterator[Column]:
 def _quickly(work: Any) -> tuple[float, Any]:
     seconds, value = harness.best_time(work, 1)
     return harness.best_time(work, 2) if seconds < 3 else (seconds, value)
-
-
-def _simulate(sites: dict[str, pl.DataFrame], options: dict[str, Any]) -> bool:
-    """Return whether the default policy refused the analysis."""
-    with trefed.simulate(sites) as federation:
-        return not federation.run({"analyses": {"main": options}}).ok
 
 
 def _scikit_learn(method: str, shape: Shape, frame: pl.DataFrame) -> Any:
