@@ -3,7 +3,7 @@
 Values are compared in single precision, and a value equal to an edge lies in the bin above it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -52,15 +52,20 @@ class Variables:
     """Some variables to be cut into bins. `stands_for_person` flags one row of each person."""
 
     def __init__(
-        self, rows: Rows, columns: Iterable[AnyArray], stands_for_person: Flags, min_count: int
+        self,
+        rows: Rows,
+        columns: Iterable[AnyArray],
+        stands_for_person: Flags,
+        min_count: int,
+        sort: Callable[[AnyArray], AnyArray] = np.sort,
     ) -> None:
         self._rows = rows
         singles = (values.astype(np.float32, copy=False) for values in columns)
         if rows.people is None:
-            self._values = ordered = [np.sort(values) for values in singles]
+            self._values = ordered = [sort(values) for values in singles]
         else:
             self._values = list(singles)
-            ordered = [np.sort(values[stands_for_person]) for values in self._values]
+            ordered = [sort(values[stands_for_person]) for values in self._values]
         self._run_means = [run_means(values, min_count) for values in ordered]
 
     def add_summary(self, sums: Accumulator, grid: AnyArray) -> None:

@@ -13,6 +13,30 @@ from trefed.stats.instructions import LANES, add_lanes, prefetch
 _AHEAD = 16
 # A bin fits a byte.
 _BINS = 256
+_DIGIT, _SIGN, _NAN_KEY = 11, 2**31, 2**32 - 1
+
+
+@njit(nogil=True, cache=True)
+def in_order(values: AnyArray) -> AnyArray:
+    """Do what `np.sort` does to single-precision values, by radix and several times as fast."""
+    keys, spare = values.view(np.uint32).copy(), np.empty(len(values), np.uint32)
+    starts = np.zeros((3, 2**_DIGIT + 1), np.uint32)
+    for row, bits in enumerate(keys):
+        # Flipped so, the bits rise with the value.
+        keys[row] = _NAN_KEY if np.isnan(values[row]) else bits ^ (np.int32(bits) >> 31 | _SIGN)
+    for key in keys:
+        for place in range(3):
+            starts[place, (key >> _DIGIT * place) % 2**_DIGIT + 1] += 1
+    for place in range(3):
+        next_free, shift = np.cumsum(starts[place]).astype(np.uint32), np.uint32(_DIGIT * place)
+        for key in keys:
+            digit = np.uint32(key >> shift & 2**_DIGIT - 1)
+            spare[next_free[digit]] = key
+            next_free[digit] += 1
+        keys, spare = spare, keys
+    for row, key in enumerate(keys):
+        keys[row] = key ^ (~np.int32(key) >> 31 | _SIGN)
+    return keys.view(np.float32)
 
 
 @njit(nogil=True, cache=True)

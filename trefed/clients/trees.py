@@ -14,6 +14,7 @@ from trefed.clients.base import BAD_REQUEST
 from trefed.clients.declaration import Cells, Value, step
 from trefed.clients.grove import BinnedRows, Grove
 from trefed.clients.learner import LearnerClient
+from trefed.clients.tree_kernels import in_order
 from trefed.data.features import feature_columns
 from trefed.errors import Refusal
 from trefed.formula.terms import Term
@@ -206,7 +207,9 @@ class TreeClient(LearnerClient[TreeOptionsT]):
     @cached_property
     def _variables(self) -> binning.Variables:
         columns = feature_columns(self.rows, self.options.features)
-        return binning.Variables(self.rows, columns, self.stands_for_person, self.min_count)
+        return binning.Variables(
+            self.rows, columns, self.stands_for_person, self.min_count, in_order
+        )
 
     @cached_property
     def _binned(self) -> BinnedRows:

@@ -38,7 +38,7 @@ def best_values(sums: Floats, criterion: Criterion) -> Floats:
 @njit(inline="always")
 def _score(g: float, h: float, criterion: Criterion) -> float:
     size, weight = max(abs(g) - criterion.l1, 0.0), h + criterion.l2
-    if 0 < criterion.largest_step * weight < size:
+    if (criterion.largest_step * weight > 0) & (criterion.largest_step * weight < size):
         return criterion.largest_step * (2 * size - weight * criterion.largest_step)
     return size * size / weight
 
@@ -48,13 +48,29 @@ def _line_up(bins: Floats, start: int, size: int, output: int, order: Integers) 
     """List the bins that hold something: as they are, or by one output's mean if it is ≥ 0."""
     held = 0
     for b in range(size):
-        order[held] = b
-        held += bins[start + b, 0] > 0.5 or bins[start + b, 1] > _EMPTY
+        row = np.uint64(start + b)
+        order[np.uint64(held)] = b
+        held += (bins[row, 0] > 0.5) | (bins[row, 1] > _EMPTY)
     if output >= 0:
         rows = start + order[:held]
         means = bins[rows, 2 + output] / np.maximum(bins[rows, 1], _EMPTY)
         order[:held] = order[:held][np.argsort(means, kind="mergesort")]
     return held
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def _children_scores(out: Floats, left: Floats, total: Floats, criterion: Criterion) -> None:
+    """Score both sides of each cut, given the sums on its left. One that is not allowed gets 0."""
+    people, weight = total[0], total[1]
+    min_people, min_weight = criterion.min_people - 0.5, max(criterion.min_weight - _EMPTY, _EMPTY)
+    out[:] = 0.0
+    for c in range(2, len(total)):
+        whole = total[c]
+        for k in range(len(out)):
+            n, h, g = left[0, k], left[1, k], left[c, k]
+            both = _score(g, h, criterion) + _score(whole - g, weight - h, criterion)
+            is_allowed = (min(n, people - n) >= min_people) & (min(h, weight - h) >= min_weight)
+            out[k] += both if is_allowed else 0.0
 
 
 @njit(nogil=True, cache=True, error_model="numpy")
@@ -76,8 +92,7 @@ def search(
     gains = np.zeros((nodes, features.shape[1], stretches))
     cuts = np.zeros((nodes, features.shape[1], stretches, 3), np.int16)
     order = np.empty(256, np.int64)
-    total, left = np.empty(channels), np.empty(channels)
-    min_people, min_weight = criterion.min_people - 0.5, max(criterion.min_weight - _EMPTY, _EMPTY)
+    total, left, scores = np.empty(channels), np.empty((channels, 256)), np.empty(256)
     for node in range(nodes):
         bins, end = histograms[node], 0
         total[:] = 0.0
@@ -96,21 +111,25 @@ def search(
                 held = _line_up(bins, start, size, output, order)
                 for missing_left in range(1 + (bins[end - 1, 1] > _EMPTY)):
                     for c in range(channels):
-                        left[c] = missing_left * bins[end - 1, c]
-                    for taken in range(held):
-                        for c in range(channels):
-                            left[c] += bins[start + order[taken], c]
-                        people, weight = total[0] - left[0], total[1] - left[1]
-                        if min(left[0], people) < min_people or min(left[1], weight) < min_weight:
-                            continue
-                        gain = -parent
-                        for c in range(2, channels):
-                            gain += _score(left[c], left[1], criterion)
-                            gain += _score(total[c] - left[c], weight, criterion)
-                        stretch = taken * stretches // held if stretches > 1 else 0
-                        if gain > gains[node, slot, stretch]:
-                            gains[node, slot, stretch] = gain
-                            cuts[node, slot, stretch] = output, taken + 1, missing_left
+                        running = missing_left * bins[end - 1, c]
+                        for taken in range(held):
+                            running += bins[np.uint64(start + order[taken]), c]
+                            left[c, taken] = running
+                    _children_scores(scores[:held], left, total, criterion)
+                    for stretch in range(stretches):
+                        best = gains[node, slot, stretch]
+                        first, last = (
+                            -(-stretch * held // stretches),
+                            -(-(stretch + 1) * held // stretches),
+                        )
+                        for taken in range(np.uint64(first), np.uint64(last)):
+                            if scores[taken] - parent > best:
+                                best = gains[node, slot, stretch] = scores[taken] - parent
+                                cuts[node, slot, stretch] = (
+                                    output,
+                                    np.int64(taken) + 1,
+                                    missing_left,
+                                )
     return gains, cuts
 
 
