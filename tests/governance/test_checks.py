@@ -27,7 +27,9 @@ def test_a_spread_is_each_groups_total_and_two_largest_people(seed, repeated):
     rng = np.random.default_rng(seed)
     weights, codes = rng.integers(0, 5, 30).astype(float), rng.integers(-1, 4, 30)
     people = rng.integers(0, 9, 30) if repeated else np.arange(30)
-    spread = Groups(rows_of(30, people if repeated else None), codes, 4).of_weights(weights)
+    spread = Groups(rows_of(30, people if repeated else None), codes, 4).of_weights(
+        weights, weights.max()
+    )
     for group in range(4):
         shares = sorted(weights[(codes == group) & (people == p)].sum() for p in range(30))
         assert spread[:, group].tolist() == [sum(shares), shares[-1], shares[-2]]
@@ -44,7 +46,7 @@ def test_whatever_the_split_two_people_with_nine_tenths_are_found(seed):
     checks = [
         DominanceCheck(
             subjects=["w"],
-            spread=Groups(rows_of(40)).of_weights(part),
+            spread=Groups(rows_of(40)).of_weights(part, part.max()),
             watched=np.ones(1, bool),
             share=0.9,
             min_count=10,

@@ -69,11 +69,6 @@ def usual_value(x: Floats) -> float:
     return float(sample[len(sample) // 2]) if len(sample) else 0.0
 
 
-def is_binary(x: Floats) -> bool:
-    """Tell whether every value is 0 or 1."""
-    return set(x[:16].tolist()) <= {0, 1} and bool(((x == 0) | (x == 1)).all())
-
-
 def _people(
     rows: Rows, factors: Sequence[Node], numbers: Sequence[Floats], enough: int
 ) -> Integers:

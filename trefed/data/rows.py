@@ -1,12 +1,13 @@
 """The rows that one analysis uses at a site, and the people they belong to."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
 from trefed.arrays import AnyArray, Flags, Floats, Integers
 from trefed.data.dates import DATE, to_days
@@ -95,11 +96,23 @@ class Rows:
         return self._cache["number", node]
 
     def ends(self, values: Floats) -> Floats:
-        """Return the least and greatest of some values, which are known if `number` gave them."""
+        """Return the least and greatest of some values."""
+        return self._fact("ends", values, lambda: np.array([values.min(), values.max()]))
+
+    def is_binary(self, values: Floats) -> bool:
+        """Tell whether every value is 0 or 1."""
+        if not set(values[:16].tolist()) <= {0, 1}:
+            return False
+        return bool(self._fact("binary", values, lambda: ((values == 0) | (values == 1)).all()))
+
+    def _fact(self, name: str, values: Floats, find: Callable[[], ArrayLike]) -> AnyArray:
+        """Find something out about some values, and only once if `number` gave them."""
         for (kind, node), known in self._cache.items():
             if known is values and kind == "number":
-                return self._cache["ends", node]
-        return np.array([values.min(), values.max()])
+                if (name, node) not in self._cache:
+                    self._cache[name, node] = np.asarray(find())
+                return self._cache[name, node]
+        return np.asarray(find())
 
     def codes(self, node: Node) -> Integers:
         """Return each row's position among a factor's agreed levels, with -1 where missing."""

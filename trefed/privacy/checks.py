@@ -5,6 +5,7 @@ alone, it holds its reply until the coordinator relays theirs. The shape of thos
 depend on the site's data or policy.
 """
 
+import sys
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations_with_replacement
@@ -145,10 +146,10 @@ class DominanceCheck(Packed):
 
     @cached_property
     def _shared(self) -> AnyArray:
-        spread = np.nan_to_num(self.spread, nan=np.finfo(float).max)
+        spread = np.fmin(self.spread, sys.float_info.max)
         total, first, second = spread / np.maximum(spread[0] / _LARGEST_TOTAL, 1.0)
         largest = np.minimum([first, second], _HUGE)
-        return np.stack([total, np.minimum(first + second, total), (largest**2).sum(axis=0)])
+        return np.array([total, np.minimum(first + second, total), (largest**2).sum(axis=0)])
 
     def passes_alone(self) -> bool:
         """Tell whether this site's part is safe whatever the other sites hold."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from trefed.arrays import Flags, Floats
 from trefed.clients.base import SumClient
-from trefed.clients.cells import factor_cells, id_cells, is_binary, number_cells
+from trefed.clients.cells import factor_cells, id_cells, number_cells
 from trefed.clients.declaration import Cells, Summed
 from trefed.formula.bases import basis_of
 from trefed.formula.syntax import Node
@@ -105,13 +105,14 @@ class DesignRules:
         options = self._client.options
         is_binomial = isinstance(options, FamilyOptions) and options.is_binomial
         spreads, nothing = [], (np.zeros((3, 2)), np.zeros(2, bool))
+        largest = 0.0 if weights is None else weights.max(initial=0.0)
         for subject, groups in self._weighed.items():
             if groups is None:
                 spread, watched = nothing
             elif weights is None:
                 spread, watched = np.zeros((3, groups.size)), np.zeros(groups.size, bool)
             else:
-                spread, watched = groups.of_weights(weights), np.ones(1, bool)
+                spread, watched = groups.of_weights(weights, largest), np.ones(1, bool)
                 if groups is not self._everyone:
                     watched = groups.hold(self._policy.min_count) & (spread[0] != 0)
                 if is_binomial:
@@ -140,7 +141,9 @@ class DesignRules:
                 found[subject] = Groups(self._rows, *factor_cells(self._rows, factors))
             elif len(term) == 1 and not basis_of(term[0]):
                 x = self._rows.number(numbers[0])
-                found[subject] = Groups(self._rows, x.astype(np.int8), 2) if is_binary(x) else None
+                found[subject] = (
+                    Groups(self._rows, x.astype(np.int8), 2) if self._rows.is_binary(x) else None
+                )
         return found
 
     def _term_squares(self, term: Term) -> Iterator[_Spread]:

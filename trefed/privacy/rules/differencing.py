@@ -10,7 +10,6 @@ import numpy as np
 
 from trefed.arrays import AnyArray, Flags, Integers
 from trefed.clients.base import SumClient
-from trefed.clients.cells import is_binary
 from trefed.formula.bases import basis_of
 from trefed.formula.inputs import calls_to_learn, values_of
 from trefed.formula.names import folded
@@ -119,7 +118,7 @@ class Differencing:
             codes = rows.codes(part)
             for code, level in enumerate(rows.levels[part.label]):
                 yield kind, f"the rows with {label} == '{level}'", codes == code
-        elif not is_id and is_binary(x := rows.number(part)):
+        elif not is_id and rows.is_binary(x := rows.number(part)):
             for value in (0, 1):
                 yield kind, f"the rows with {label} == {value}", x == value
 

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from trefed.arrays import Flags, Floats, Integers
-from trefed.clients.cells import is_binary, usual_value
+from trefed.clients.cells import usual_value
 from trefed.data.rows import Rows
 
 _FIRST_LOOK = 8192
@@ -36,7 +36,7 @@ class Groups:
 
     def of_squares(self, x: Floats) -> Floats:
         """Spread the squares of a column about its usual value, so that no offset hides them."""
-        centre = 0.0 if is_binary(x) else usual_value(x)
+        centre = 0.0 if self._rows.is_binary(x) else usual_value(x)
         if self._rows.people is None and len(x) > _FIRST_LOOK:
             reach = np.abs(self._rows.ends(x) - centre).max()
             bounds = self._bounds((x[:_FIRST_LOOK] - centre) ** 2, reach**2)
@@ -45,23 +45,24 @@ class Groups:
         squares = (x - centre) ** 2
         return self._exact(np.where(np.isnan(squares), 0.0, squares))
 
-    def of_weights(self, weights: Floats) -> Floats:
-        """Spread weights."""
+    def of_weights(self, weights: Floats, largest: float) -> Floats:
+        """Spread weights, given the largest."""
         bounds = None
         if self._rows.people is None and len(weights) > _FIRST_LOOK:
-            bounds = self._bounds(weights[:_FIRST_LOOK], weights.max())
+            bounds = self._bounds(weights[:_FIRST_LOOK], largest)
         return self._exact(np.abs(weights)) if bounds is None else bounds
 
     def _bounds(self, first: Floats, largest: float) -> Floats | None:
         """Bound the totals by the first rows' and each contribution by the largest of all."""
         if self._codes is None:
-            totals, occupied = first.sum(keepdims=True), np.ones(1, bool)
-        else:
-            totals = np.bincount(self._codes[: len(first)] + 1, first, self.size + 1)[1:]
-            occupied = self.hold(1)
+            total = first.sum()
+            is_spread = 2 * largest < _CLEARLY_SPREAD * total
+            return np.array([[total], [largest], [largest]]) if is_spread else None
+        totals = np.bincount(self._codes[: len(first)] + 1, first, self.size + 1)[1:]
+        occupied = self.hold(1)
         if not (2 * largest < _CLEARLY_SPREAD * totals[occupied]).all():
             return None
-        return np.stack([totals, largest * occupied, largest * occupied])
+        return np.array([totals, largest * occupied, largest * occupied])
 
     def _exact(self, values: Floats) -> Floats:
         units, groups = self._units
