@@ -79,6 +79,29 @@ class DelimitedReader(SheetReader):
             return [pl.Series(dtype=pl.String) for _ in positions]
         last = len(self.names) - 1
         wanted = dict.fromkeys([*positions, last])
+        types = {str(position): self._likely_type(position) for position in wanted}
+        try:
+            try:
+                read = self._parse(list(types), types)
+            except pa.ArrowInvalid:
+                # Arrow can find the types itself, but then holds all the text in memory.
+                read = self._parse(
+                    list(types), {k: t for k, t in types.items() if t == pa.binary()}
+                )
+        except UnicodeError as error:
+            raise Refusal(WRONG_ENCODING, self._encoding) from error
+        except pa.ArrowInvalid as error:
+            raise Refusal(RAGGED) from error
+        columns = {}
+        for name in types:
+            # NumPy needs each column in one piece. Joining one at a time never holds all twice.
+            columns[int(name)] = pl.Series(name, read.pop(name)).rechunk()
+            pa.default_memory_pool().release_unused()
+        if columns[last].dtype in (pl.Binary, pl.String):
+            self._refuse_swallowed_rows(columns[last].cast(pl.Binary))
+        return [_as_text(columns[position]) for position in positions]
+
+    def _parse(self, names: list[str], types: dict[str, Any]) -> dict[str, Any]:
         reading = arrow.ReadOptions(
             skip_rows=self._skip,
             column_names=[str(position) for position in range(len(self.names))],
@@ -89,31 +112,24 @@ class DelimitedReader(SheetReader):
             delimiter=self._separator, newlines_in_values=True, invalid_row_handler=self._judge
         )
         converting = arrow.ConvertOptions(
-            include_columns=list(map(str, wanted)),
-            column_types={str(k): pa.binary() for k in wanted if not self._holds_numbers(k)},
-            null_values=MISSING,
+            include_columns=names, column_types=types, null_values=MISSING
         )
-        try:
-            with pa.input_stream(self.path, compression=None) as file:
-                frame = pl.DataFrame(arrow.read_csv(file, reading, parsing, converting))
-        except UnicodeError as error:
-            raise Refusal(WRONG_ENCODING, self._encoding) from error
-        except pa.ArrowInvalid as error:
-            raise Refusal(RAGGED) from error
-        if frame[str(last)].dtype in (pl.Binary, pl.String):
-            self._refuse_swallowed_rows(frame[str(last)].cast(pl.Binary))
-        return [_as_text(frame[str(position)]) for position in positions]
+        with pa.input_stream(self.path, compression=None) as file:
+            table = arrow.read_csv(file, reading, parsing, converting)
+        return dict(zip(names, table.columns, strict=True))
 
     def _judge(self, row: Any) -> str:
         return "error" if row.text.replace(self._separator, "").strip() else "skip"
 
-    def _holds_numbers(self, position: int) -> bool:
-        """Tell whether Arrow may type a column, because how its numbers are written is moot."""
+    def _likely_type(self, position: int) -> Any:
+        """Let Arrow read a column as numbers only where how they are written is moot."""
         treated = {folded(how.source or name) for name, how in self.reading.columns.items()}
         if "," in (self.reading.decimal or self.marks) or folded(self.names[position]) in treated:
-            return False
+            return pa.binary()
         cells = {row[position] for row in self._body if position < len(row)} - set(MISSING)
-        return bool(cells) and all(map(_PLAIN_NUMBER.fullmatch, cells))
+        if not cells or not all(map(_PLAIN_NUMBER.fullmatch, cells)):
+            return pa.binary()
+        return pa.int64() if all(cell.lstrip("-").isdigit() for cell in cells) else pa.float64()
 
     def _refuse_swallowed_rows(self, last: pl.Series) -> None:
         """Notice a quote left open in the last column, which takes the next rows for its text."""

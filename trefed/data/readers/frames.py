@@ -9,6 +9,8 @@ import polars as pl
 from trefed.data.readers.base import FileReader, Reader, check_size
 from trefed.errors import StudyError
 
+_VALUES_AT_ONCE = 2**22
+
 
 class FrameReader(Reader):
     """A polars or pandas frame, or a mapping from names to arrays."""
@@ -41,10 +43,16 @@ class ParquetReader(FileReader):
     def open(self) -> None:
         self._scan = pl.scan_parquet(self.path, glob=False, hive_partitioning=False)
         self.names = self._scan.collect_schema().names()
-        check_size(rows=self._scan.select(pl.len()).collect().item())
+        self._height = self._scan.select(pl.len()).collect().item()
+        check_size(rows=self._height)
 
     def load(self, positions: Sequence[int]) -> list[pl.Series]:
-        return self._scan.select(pl.nth(positions)).collect().get_columns()
+        # NumPy needs each column in one piece. Joining a few at a time never holds all twice.
+        step = max(_VALUES_AT_ONCE // max(self._height, 1), 1)
+        queries = (pl.nth(positions[k : k + step]) for k in range(0, len(positions), step))
+        return [
+            column for some in queries for column in self._scan.select(some).collect().rechunk()
+        ]
 
 
 def _from_pandas(column: Any) -> pl.Series:
