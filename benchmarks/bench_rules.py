@@ -52,7 +52,7 @@ def run(rows: int) -> Iterator[harness.Comparison]:
         {"trefed without them": without[0]},
         exchanges,
         [
-            f"they add {added[0]:.1%} to the time and {added[1]:.1%} to the CPU time",
+            f"they add {added[0]:.0%} to the time and {added[1]:.0%} to the CPU time",
             harness.agreement(estimates[True], estimates[False]),
         ],
     )

@@ -36,6 +36,8 @@ SHAPES = [
     Shape(100_000, sites=10),
     Shape(100_000, sites=100),
 ]
+# Each site masks every histogram once for each of the others.
+_TOO_SLOW_FOR_100_SITES = ("boosted_trees", "random_forest")
 Column = tuple[str, list[str]]
 
 
@@ -46,6 +48,9 @@ def in_python(methods: list[str]) -> Iterator[Column]:
     for shape in SHAPES:
         frame, cells = cohort(shape), []
         for method in methods:
+            if shape.sites == 100 and method in _TOO_SLOW_FOR_100_SITES:
+                cells.append("not run")
+                continue
             work = partial(
                 harness.simulate, harness.split(frame, shape.sites), analyses(shape)[method]
             )

@@ -1,6 +1,5 @@
 """The default engine: an in-process Grid, with the sites in threads."""
 
-import os
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -20,11 +19,11 @@ from trefed.privacy.mods.turn import TurnMod
 from trefed.privacy.policy import Policy
 from trefed.results.study import StudyResults
 from trefed.runtime.client_app import make_client_app
+from trefed.runtime.cores import CORES, cores_each
 from trefed.site.site import Site
 from trefed.site.store import Store
 from trefed.strategies.loop import Progress, StudyStrategy
 
-_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _FIRST_NODE = 2  # Flower keeps 1 for the SuperLink.
 
 
@@ -46,7 +45,7 @@ class EmbeddedGrid(Grid):
         self._mods = {node: TurnMod(self._site_for) for node in self.sites}
         self._apps = {node: make_client_app(mod) for node, mod in self._mods.items()}
         # A few sites share the cores evenly only if all run at once. Many would just contend.
-        threads = len(self.sites) if len(self.sites) <= 2 * _CORES else _CORES
+        threads = len(self.sites) if len(self.sites) <= 2 * CORES else CORES
         self._threads = ThreadPoolExecutor(threads or 1, "trefed-site")
         self._replies: dict[str, Future[Message]] = {}
         try:
@@ -61,8 +60,7 @@ class EmbeddedGrid(Grid):
         """Run a study to its end."""
         names = [site.name for site in self.sites.values()]
         strategy = StudyStrategy(study, strategies_for(study), names, progress)
-        # The sites already fill the cores, and BLAS threads would only contend with them.
-        with _thread_pools().limit(limits=max(_CORES // len(names), 1), user_api="blas"):
+        with _thread_pools().limit(limits=cores_each(len(names)), user_api="blas"):
             strategy.start(self)
         self.restart()
         return strategy.results()

@@ -11,6 +11,7 @@ import httpx
 from trefed.privacy.policy import Policy
 from trefed.runtime.certificates import CA
 from trefed.runtime.control import connect
+from trefed.runtime.cores import cores_each
 from trefed.runtime.folders import write_federation
 from trefed.runtime.keys import SITE_KEY
 from trefed.runtime.processes import Processes, free_port
@@ -69,7 +70,8 @@ class LocalFederation(Processes):
                 f"--port={free_port()}",
                 f"--node-config=site={json.dumps(str(path), ensure_ascii=False)}",
             ]
-        self.start(self.process_of(site), *command)
+        threads = {"OMP_NUM_THREADS": str(cores_each(len(self.folders.sites)))}
+        self.start(self.process_of(site), *command, environment=threads)
 
     def process_of(self, site: str) -> str:
         """Return the name of a site's process."""
