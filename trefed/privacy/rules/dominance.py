@@ -55,11 +55,10 @@ class Groups:
     def _bounds(self, first: Floats, largest: float) -> Floats | None:
         """Bound the totals by the first rows' and each contribution by the largest of all."""
         if self._codes is None:
-            total = first.sum()
-            is_spread = 2 * largest < _CLEARLY_SPREAD * total
-            return np.array([[total], [largest], [largest]]) if is_spread else None
-        totals = np.bincount(self._codes[: len(first)] + 1, first, self.size + 1)[1:]
-        occupied = self.hold(1)
+            totals, occupied = first.sum(keepdims=True), np.ones(1, bool)
+        else:
+            totals = np.bincount(self._codes[: len(first)] + 1, first, self.size + 1)[1:]
+            occupied = self.hold(1)
         if not (2 * largest < _CLEARLY_SPREAD * totals[occupied]).all():
             return None
         return np.array([totals, largest * occupied, largest * occupied])
