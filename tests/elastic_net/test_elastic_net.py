@@ -218,15 +218,17 @@ def test_the_kernel_agrees_with_numpy_and_finds_the_heaviest_people(rows_a_perso
     rng = np.random.default_rng(0)
     x, y, w = rng.normal(size=(3, 700)), rng.uniform(size=700), rng.uniform(size=700)
     betas, closes = np.array([[0.1, 0, -1], [9, 9, 9.0]]), np.arange(1, 701) % rows_a_person == 0
-    tally = Tally(*map(np.zeros, [2, (2, 3), (2, 3, 3), 2, (2, 3)]))
+    tally = Tally(*map(np.zeros, [2, (2, 3), (4, 2), 2, (2, 3)]))
+    found, no_slots = [], np.zeros((0, 400), np.int16)
     for rows in (slice(0, 300), slice(300, 700)):
-        block = Block(x[:, rows].copy(), y[rows], w[rows], y[rows] / 2, closes[rows])
-        add_block(block, betas, True, np.inf, tally)
+        block = Block(x[:, rows].copy(), no_slots, y[rows], w[rows], y[rows] / 2, closes[rows])
+        found.append(np.empty((2, len(block.y))))
+        add_block(block, betas, np.zeros((4, 2)), True, np.inf, tally, found[-1])
     eta = betas @ x + y / 2
     working = w * expit(eta) * expit(-eta)
     assert tally.loss == close((np.logaddexp(0, eta) - y * eta) @ w, 1e-13)
     assert tally.score == close(w * (y - expit(eta)) @ x.T, 1e-12)
-    assert tally.information[1] == close(x * working[1] @ x.T, 1e-12)
+    assert np.hstack(found) == close(working, 1e-12)
     by_person = np.sort(working.reshape(2, -1, rows_a_person).sum(axis=2))
     assert tally.heaviest[:, :2] == close(by_person[:, :-3:-1], 1e-12)
 

@@ -14,6 +14,7 @@ from trefed.data.follow_up import event_bounds
 from trefed.errors import Refusal
 from trefed.options.survival import AftOptions
 from trefed.stats.aft import ERRORS, Contributions, LogTimes, Olsen, bordered, contributions
+from trefed.stats.compact import add_by_group, dense
 from trefed.stats.newton import NoOptimumError, Point, minimise_locally
 from trefed.stats.products import gram
 
@@ -107,7 +108,7 @@ class AftClient(SurvivalClient[AftOptions]):
         """Evaluate the model at some coefficients and scale."""
         weights = np.empty(len(self.rows))
         units = 0 if self.clusters is None else self.clusters.max() + 1
-        totals = np.zeros((len(beta) + 1, units))
+        totals = np.zeros((units, len(beta) + 1))
         for rows in sums.blocks(len(self.rows), self.x.width):
             x = self.x.compact(rows)
             part = self._contributions(rows, beta @ x, scale)
@@ -120,16 +121,16 @@ class AftClient(SurvivalClient[AftOptions]):
             sums.total("corner", part.corner)
             if "meat" not in sums:
                 continue
-            scores = np.vstack([self.x.block(rows) * part.shift, part.stretch])
             if self.clusters is None:
+                scores = np.vstack([dense(x) * part.shift, part.stretch])
                 # A row of frequency f stands for f rows, each with 1/f of its score.
                 sums.gram("meat", scores, 1 / at(self.copies, rows))
             else:
-                for total, line in zip(totals, scores, strict=True):
-                    np.add.at(total, self.clusters[rows], line)
+                add_by_group(totals, self.clusters[rows], x, part.shift)
+                np.add.at(totals[:, -1], self.clusters[rows], part.stretch)
         sums.weighs_rows(weights)
         if units:
-            sums.gram("meat", totals)
+            sums.gram("meat", totals.T)
             sums.add("clusters", units)
 
     @step(

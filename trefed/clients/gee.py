@@ -128,25 +128,26 @@ class GeeClient(ClusteredClient):
         weights = np.zeros((1 + self.has_flat_weights, len(self.rows)))
         is_linear = self.options.link_name == self.options.distribution.canonical == "identity"
         for rows, starts in blocks:
-            x, correlation = self.x.block(rows), self.correlation(alpha, rows, starts)
+            x, correlation = self.x.compact(rows), self.correlation(alpha, rows, starts)
             part = self._at(rows, x, beta, log_theta)
             r = Residuals(part)
             root, s = np.sqrt(r.weight), r.weight * r.value
-            gained = x * (root * r.gain)
-            solved, pull = correlation.solve(gained), correlation.solve(root * r.value)
-            scores = correlation.by_cluster(gained * pull)
+            gain, pull = root * r.gain, correlation.solve(root * r.value)
+            bending = root * (r.slope + r.gain), root * r.gain_slope * pull
+            scores = correlation.totals(x, gain * pull)
+            information, slopes, bend = correlation.products(
+                x, gain, pull, None if is_linear else bending
+            )
             sums.total("score", scores)
             sums.gram("meat", scores)
-            sums.add("information", np.dot(gained, solved.T))
-            sums.add("score_slopes", -correlation.paired(solved, pull))
+            sums.add("information", information)
+            sums.add("score_slopes", -slopes)
             if not is_linear:
-                solved *= root * (r.slope + r.gain)
-                solved += x * (root * r.gain_slope * pull)
-                sums.add("bend", np.dot(solved, x.T))
+                sums.add("bend", bend)
             sums.add("dispersion", np.array([s @ r.value, r.weight.sum(), len(s)]))
             sums.weighted("pearson_slopes", x, 2 * s * r.slope)
             sums.add("pairs", correlation.moments(s, r.weight))
-            sums.add("pair_slopes", correlation.paired(x * (r.weight * r.slope), s))
+            sums.add("pair_slopes", correlation.paired(x, s, r.weight * r.slope))
             sums.total("quasi", quasi_likelihood(part))
             weights[:, rows] = self.row_weights(part)
             weights[0, rows] *= correlation.precision()
@@ -169,7 +170,7 @@ class GeeClient(ClusteredClient):
             return np.zeros(self.correlations)
         misfit, pearson, weight = np.zeros((len(_TRIED), 2)), 0.0, 0.0
         for rows, starts in blocks:
-            r = Residuals(self._at(rows, self.x.block(rows), beta, log_theta))
+            r = Residuals(self._at(rows, self.x.compact(rows), beta, log_theta))
             s, lags = r.weight * r.value, self.lags(rows)
             misfit += [Autoregressive(a, starts, *lags).misfit(s, r.weight) for a in _TRIED]
             pearson, weight = pearson + float(s @ r.value), weight + r.weight.sum()

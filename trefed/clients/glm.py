@@ -12,7 +12,7 @@ from trefed.clients.declaration import SQUARE, Disclosure, Value, step
 from trefed.clients.family import FamilyClient, at
 from trefed.formula.syntax import column
 from trefed.options.glm import GlmOptionsT
-from trefed.stats.compact import Block
+from trefed.stats.compact import Block, add_by_group
 from trefed.stats.families import Family, Gamma, NegativeBinomial
 from trefed.stats.glm import Contributions
 
@@ -159,9 +159,8 @@ class GlmClient(FamilyClient[GlmOptionsT]):
                 sums.gram("meat", self.x.compact(rows), scores[rows] ** 2 / at(copies, rows))
             return
         clusters = self.rows.groups(column(self.options.cluster))
-        totals = np.zeros((len(self.x), clusters.max() + 1))
-        for rows in sums.blocks(len(scores), len(self.x)):
-            for total, line in zip(totals, self.x.block(rows) * scores[rows], strict=True):
-                np.add.at(total, clusters[rows], line)
-        sums.gram("meat", totals)
-        sums.add("clusters", totals.shape[1])
+        totals = np.zeros((clusters.max() + 1, len(self.x)))
+        for rows in sums.blocks(len(scores), self.x.width):
+            add_by_group(totals, clusters[rows], self.x.compact(rows), scores[rows])
+        sums.gram("meat", totals.T)
+        sums.add("clusters", len(totals))

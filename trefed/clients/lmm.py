@@ -18,10 +18,9 @@ from trefed.errors import Reason, Refusal
 from trefed.formula.random_effects import RandomLayout
 from trefed.formula.terms import Term
 from trefed.options.lmm import LmmOptions
-from trefed.stats.compact import Block, last_lines
+from trefed.stats.compact import Block, add_by_group, gram, last_lines
 from trefed.stats.covariances import Covariances
 from trefed.stats.nested import NestedGroups
-from trefed.stats.products import gram
 from trefed.stats.series import monomials
 
 CROSSED = Reason(
@@ -180,20 +179,18 @@ class LmmClient(RegressionClient[LmmOptions]):
         spans = [self.random.spans[level] for level in self._levels]
         rotation = np.vstack([kept["effect_rotation"][span] for span in spans])
         codes, effects = list(self._levels.values()), len(rotation)
-        by_group = np.zeros((effects, effects + len(beta) + 1, codes[0].max() + 1))
-        total = np.zeros((len(beta) + 1, len(beta) + 1))
-        for rows in blocks(len(self.rows), by_group.shape[1]):
-            raw = self._outcome_and_effects(rows)
-            columns = np.empty((by_group.shape[1], raw.shape[1]))
-            columns[:effects] = rotation @ (raw[1:] - kept["effect_centre"][:, None])
-            x = columns[effects:-1] = self.x.block(rows)
-            columns[-1] = (raw[0] - centre - beta @ x) / scale
-            if self.weights is not None:
-                columns *= np.sqrt(self.weights[rows])
-            total += gram(columns[effects:])
-            for totals, z in zip(by_group, columns, strict=False):
-                for target, line in zip(totals, columns, strict=True):
-                    np.add.at(target, codes[0][rows], z * line)
+        size, groups = len(beta) + 1, codes[0].max() + 1
+        # Each group's sums lie together, and end with those of the effects' own columns.
+        by_group, total = np.zeros((effects, groups, size + effects)), np.zeros((size, size))
+        for rows in blocks(len(self.rows), self.x.width):
+            raw, x = self._outcome_and_effects(rows), self.x.compact(rows, 1 + effects)
+            residual, *z = last_lines(x, 1 + effects)
+            residual[:] = (raw[0] - centre - np.append(beta, np.zeros(1 + effects)) @ x) / scale
+            np.matmul(rotation, raw[1:] - kept["effect_centre"][:, None], last_lines(x, effects))
+            total += gram(x, at(self.weights, rows))[:size, :size]
+            for totals, line in zip(by_group, z, strict=True):
+                add_by_group(totals, codes[0][rows], x, line * at(self.weights, rows))
+        by_group = by_group.swapaxes(1, 2)[:, np.roll(np.arange(size + effects), effects)]
         parents = [_parents(inner, outer) for inner, outer in pairwise(codes)]
         return NestedGroups(by_group, total, spans[0].stop - spans[0].start, parents)
 

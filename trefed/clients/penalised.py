@@ -13,6 +13,7 @@ from trefed.clients.family import FamilyClient
 from trefed.clients.folds import blocks_within
 from trefed.clients.penalised_kernels import Block, Tally, add_block
 from trefed.clients.vector_maths import for_kernel
+from trefed.stats.compact import as_compact
 from trefed.stats.risk_sets import PartialLikelihood
 
 # A Poisson mean beyond e⁶⁰ fits nothing, and would overflow every sum in its batch.
@@ -68,20 +69,28 @@ class FamilyDeviance:
     def _evaluate(
         self, betas: Floats, runs: Sequence[slice], limit: float, order: int
     ) -> Evaluation:
-        fits, size = betas.shape
+        design, (fits, size) = self._client.x, betas.shape
+        coding = as_compact(design.compact(slice(0, 0)))
+        coefficients = for_kernel(betas[:, coding.numeric]), coding.effects(betas)
+        information = np.zeros((fits * (order > 1), size, size))
         tally = Tally(
             loss=np.full(fits, sum(self._saturated[run].sum() for run in runs)),
-            score=np.zeros((fits * (order > 0), size)),
-            information=np.zeros((fits * (order > 1), size, size)),
+            score=np.zeros((fits * (order > 0), len(coding.numeric))),
+            by_slot=np.zeros((size + 1, fits * (order > 0))),
             weight=np.zeros(fits),
             heaviest=np.zeros((fits, 3)),
         )
         for rows in (part for run in runs for part in blocks_within(run)):
             given = self._client.y, self._weights, self._offset
             y, weights, offset = (for_kernel(values[rows]) for values in given)
-            block = Block(self._client.x.block(rows), y, weights, offset, self._closes[rows])
-            add_block(block, betas, self._binomial, limit, tally)
-        return Evaluation(2 * tally.loss, *tally[1:4], heaviest=tally.heaviest[:, :2])
+            x, working = as_compact(design.compact(rows)), np.empty((len(information), len(y)))
+            block = Block(x.numbers, x.slots, y, weights, offset, self._closes[rows])
+            add_block(block, *coefficients, self._binomial, limit, tally, working)
+            for total, line in zip(information, working, strict=True):
+                total += x.gram(line)
+        score = coding.from_slots(tally.by_slot)
+        score[:, coding.numeric] = tally.score
+        return Evaluation(2 * tally.loss, score, information, tally.weight, tally.heaviest[:, :2])
 
 
 class CoxDeviance:

@@ -5,18 +5,19 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from trefed.arrays import Flags, Floats
+from trefed.arrays import Flags, Floats, Integers
 from trefed.clients.vector_maths import TILE, exp, scratch
-from trefed.stats.compact_kernels import number_products
+from trefed.stats.compact_kernels import add_by_slot, add_effects
 
 # log(1 + e) = 2 atanh(u) for u = e/(2 + e), which is at most 1/3.
 _ATANH = 2 / np.arange(31, 0, -2)
 
 
 class Block(NamedTuple):
-    """Some rows, with `x` shaped (columns, rows). `closes` marks each person's last row."""
+    """Some rows, with a `Compact`'s numbers and slots. `closes` marks each person's last row."""
 
-    x: Floats
+    numbers: Floats
+    slots: Integers
     y: Floats
     weights: Floats
     offset: Floats
@@ -24,15 +25,16 @@ class Block(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """Each fit's sums so far. `score` and `information` may be empty, and are then skipped.
+    """Each fit's sums so far. `score` is on the numbers, and `by_slot` adds up the residuals.
 
-    `loss` is minus the log-likelihood, less its constant. `weight` adds up the rows' working
-    weights. `heaviest` holds those of the two heaviest people, then that of the current one.
+    They are skipped if `score` is empty. `loss` is minus the log-likelihood, less its constant.
+    `weight` adds up the rows' working weights. `heaviest` holds those of the two heaviest people,
+    then that of the current one.
     """
 
     loss: Floats
     score: Floats
-    information: Floats
+    by_slot: Floats
     weight: Floats
     heaviest: Floats
 
@@ -69,9 +71,20 @@ def _weigh_people(working: Floats, closes: Flags, heaviest: Floats) -> None:
 
 
 @njit(nogil=True, cache=True, fastmath={"contract"})
-def add_block(block: Block, betas: Floats, binomial: bool, limit: float, tally: Tally) -> None:
-    """Add the rows to each fit's sums. η is held below `limit`, and a logit above -limit."""
-    (columns, rows), fits = block.x.shape, len(betas)
+def add_block(
+    block: Block,
+    betas: Floats,
+    effects: Floats,
+    binomial: bool,
+    limit: float,
+    tally: Tally,
+    working_weights: Floats,
+) -> None:
+    """Add the rows to each fit's sums, and fill in its line of `working_weights` if it has one.
+
+    `betas` are the numbers' coefficients. η is held below `limit`, and a logit above -limit.
+    """
+    (columns, rows), fits = block.numbers.shape, len(betas)
     x, lines, work = scratch(columns), scratch(5), scratch(fits)
     y, w, offset, losses, working = lines[0], lines[1], lines[2], lines[3], lines[4]
     scores = np.empty((fits, columns))
@@ -79,7 +92,7 @@ def add_block(block: Block, betas: Floats, binomial: bool, limit: float, tally: 
     for start in range(0, rows, TILE):
         stop = min(start + TILE, rows)
         for j in range(columns):
-            source = block.x[j, start:stop]
+            source = block.numbers[j, start:stop]
             for i in range(stop - start):
                 x[j, i] = source[i]
         w[:] = 0.0
@@ -87,6 +100,8 @@ def add_block(block: Block, betas: Floats, binomial: bool, limit: float, tally: 
             row = start + i
             y[i], w[i], offset[i] = block.y[row], block.weights[row], block.offset[row]
         np.dot(betas, x, work)
+        if len(block.slots):
+            add_effects(work, block.slots, start, effects)
         for fit in range(fits):
             line = work[fit]
             if binomial:
@@ -106,9 +121,10 @@ def add_block(block: Block, betas: Floats, binomial: bool, limit: float, tally: 
             tally.weight[fit] += weight
             if shared or above:
                 _weigh_people(working, block.closes[start:stop], tally.heaviest[fit])
-            if len(tally.information):
-                information = tally.information[fit]
-                information += number_products(x, working)
+            for i in range(stop - start if len(working_weights) else 0):
+                working_weights[fit, start + i] = working[i]
         if len(tally.score):
             score = tally.score
             score += np.dot(work, x.T, scores)
+            if len(block.slots):
+                add_by_slot(tally.by_slot, block.slots, start, work)

@@ -71,6 +71,16 @@ class Compact:
         half = np.outer(centre, totals - centre * weights.sum() / 2)
         return np.asarray((raw - half - half.T) / np.outer(self.scale, self.scale))
 
+    def effects(self, betas: Floats) -> Floats:
+        """Return what a term adds to each β'x, with a line for slot -1 and then for each slot."""
+        effects = np.vstack([np.zeros(len(betas)), (betas / self.scale).T])
+        return np.asarray(effects - self.centre @ effects[1:] / max(len(self.slots), 1), order="C")
+
+    def from_slots(self, totals: Floats) -> Floats:
+        """Turn values added up by slot, laid out as `effects` is, into Σ v·x for the indicators."""
+        whole = totals.sum(axis=0) / max(len(self.slots), 1)
+        return np.asarray((totals[1:].T - np.outer(whole, self.centre)) / self.scale)
+
 
 Block = Floats | Compact
 
@@ -78,6 +88,28 @@ Block = Floats | Compact
 def gram(x: Block, weights: Floats | float = 1.0) -> Floats:
     """Return Σ w·xx' for a block in either form."""
     return x.gram(weights) if isinstance(x, Compact) else products.gram(x, weights)
+
+
+def add_by_group(totals: Floats, groups: Integers, x: Block, weights: Floats) -> None:
+    """Add each row's w·x to the start of its group's line of `totals`."""
+    if totals.shape[1] < len(x):
+        raise ValueError("the totals have too few columns")
+    if isinstance(x, Compact):
+        from trefed.stats import compact_kernels as kernels
+
+        coding = x.slots, -x.centre / x.scale, 1 / x.scale
+        kernels.add_by_group(totals, groups, weights, x.numbers, x.numeric, *coding)
+        return
+    for total, line in zip(totals.T, x * weights, strict=False):
+        np.add.at(total, groups, line)
+
+
+def as_compact(x: Block) -> Compact:
+    """Return a block in either form as a `Compact`."""
+    if isinstance(x, Compact):
+        return x
+    no_slots = np.zeros((0, x.shape[1]), np.int16)
+    return Compact(x, np.arange(len(x)), no_slots, np.zeros(len(x)), np.ones(len(x)))
 
 
 def dense(x: Block) -> Floats:

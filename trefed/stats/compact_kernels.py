@@ -1,11 +1,13 @@
-"""The loops over rows behind `Compact.gram`. They are apart because numba is slow to load."""
+"""The loops over rows behind `Compact`. They are apart because numba is slow to load."""
 
 import numpy as np
 from numba import njit
 
 from trefed.arrays import Floats, Integers
+from trefed.stats.instructions import prefetch
 
 _RUN = 512
+_AHEAD = 8
 
 
 @njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
@@ -61,3 +63,61 @@ def indicator_products(
         for b in range(size):
             products[a, b] = pairs[a + 1, b + 1] + (pairs[b + 1, a + 1] if a != b else 0.0)
     return products, beside[1:]
+
+
+@njit(nogil=True, cache=True, fastmath={"contract"})
+def add_by_group(
+    totals: Floats,
+    groups: Integers,
+    weights: Floats,
+    numbers: Floats,
+    numeric: Integers,
+    slots: Integers,
+    absent: Floats,
+    rise: Floats,
+) -> None:
+    """Add each weighted row to its group's line. An indicator is `absent`, plus any `rise`."""
+    if len(groups) and not 0 <= groups.min() <= groups.max() < len(totals):
+        raise IndexError("there is no such group")
+    for row, weight in enumerate(weights):
+        group, later = np.uint64(groups[row]), groups[min(row + _AHEAD, len(groups) - 1)]
+        for offset in range(0, totals.strides[0] + 64, 64):
+            prefetch(np.intp(totals.ctypes.data) + later * totals.strides[0] + offset)
+        for j in range(len(absent) if len(slots) else 0):
+            totals[group, j] += weight * absent[j]
+        for j in range(len(numeric)):
+            totals[group, np.uint64(numeric[j])] += weight * numbers[j, row]
+        for term in range(len(slots)):
+            slot = slots[term, row]
+            if slot >= 0:
+                totals[group, slot] += weight * rise[slot]
+
+
+@njit(nogil=True, cache=True)
+def add_effects(out: Floats, slots: Integers, first: int, effects: Floats) -> None:
+    """Add to each line of `out`, for the rows from `first`, its column of their slots' effects."""
+    rows, lines = min(out.shape[1], slots.shape[1] - first), len(out)
+    by_row = np.zeros((rows, lines))
+    for i in range(rows):
+        for term in range(len(slots)):
+            place = np.uint64(slots[term, first + i] + 1)
+            for k in range(lines):
+                by_row[i, k] += effects[place, k]
+    for k in range(lines):
+        for i in range(rows):
+            out[k, i] += by_row[i, k]
+
+
+@njit(nogil=True, cache=True)
+def add_by_slot(totals: Floats, slots: Integers, first: int, values: Floats) -> None:
+    """Add each line of `values`, for the rows from `first`, to its column of `totals`, by slot."""
+    rows, lines = min(values.shape[1], slots.shape[1] - first), len(values)
+    by_row = np.empty((rows, lines))
+    for k in range(lines):
+        for i in range(rows):
+            by_row[i, k] = values[k, i]
+    for i in range(rows):
+        for term in range(len(slots)):
+            place = np.uint64(slots[term, first + i] + 1)
+            for k in range(lines):
+                totals[place, k] += by_row[i, k]

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.linalg.blas import dtbsv
 
 from trefed.arrays import Floats, Integers
+from trefed.stats.compact import Block, Compact, add_by_group, dense, gram
 
 
 class Correlation(ABC):
@@ -23,6 +24,19 @@ class Correlation(ABC):
     def by_cluster(self, values: Floats) -> Floats:
         """Add up each cluster's rows."""
         return np.add.reduceat(values, self.starts, axis=-1)
+
+    def totals(self, x: Block, weights: Floats) -> Floats:
+        """Return Σ w·x in each cluster."""
+        if not isinstance(x, Compact):
+            return self.by_cluster(x * weights)
+        totals = np.zeros((len(self.starts), len(x)))
+        add_by_group(totals, self.clusters, x, weights)
+        return totals.T
+
+    @cached_property
+    def clusters(self) -> Integers:
+        """Each row's cluster."""
+        return np.repeat(np.arange(len(self.starts)), self.sizes)
 
     def to_rows(self, values: Floats) -> Floats:
         """Give each row its cluster's value."""
@@ -37,8 +51,22 @@ class Correlation(ABC):
         """Return the diagonal of R⁻¹."""
 
     @abstractmethod
-    def paired(self, x: Floats, v: Floats) -> Floats:
-        """Return x'Rₖv for each line x, shaped (parameters, lines)."""
+    def paired(self, x: Block, v: Floats, a: Floats | float = 1.0) -> Floats:
+        """Return (ax)'Rₖv for each line x, shaped (parameters, lines)."""
+
+    def products(
+        self, x: Block, a: Floats, v: Floats, bend: tuple[Floats, Floats] | None
+    ) -> tuple[Floats, Floats, Floats | float]:
+        """With S = R⁻¹aX, return S'aX and S'Rₖv, then S'bX + X'cX if `bend` gives b and c."""
+        x = dense(x)
+        gained = x * a
+        solved = self.solve(gained)
+        information, slopes = np.dot(gained, solved.T), self.paired(solved, v)
+        if bend is None:
+            return information, slopes, 0.0
+        solved *= bend[0]
+        solved += x * bend[1]
+        return information, slopes, np.dot(solved, x.T)
 
     def moments(self, s: Floats, w: Floats) -> Floats:
         """Return Σρ'sᵢsⱼ and Σρ'ρwᵢwⱼ over pairs of rows, and then their derivatives.
@@ -66,8 +94,24 @@ class Exchangeable(Correlation):
     def precision(self) -> Floats:
         return self.to_rows((1 - self._shared) / (1 - self.alpha))
 
-    def paired(self, x: Floats, v: Floats) -> Floats:
-        return np.asarray(x @ (self.to_rows(self.by_cluster(v)) - v))[None]
+    def paired(self, x: Block, v: Floats, a: Floats | float = 1.0) -> Floats:
+        return np.asarray(x @ (a * self._others(v)))[None]
+
+    def products(
+        self, x: Block, a: Floats, v: Floats, bend: tuple[Floats, Floats] | None
+    ) -> tuple[Floats, Floats, Floats | float]:
+        """Each is a sum over rows less a sum over clusters, so S is never formed."""
+        own, totals = a / (1 - self.alpha), self.totals(x, a)
+        shared = totals * (self._shared / (1 - self.alpha))
+        information = gram(x, own * a) - shared @ totals.T
+        slopes = np.asarray(x @ (a * self.solve(self._others(v))))[None]
+        if bend is None:
+            return information, slopes, 0.0
+        b, c = bend
+        return information, slopes, gram(x, own * b + c) - shared @ self.totals(x, b).T
+
+    def _others(self, v: Floats) -> Floats:
+        return self.to_rows(self.by_cluster(v)) - v
 
 
 class Autoregressive(Correlation):
@@ -120,8 +164,9 @@ class Autoregressive(Correlation):
             found.append(dtbsv(1, band, np.append(0.0, source), lower=1, diag=1))
         return [f[::way] for f in found]
 
-    def paired(self, x: Floats, v: Floats) -> Floats:
-        return np.asarray(x @ (self._earlier(v, 1)[1] + self._earlier(v, 1, way=-1)[1]))[None]
+    def paired(self, x: Block, v: Floats, a: Floats | float = 1.0) -> Floats:
+        others = self._earlier(v, 1)[1] + self._earlier(v, 1, way=-1)[1]
+        return np.asarray(x @ (a * others))[None]
 
     def moments(self, s: Floats, w: Floats) -> Floats:
         products = [s @ f for f in self._earlier(s, 2)[1:]]
@@ -139,9 +184,8 @@ class Unstructured(Correlation):
     def __init__(self, alpha: Floats, starts: Integers, occasions: Integers, times: int) -> None:
         super().__init__(alpha, starts, len(occasions))
         self._times = times
-        self._clusters = np.repeat(np.arange(len(starts)), self.sizes)
         self._occasions = occasions
-        self._places = self._clusters * times + occasions
+        self._places = self.clusters * times + occasions
         self._sources = np.full(len(starts) * times, -1)
         self._sources[self._places] = np.arange(len(occasions))
 
@@ -174,10 +218,10 @@ class Unstructured(Correlation):
         return np.take(solved.reshape(len(grid), -1), self._places, axis=1).reshape(values.shape)
 
     def precision(self) -> Floats:
-        return np.asarray(self._inverses[self._clusters, self._occasions, self._occasions])
+        return np.asarray(self._inverses[self.clusters, self._occasions, self._occasions])
 
-    def paired(self, x: Floats, v: Floats) -> Floats:
-        crossed = self._on_grid(x).swapaxes(1, 2) @ self._on_grid(v[None])[0]
+    def paired(self, x: Block, v: Floats, a: Floats | float = 1.0) -> Floats:
+        crossed = self._on_grid(dense(x) * a).swapaxes(1, 2) @ self._on_grid(v[None])[0]
         first, second = np.triu_indices(self._times, 1)
         return np.asarray(crossed[:, first, second] + crossed[:, second, first]).T
 

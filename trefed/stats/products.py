@@ -13,8 +13,10 @@ _NARROW = 40
 def gram(x: Floats, weights: Floats | float = 1.0) -> Floats:
     """Return Σ w·xx'."""
     columns, rows = x.shape
+    # NumPy computes only half of a matrix times its own transpose.
+    if isinstance(weights, float) and (columns > _NARROW or rows % RUN):
+        return np.asarray(weights * (x @ x.T))
     if columns > _NARROW and np.min(weights, initial=0.0) >= 0:
-        # NumPy computes only half of a matrix times its own transpose.
         root = x * np.sqrt(weights)
         return np.asarray(root @ root.T)
     weighted = x * weights
