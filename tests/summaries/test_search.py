@@ -111,6 +111,11 @@ def test_every_double_is_reached_in_the_rounds_that_a_site_allows(value):
 def test_counts_from_a_partial_sort_are_those_of_a_full_one(spread):
     rng = np.random.default_rng(0)
     x = np.concatenate([spread * rng.standard_cauchy(100_000).round(2), [-1.7e308, 1.7e308]])
-    ranked = Ranked(x)
-    for cuts in (rng.choice(x, 50), np.nextafter(rng.choice(x, 50), -np.inf), x[-2:]):
-        assert ranked.up_to(cuts).tolist() == [np.count_nonzero(x <= cut) for cut in cuts]
+    some = rng.choice(x, 50)
+    rounds = (some, some[:9], np.nextafter(rng.choice(x, 50), -np.inf), x[-2:].copy())
+    x[:-2:13] = np.nan
+    for among in (None, np.arange(0, len(x), 3)):
+        ranked, own = Ranked(x, among), x if among is None else x[among]
+        assert len(ranked) == np.count_nonzero(~np.isnan(own))
+        for cuts in rounds:
+            assert ranked.up_to(cuts).tolist() == [np.count_nonzero(own <= cut) for cut in cuts]

@@ -103,7 +103,7 @@ class DescribeClient(SearchClient[DescribeOptions]):
         variable, size = self._variable(column, is_factor=False), self._group_count
         name, x = variable.label, self.rows.number(variable)
         check_scale(x, name)
-        add_moments(sums, "moments", (series.rows.values for series in self._by_group(variable)))
+        add_moments(sums, "moments", (series.rows.values() for series in self._by_group(variable)))
         sums.sums_values(Summed(name, x, self._codes, size, hides=("moments",)))
 
         lacking = np.flatnonzero(np.isnan(x))
@@ -125,9 +125,9 @@ class DescribeClient(SearchClient[DescribeOptions]):
         x = self.rows.number(variable)
         people = np.full((_SETS, self._group_count), self.min_count)
         for group, series in enumerate(self._by_group(variable)):
-            some = series.lowest.values[:: len(series.lowest) // (64 * self.min_count) + 1]
+            some = series.lowest.values(len(series.lowest) // (64 * self.min_count) + 1)
             if len(np.unique(some)) < self.min_count + 2:
-                values, counts = np.unique(series.rows.values, return_counts=True)
+                values, counts = np.unique(series.rows.values(), return_counts=True)
                 shared = values[np.argsort(-counts)[: np.count_nonzero(counts > 1)]]
                 within = (self._codes == group) & ~np.isnan(x)
                 for k, usual in enumerate(

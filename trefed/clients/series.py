@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trefed.arrays import Floats, Integers
+from trefed.arrays import Flags, Floats, Integers
 from trefed.clients.moments import present
 from trefed.data.rows import Rows
 from trefed.formula.syntax import Node
@@ -15,34 +15,51 @@ _ROWS_A_BUCKET = 16
 
 
 class Ranked:
-    """Values that are sorted only where a count needs them to be.
+    """The values that are present, among some rows or else all. It keeps no copy of them.
 
-    They are first dealt into buckets by size, in linear time. A binary search for a cut is then
-    right once the cut's own bucket is sorted, and a search for quantiles visits few buckets.
+    The rows are dealt into buckets by size, in linear time. A count up to a cut then needs only
+    the cut's own bucket sorted, and a search for quantiles visits ever fewer buckets.
     """
 
-    def __init__(self, values: Floats) -> None:
-        self._size = min(len(values) // _ROWS_A_BUCKET + 1, _BUCKETS)
+    def __init__(self, column: Floats, among: Integers | None = None) -> None:
+        values = column if among is None else column[among]
+        if (missing := np.isnan(values)).any():
+            among = np.flatnonzero(~missing) if among is None else among[~missing]
+            values = values[~missing]
+        self._column, self._size = column, min(len(values) // _ROWS_A_BUCKET + 1, _BUCKETS)
         # The range of a sample leaves outliers to the end buckets.
         sample = np.clip(values[:: len(values) // 255 + 1], -1e300, 1e300)
         ends = (sample.min(), sample.max()) if len(sample) else (0, 0)
         self._low, self._high = map(float, ends)
         buckets = self._buckets(values)
         order = np.argsort(buckets, kind="stable")
-        self.values = values.take(order)
-        self._starts = buckets.take(order).searchsorted(np.arange(self._size + 1, dtype=np.uint16))
-        self._unsorted = np.ones(self._size, bool)
+        self._rows = (order if among is None else among.take(order)).astype(np.uint32)
+        self._sizes = np.bincount(buckets, minlength=self._size)
+        self._open(np.zeros(self._size, bool))
 
     def __len__(self) -> int:
-        return len(self.values)
+        return len(self._rows)
+
+    def values(self, step: int = 1) -> Floats:
+        """Return every value, or every few, in rough order."""
+        return self._column.take(self._rows[::step])
 
     def up_to(self, cuts: Floats) -> Integers:
         """Count the values that are not above each cut."""
         buckets = self._buckets(cuts)
-        for bucket in set(buckets[self._unsorted[buckets]].tolist()):
-            self.values[self._starts[bucket] : self._starts[bucket + 1]].sort()
-        self._unsorted[buckets] = False
-        return self.values.searchsorted(cuts, "right")
+        if not self._is_open[buckets].all():
+            self._open(np.bincount(buckets.ravel(), minlength=self._size) > 0)
+        return np.asarray(
+            self._skipped[buckets] + self._counts[self._distinct.searchsorted(cuts, "right")]
+        )
+
+    def _open(self, buckets: Flags) -> None:
+        """Sort the values of just these buckets, and count those of the others before each."""
+        self._is_open, self._skipped = buckets, np.cumsum(self._sizes * ~buckets)
+        places = np.repeat(self._skipped[buckets], self._sizes[buckets])
+        values = self._column.take(self._rows.take(places + np.arange(len(places))))
+        self._distinct, counts = np.unique(values, return_counts=True)
+        self._counts = np.append(0, np.cumsum(counts))
 
     def _buckets(self, values: Floats) -> Integers:
         """Rounding may blur a bucket's edge, but it never puts a larger value in a lower one."""
@@ -74,11 +91,13 @@ class Series:
     highest: Ranked
 
     @classmethod
-    def of(cls, values: Floats, people: Integers | None) -> "Series":
-        """Rank values, leaving out the missing ones."""
-        rows = Ranked(present(values))
+    def of(cls, values: Floats, people: Integers | None, among: Integers | None = None) -> "Series":
+        """Rank the values of some rows, or of all, leaving out the missing ones."""
+        rows = Ranked(values, among)
         if people is None:
             return cls(rows, rows, rows)
+        if among is not None:
+            values, people = values[among], people[among]
         lowest, highest = np.full((2, people.max(initial=0) + 1), np.nan)
         np.fmin.at(lowest, people, values)
         np.fmax.at(highest, people, values)
@@ -110,8 +129,7 @@ class SortedSeries:
         if by and group is not None:
             if (by, group) not in self._members:
                 self._members[by, group] = np.flatnonzero(self._rows.codes(by) == group)
-            chosen = self._members[by, group]
-            return Series.of(values[chosen], None if people is None else people[chosen])
+            return Series.of(values, people, self._members[by, group])
         # A person with several rows may be in several groups.
         if by and people is None:
             groups = range(len(self._rows.levels[by.label]))
