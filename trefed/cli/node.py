@@ -1,5 +1,6 @@
 """`trefed node`."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +10,8 @@ import typer
 
 def node(site: Annotated[Path, typer.Argument(help="The site's site.toml.")]) -> None:
     """Answer a project's studies, from inside a TRE."""
+    # Products are of small blocks. More threads gain little, and stall on a busy machine.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from trefed.runtime.logs import log_to_stderr
     from trefed.runtime.node import Node
     from trefed.runtime.processes import exit_on_termination

@@ -1,5 +1,7 @@
 """What a command that runs a study shows."""
 
+import atexit
+import gc
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -51,6 +53,8 @@ def finish(results: "StudyResults", out: Path) -> NoReturn:
     show(results, console, Console(stderr=True))
     took = f"{len(results.sites)} sites, {results.exchanges} exchanges, {results.seconds:.2f} s"
     console.print(plain(f"{took}. Results are in {file.parent}; see {file.name}"), soft_wrap=True)
+    # Python's last search for cycles would take up to a sixth of a small study's time.
+    atexit.register(gc.freeze)
     raise typer.Exit(0 if results.ok else 1)
 
 

@@ -6,5 +6,5 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 
 
 def cores_each(sites: int) -> int:
-    """Return how many threads a site's BLAS may use. Any more would spin against the others'."""
+    """Return how many threads a site's process may use. Any more would spin against the others'."""
     return max(CORES // sites, 1)

@@ -19,7 +19,7 @@ from trefed.privacy.mods.turn import TurnMod
 from trefed.privacy.policy import Policy
 from trefed.results.study import StudyResults
 from trefed.runtime.client_app import make_client_app
-from trefed.runtime.cores import CORES, cores_each
+from trefed.runtime.cores import CORES
 from trefed.site.site import Site
 from trefed.site.store import Store
 from trefed.strategies.loop import Progress, StudyStrategy
@@ -60,7 +60,8 @@ class EmbeddedGrid(Grid):
         """Run a study to its end."""
         names = [site.name for site in self.sites.values()]
         strategy = StudyStrategy(study, strategies_for(study), names, progress)
-        with _thread_pools().limit(limits=cores_each(len(names)), user_api="blas"):
+        # Products are of small blocks. More threads gain little, and stall on a busy machine.
+        with _thread_pools().limit(limits=1, user_api="blas"):
             strategy.start(self)
         self.restart()
         return strategy.results()
