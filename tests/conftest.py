@@ -31,4 +31,5 @@ def any_size(request, monkeypatch):
         monkeypatch.setattr("trefed.data.standard_design._LARGE", 0)
         monkeypatch.setattr("trefed.data.large_design._FEWEST_CODED", 1)
         monkeypatch.setattr("trefed.data.sorted_design.MOST_BYTES_COPIED", 0)
+        monkeypatch.setattr("trefed.data.tables._MOST_BYTES_SPARE", 0)
         monkeypatch.setattr("trefed.networks.inputs.MOST_BYTES_COPIED", 0)

@@ -1,6 +1,8 @@
 """Large designs, which are read in place and whose factors stay as codes."""
 
+import gc
 import tracemalloc
+import weakref
 
 import numpy as np
 import polars as pl
@@ -8,14 +10,20 @@ import pytest
 import support
 from hypothesis import given
 from hypothesis import strategies as st
+from probing import Rounds, deal, glm, grid_of, people
 
+import trefed
 from benchmarks.workloads import Shape, analyses, cohort
+from trefed.analyses import parse_study
+from trefed.data.dataset import Dataset
 from trefed.data.design import Design
 from trefed.data.large_design import LargeDesign
 from trefed.data.rows import Rows
+from trefed.data.tables import Table
 from trefed.formula.terms import parse_formula
-from trefed.stats import compact
-from trefed.stats.in_place import InPlace
+from trefed.site.run import SiteRun
+from trefed.stats import compact, compact_kernels
+from trefed.stats.in_place import InPlace, gather
 
 
 @given(
@@ -44,6 +52,20 @@ def test_a_compact_block_multiplies_as_its_matrix_does(terms, seed, run, extra):
     np.testing.assert_allclose(block @ weights, x @ weights, atol=1e-10)
     np.testing.assert_allclose(compact.gram(block, weights), (x * weights) @ x.T, atol=1e-9)
 
+    groups = rng.integers(9, size=x.shape[1])
+    for form in (block, x):
+        totals = np.zeros((9, len(x)))
+        compact.add_by_group(totals, groups, form, weights)
+        np.testing.assert_allclose(totals, np.eye(9)[groups].T @ (x * weights).T, atol=1e-10)
+
+    betas, values = rng.normal(size=(3, len(x))), rng.normal(size=(3, x.shape[1]))
+    linear, by_slot = betas[:, block.numeric] @ block.numbers, np.zeros((len(x) + 1, 3))
+    compact_kernels.add_effects(linear, block.slots, 0, block.effects(betas))
+    compact_kernels.add_by_slot(by_slot, block.slots, 0, values)
+    np.testing.assert_allclose(linear, betas @ x, atol=1e-10)
+    coded = np.delete(np.arange(len(x)), block.numeric)
+    np.testing.assert_allclose(block.from_slots(by_slot)[:, coded], values @ x[coded].T, atol=1e-10)
+
 
 @pytest.mark.parametrize(("rows", "centres"), [(4, 2), (3, 1)])
 def test_a_kernel_is_never_given_more_rows_or_columns_than_there_are(rows, centres):
@@ -51,21 +73,107 @@ def test_a_kernel_is_never_given_more_rows_or_columns_than_there_are(rows, centr
         InPlace(np.ones((2, 3)), rows, np.zeros(centres), np.ones(centres))
 
 
+@pytest.mark.parametrize("place", [-1, 3])
+def test_a_kernel_refuses_a_row_or_group_that_there_is_not(place):
+    x, places = np.ones((2, 3)), np.array([0, place, 1])
+    with pytest.raises(IndexError):
+        gather(InPlace(x, 3, np.zeros(2), np.ones(2)).addresses, places, x.copy(), np.arange(2))
+    with pytest.raises(IndexError):
+        compact.add_by_group(np.zeros((3, 2)), places, compact.as_compact(x), np.ones(3))
+
+
+_FACTORS = Shape(100_000, numbers=3, factors=10, sites=1)
+
+
 @pytest.mark.parametrize(
-    ("method", "shape", "columns"),
+    ("method", "shape", "columns", "copies"),
     [
-        ("glm", Shape(400_000, sites=1), 20),
-        ("kmeans", Shape(400_000, sites=1), 20),
-        ("glm", Shape(300_000, numbers=3, factors=10, sites=1), 200),
+        ("glm", Shape(400_000, sites=1), 20, 0.5),
+        ("kmeans", Shape(400_000, sites=1), 20, 0.5),
+        ("quantiles", Shape(400_000, sites=1), 20, 0.8),
+        ("glm", _FACTORS, 200, 0.5),
+        ("cox", _FACTORS, 200, 0.5),
+        ("gee", _FACTORS, 200, 0.5),
     ],
 )
-def test_a_site_makes_no_dense_copy_of_its_design(method, shape, columns):
+def test_a_site_makes_no_dense_copy_of_its_design(method, shape, columns, copies):
     sites, options = {"a": cohort(shape)}, analyses(shape)[method]
-    support.fit(sites, **options)  # Loading the kernels is not part of it.
+    support.fit({"a": sites["a"][: shape.rows * 11 // 20]}, **options)  # This loads the kernels.
     tracemalloc.start()
     try:
         support.fit(sites, **options)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 8 * shape.rows * columns / 2
+    assert peak < 8 * shape.rows * columns * copies
+
+
+class Watched(Table):
+    """Reads fresh arrays each time, as a file does, and knows which are still in memory."""
+
+    def __init__(self, columns):
+        super().__init__(columns)
+        self.read = []
+
+        def read(positions):
+            arrays = [columns[self.names[k]].copy() for k in positions]
+            self.read += map(weakref.ref, arrays)
+            return list(map(pl.Series, arrays))
+
+        self._reader.read = read
+
+    @property
+    def held(self):
+        return sum(array() is not None for array in self.read)
+
+
+def test_the_rows_kept_replace_large_columns_once_every_analysis_has_its_own(monkeypatch):
+    monkeypatch.setattr("trefed.data.tables._MOST_BYTES_SPARE", 0)
+    x = np.arange(100.0)
+    table, model = Watched({"x": x, "y": x * x}), {"method": "glm", "formula": "y ~ x"}
+    wheres = {"young": "x < 30", "old": "x >= 60"}
+    study = parse_study({"analyses": {k: model | {"where": v} for k, v in wheres.items()}})
+    dataset, held = Dataset(table), []
+    for name, kept in (("young", x[:30]), ("old", x[60:]), ("young", x[:30])):
+        rows = dataset.select(study, study.analyses[name], "a")
+        assert rows.frame["y"].to_list() == (kept * kept).tolist()
+        held.append((len(table.read), table.held))
+    assert held == [(2, 2), (2, 0), (4, 2)]
+
+
+def test_a_new_run_frees_the_last_ones_memory_and_both_still_finish(monkeypatch):
+    runs, save = weakref.WeakSet(), SiteRun.save
+    monkeypatch.setattr(SiteRun, "save", lambda run: runs.add(run) or save(run))
+    frame = people()
+    with grid_of(deal(frame)) as grid:
+        first = Rounds(grid, main=glm("income ~ 1")).step(2)
+        second = Rounds(grid, main=glm("id ~ 1")).step()
+        gc.collect()
+        assert len(runs) == len(grid.sites)
+        for rounds, column in ((first, "income"), (second, "id")):
+            assert support.estimates(rounds.until_held().outcome()) == support.close(
+                [frame[column].mean()]
+            )
+
+
+@pytest.mark.usefixtures("any_size")
+def test_whole_numbers_that_are_stored_small_do_not_overflow(tmp_path):
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(-120, 120, (2, 900))
+    frame = pl.DataFrame({"a": a, "b": b, "y": a * b / 100 + rng.normal(size=900)})
+    frame.write_csv(tmp_path / "a.csv")
+    kept = a - b > -100
+    expected = np.polyfit((a * b)[kept], frame["y"].to_numpy()[kept], 1)[::-1]
+    with trefed.simulate({"a": tmp_path / "a.csv"}) as federation:
+        for _ in range(2):
+            fit = federation.glm("y ~ I(a * b)", where="a - b > -100")
+            np.testing.assert_allclose(support.estimates(fit), expected, rtol=1e-9)
+
+
+def test_a_text_file_of_many_blocks_is_read_whole_and_in_order(tmp_path, monkeypatch):
+    monkeypatch.setattr("trefed.data.readers.delimited._BLOCK", 256)
+    k = pl.int_range(3000, eager=True)
+    frame = pl.DataFrame({"k": k, "x": (k / 4).set(k % 7 == 0, None), "t": "v" + k.cast(str)})
+    frame.write_csv(tmp_path / "a.csv")
+    table = Table(tmp_path / "a.csv")
+    assert all(table.column(c.name).to_list() == c.to_list() for c in frame)

@@ -8,7 +8,7 @@ import numpy as np
 from flwr.client import NumPyClient
 from flwr.common import NDArrays, Scalar
 
-from trefed.arrays import AnyArray
+from trefed.arrays import AnyArray, Integers
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.cells import term_cells
 from trefed.clients.declaration import Cells, Disclosure, Step, Value, applicable, step
@@ -64,7 +64,7 @@ class SumClient(NumPyClient, Generic[OptionsT]):
             for position, call in enumerate(options.learned())
             if f"learned/{position}" in kept
         }
-        self.rows = self.arrange(self._with_learned(rows, learned))
+        self.rows = self._with_learned(rows, learned)
         self.sums: Accumulator | None = None
 
     @classmethod
@@ -81,9 +81,10 @@ class SumClient(NumPyClient, Generic[OptionsT]):
     def _with_learned(self, rows: Rows, learned: Mapping[str, AnyArray]) -> Rows:
         return rows.with_learned(learned)
 
-    def arrange(self, rows: Rows) -> Rows:
-        """Put the rows in the order that the steps need."""
-        return rows
+    @classmethod
+    def row_order(cls, options: OptionsT, rows: Rows) -> Integers | None:
+        """Return the order that the steps need, unless the rows' own will do. It has no levels."""
+        return None
 
     def handed(self, name: str) -> AnyArray:
         """Return a pooled value that the Strategy must have handed over by now."""

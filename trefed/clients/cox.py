@@ -12,14 +12,15 @@ from trefed.clients.accumulator import Accumulator
 from trefed.clients.declaration import SQUARE, Cells, Disclosure, Summed, Value, step
 from trefed.clients.survival import CLUSTERS, EVENTS, SurvivalClient, uses_sandwich
 from trefed.data.follow_up import ZERO_TIME, FollowUp, follow_up, stratum_codes
-from trefed.data.sorted_design import SortedDesign
+from trefed.data.rows import Rows
+from trefed.data.sorted_design import SortedDesign, outgrows_cache
 from trefed.data.standard_design import StandardDesign
 from trefed.errors import Refusal
 from trefed.options.survival import CoxOptions
 from trefed.stats.concordance import pair_totals
 from trefed.stats.coordinates import Coordinates
 from trefed.stats.newton import NoOptimumError, Point, minimise_locally
-from trefed.stats.risk_sets import PartialLikelihood, RiskSets
+from trefed.stats.risk_sets import PartialLikelihood, RiskSets, latest_first
 
 _RAW_SQUARE = ("covariates", "covariates")
 _BETA = {"beta": Value("coefficients", ("terms",))}
@@ -50,6 +51,13 @@ class CoxClient(SurvivalClient[CoxOptions]):
     )
     _sorted: SortedDesign | None = None
     _in_coordinates = False
+
+    @classmethod
+    def row_order(cls, options: CoxOptions, rows: Rows) -> Integers | None:
+        """Any order is right, but in this one a sweep over large columns reads them in turn."""
+        if not outgrows_cache(len(rows), rows.frame.width):
+            return None
+        return latest_first(rows.number(options.surv.time), stratum_codes(rows, options.strata))
 
     @cached_property
     def follow_up(self) -> FollowUp:

@@ -36,8 +36,16 @@ def _iterates(options: Any) -> bool:
     return bool(options.family != "gaussian")
 
 
+def _plain_client(options: ElasticNetOptions) -> Any:
+    if options.family != "cox":
+        return FamilyClient
+    from trefed.clients.cox import CoxClient
+
+    return CoxClient
+
+
 class ElasticNetClient(RegressionClient[ElasticNetOptions]):
-    """Rows are ordered by fold and then by person. A request can only name a whole fold."""
+    """Rows are ordered by fold, then by person or time. A request can only name a whole fold."""
 
     keeps: ClassVar[Mapping[str, Value]] = {
         **{name: value for name, value in RegressionClient.keeps.items() if name != "rotation"},
@@ -53,24 +61,31 @@ class ElasticNetClient(RegressionClient[ElasticNetOptions]):
         ),
     )
 
-    def arrange(self, rows: Rows) -> Rows:
-        folds = self.options.folds
-        self.runs = [slice(0, len(rows))]
-        if not folds:
-            return rows if rows.people is None else rows.take(np.argsort(rows.people, stable=True))
-        dealt = deal(rows, folds, self.options.seed).astype(np.int8)
-        ends = np.cumsum(np.bincount(dealt, minlength=folds)).tolist()
-        self.runs = [slice(*pair) for pair in pairwise([0, *ends])]
-        return rows.take(np.lexsort((dealt,) if rows.people is None else (rows.people, dealt)))
+    @classmethod
+    def row_order(cls, options: ElasticNetOptions, rows: Rows) -> Integers | None:
+        order: Integers | None
+        if options.family == "cox":
+            order = _plain_client(options).row_order(options.plain, rows)
+        else:
+            order = None if rows.people is None else np.argsort(rows.people, stable=True)
+        if not options.folds:
+            return order
+        order = np.arange(len(rows)) if order is None else order
+        dealt = deal(rows, options.folds, options.seed).astype(np.int8)
+        return np.asarray(order[np.argsort(dealt[order], stable=True)])
+
+    @cached_property
+    def runs(self) -> list[slice]:
+        """Each fold's rows."""
+        if not (folds := self.options.folds):
+            return [slice(0, len(self.rows))]
+        sizes = np.bincount(deal(self.rows, folds, self.options.seed), minlength=folds)
+        return [slice(*pair) for pair in pairwise([0, *np.cumsum(sizes).tolist()])]
 
     @cached_property
     def plain(self) -> Any:
         """The client of the model without a penalty, which reads and checks the outcome."""
-        kind: Any = FamilyClient
-        if self.options.family == "cox":
-            from trefed.clients.cox import CoxClient
-
-            kind = CoxClient
+        kind = _plain_client(self.options)
         return kind(self.study, self.options.plain, self.rows, self.kept, {}, self.min_count)
 
     def dimensions(self) -> dict[str, int]:

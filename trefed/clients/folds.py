@@ -26,7 +26,7 @@ def deal(rows: Rows, folds: int, seed: int) -> Integers:
 
 def fold_cells(rows: Rows, runs: list[slice], terms: list[Term], enough: int) -> list[Cells]:
     """Count the people in each fold, and in each term's cells within it."""
-    parts = [rows.take(np.arange(run.start, run.stop)) for run in runs]
+    parts = [rows.take(run) for run in runs]
     sizes = [part.count_people(np.ones(len(part), bool)) for part in parts]
     found = [Cells("the folds", np.array(sizes))]
     for term in terms:

@@ -12,7 +12,7 @@ from trefed.clients.accumulator import Accumulator
 from trefed.clients.base import BAD_REQUEST
 from trefed.clients.declaration import Cells, Value, step
 from trefed.clients.glm import GlmClient
-from trefed.data.clusters import Clusters, in_clusters
+from trefed.data.clusters import Clusters, cluster_order
 from trefed.data.rows import Rows
 from trefed.errors import Reason, Refusal
 from trefed.formula.syntax import column
@@ -39,10 +39,12 @@ class ClusteredClient(GlmClient[GeeOptions]):
         "time_step": Value("the time that counts as one lag", when=_IS_AR1),
     }
 
-    def arrange(self, rows: Rows) -> Rows:
-        if not self.options.is_correlated:
-            return rows
-        return in_clusters(rows, column(self.options.cluster), self._times(rows))
+    @classmethod
+    def row_order(cls, options: GeeOptions, rows: Rows) -> Integers | None:
+        if not options.is_correlated:
+            return None
+        times = rows.number(column(options.time or "")) if options.is_ar1 else None
+        return cluster_order(rows, column(options.cluster), times)
 
     def dimensions(self) -> dict[str, int]:
         return super().dimensions() | {"correlations": self.correlations}
@@ -86,10 +88,9 @@ class ClusteredClient(GlmClient[GeeOptions]):
             even = [_whole(gaps[:16] / s).all() and _whole(gaps / s).all() for s in TIME_STEPS]
             sums.add("uneven", np.logical_not(even))
 
-    def _times(self, rows: Rows) -> AnyArray | None:
-        if self.options.correlation == "unstructured":
-            return rows.codes(self.options.occasion)
-        return rows.number(column(self.options.time or "")) if self.options.is_ar1 else None
+    @property
+    def _times(self) -> Floats:
+        return self.rows.number(column(self.options.time or ""))
 
     @cached_property
     def _occasions(self) -> int:
@@ -104,14 +105,17 @@ class ClusteredClient(GlmClient[GeeOptions]):
     def clusters(self) -> Clusters:
         """Where each cluster starts. Their ids never leave."""
         clusters = Clusters(self.rows.values(column(self.options.cluster)))
-        times = self._times(self.rows)
+        times = self._times if self.options.is_ar1 else None
+        if self.options.correlation == "unstructured":
+            occasions = self.rows.codes(self.options.occasion)
+            times = np.sort(np.cumsum(clusters.is_first) * self._occasions + occasions)
         if times is not None and not (clusters.is_first | (clusters.gaps(times) > 0)).all():
             raise Refusal(REPEATED_TIME, self.options.time or "")
         return clusters
 
     @cached_property
     def _gaps(self) -> Floats:
-        return self.clusters.gaps(np.asarray(self._times(self.rows)))
+        return self.clusters.gaps(self._times)
 
     @cached_property
     def _distinct_gaps(self) -> dict[int, tuple[Floats, Integers]]:

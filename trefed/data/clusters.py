@@ -17,19 +17,19 @@ Block = tuple[slice, Integers]
 """A run of whole clusters, and their first rows counted from its start."""
 
 
-def in_clusters(rows: Rows, cluster: Node, times: AnyArray | None) -> Rows:
-    """Return the rows with each cluster's together, and in order of time if that is given."""
+def cluster_order(rows: Rows, cluster: Node, times: AnyArray | None) -> Integers | None:
+    """Order rows by cluster, and by time if that is given. Return None if they already are."""
     keys = pl.DataFrame({"cluster": rows.values(cluster), "time": 0 if times is None else times})
     runs = keys["cluster"].rle_id()
     together = runs[-1] + 1 == keys["cluster"].n_unique()
     if together and not ((keys["time"].diff() < 0) & (runs.diff() == 0)).any():
-        return rows
+        return None
     order = keys.select(pl.arg_sort_by("cluster", "time", maintain_order=True))
-    return rows.take(order.to_series().to_numpy())
+    return order.to_series().to_numpy()
 
 
 class Clusters:
-    """The clusters of rows that `in_clusters` has arranged."""
+    """The clusters of rows that are in `cluster_order`."""
 
     def __init__(self, ids: pl.Series) -> None:
         self.is_first: Flags = (ids != ids.shift()).fill_null(True).to_numpy()

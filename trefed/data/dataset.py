@@ -1,6 +1,6 @@
 """A table with what its site says about it, and the choice of an analysis's rows from it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -23,6 +23,8 @@ NO_ROWS = Reason("no_rows", "it has no rows left after `where` and missing value
 NO_PERSON = Reason("no_person", "the person column '{subject}' has missing values")
 WRONG_UNIT = Reason("wrong_unit", "it records '{subject}' in another unit than the study's")
 
+RowOrder = Callable[[Rows], Integers | None]
+
 
 @dataclass
 class Dataset:
@@ -34,8 +36,10 @@ class Dataset:
     is_real: bool = False
     _read_for: Study | None = field(default=None, init=False, repr=False, compare=False)
 
-    def select(self, study: Study, options: Options, site: str) -> Rows:
-        """Return the complete cases that pass the study's filters."""
+    def select(
+        self, study: Study, options: Options, site: str, row_order: RowOrder = lambda rows: None
+    ) -> Rows:
+        """Return the complete cases that pass the study's filters, in `row_order` if it has one."""
         person = self.person_in(study)
         if study is not self._read_for:
             # A file is read once for the whole study, not once for each analysis.
@@ -46,14 +50,23 @@ class Dataset:
         names = study.names(options)
         self.check_units(study, options)
 
+        def kept(rows: Rows, chosen: Integers | None) -> Rows:
+            if chosen is None:
+                return rows
+            if options is [*study.analyses.values()][-1]:
+                # No other analysis is yet to use the table's columns, so the copy replaces them.
+                self.table.release(set(study.columns(options)) - {person})
+            return rows.move(chosen)
+
         rows = study_rows(self.table, study, names, site)
         rows.people = self.people(person)
         for condition in study.conditions(options):
             holds = rows.holds(condition)
             rows.excluded.append(rows.persons[~holds])
-            rows = rows if holds.all() else rows.take(np.flatnonzero(holds))
+            rows = kept(rows, None if holds.all() else np.flatnonzero(holds))
         refuse_outside(rows, study, names)
-        return _complete_cases(rows, study.inputs(options))
+        rows = kept(rows, _complete_cases(rows, study.inputs(options)))
+        return kept(rows, row_order(rows))
 
     def check_units(self, study: Study, options: Options) -> None:
         """Refuse a column that the site records in another unit than the study's."""
@@ -81,7 +94,8 @@ class Dataset:
         return dense_codes(ids)
 
 
-def _complete_cases(rows: Rows, inputs: list[Input]) -> Rows:
+def _complete_cases(rows: Rows, inputs: list[Input]) -> Integers | None:
+    """Return the rows that have every required input, unless all do. Note the others."""
     if not len(rows):
         raise Refusal(NO_ROWS)
     missing = np.zeros(len(rows), bool)
@@ -91,8 +105,8 @@ def _complete_cases(rows: Rows, inputs: list[Input]) -> Rows:
                 raise Refusal(EMPTY_COLUMN, item.node.label)
             missing |= values.is_null().to_numpy()
     if not missing.any():
-        return rows
+        return None
     if missing.all():
         raise Refusal(NO_ROWS)
     rows.dropped, rows.eligible = rows.persons[missing], rows.positions
-    return rows.take(np.flatnonzero(~missing))
+    return np.flatnonzero(~missing)

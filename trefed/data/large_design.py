@@ -46,11 +46,11 @@ class LargeDesign:
         numeric = np.append(self._numeric, size + np.arange(extra))
         numbers = np.empty((len(numeric), count))
         numbers[len(self._numeric) :] = 0.0
-        left = np.arange(len(self._numeric))
         if isinstance(rows, slice):
             in_place.read(self._in_place.addresses, int(rows.start or 0), numbers, self._plain)
-            left = self._computed
-        for line in left.tolist():
+        else:
+            in_place.gather(self._in_place.addresses, rows, numbers, self._plain)
+        for line in self._computed.tolist():
             k = int(numeric[line])
             design.write(numbers[line], self._columns[k], rows, self._centre[k], self._scale[k])
         slots = np.empty((len(self._tables), count), np.int16)

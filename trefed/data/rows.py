@@ -131,12 +131,21 @@ class Rows:
             self._cache["groups", node] = dense_codes(self.values(node))
         return self._cache["groups", node]
 
-    def take(self, order: Integers) -> Self:
+    def take(self, order: Integers | slice) -> Self:
         """Return the rows at some positions, for instance in sorted order."""
+        return self._at(order, self.frame[order])
+
+    def move(self, order: Integers) -> Self:
+        """Do what `take` does, freeing each column once it is copied. `self` is left with none."""
+        self._cache.clear()
+        self._codes.clear()
+        index = pl.Series(order, dtype=pl.get_index_type())
+        columns = [self.frame.drop_in_place(name).gather(index) for name in self.frame.columns]
+        return self._at(order, pl.DataFrame(columns, height=len(order)))
+
+    def _at(self, order: Integers | slice, frame: pl.DataFrame) -> Self:
         people = None if self.people is None else self.people[order]
-        return replace(
-            self, frame=self.frame[order], positions=self.positions[order], people=people
-        )
+        return replace(self, frame=frame, positions=self.positions[order], people=people)
 
     def with_levels(self, levels: Levels) -> Self:
         """Return the same rows with the factors' agreed levels."""

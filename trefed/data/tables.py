@@ -22,6 +22,9 @@ UNUSED_SETTING = Reason(
     "unused_setting", "its settings describe a column '{subject}' that its data does not have"
 )
 
+# Smaller columns are worth keeping, to save reading them again.
+_MOST_BYTES_SPARE = 2**28
+
 Source = Any
 """A path, a `Reading`, a polars or pandas frame, or a mapping from names to arrays."""
 
@@ -61,7 +64,7 @@ class Table:
         """Whether the names may be shown. In a file with no header they are someone's values."""
         return self._reader.header_is_certain
 
-    @property
+    @cached_property
     def height(self) -> int:
         """The number of rows."""
         if not self.names:
@@ -82,6 +85,12 @@ class Table:
         """Read in one pass those of some columns that exist."""
         self._load(position for name in names for position in self._index.positions(name))
 
+    def release(self, names: Iterable[str]) -> None:
+        """Forget some columns if they are large. They are read again when next asked for."""
+        held = self._typed.keys() & {k for name in names for k in self._index.positions(name)}
+        if 8 * self.height * len(held) > _MOST_BYTES_SPARE:
+            self._typed = {k: column for k, column in self._typed.items() if k not in held}
+
     def column(self, name: str) -> pl.Series:
         """Return one column, under the name that was asked for."""
         position = self._position(name)
@@ -89,7 +98,9 @@ class Table:
             self._load([position])
             raw, labels = self._raw[position].alias(name), self._reader.labels(position)
             marks = self._decimal or self._reader.marks
-            self._typed[position] = typed(raw, self._how(position), marks, labels)
+            column = typed(raw, self._how(position), marks, labels)
+            # Sums need a copy in floats, beside which the integers should take little room.
+            self._typed[position] = column.shrink_dtype() if column.dtype.is_integer() else column
             del self._raw[position]
         return self._typed[position].alias(name)
 

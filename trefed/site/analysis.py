@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from trefed.analyses import analysis_for
@@ -60,7 +60,8 @@ class SiteAnalysis:
         """The rows that the analysis uses."""
         if self.options.privacy:
             return private_rows(self.dataset, self.study, self.options, self.site.name)
-        return self.dataset.select(self.study, self.options, self.site.name)
+        row_order = partial(self.client_type.row_order, self.options)
+        return self.dataset.select(self.study, self.options, self.site.name, row_order)
 
     @cached_property
     def pools_counts(self) -> bool:

@@ -4,12 +4,14 @@ import numpy as np
 from numba import njit
 
 from trefed.arrays import Floats, Integers
+from trefed.stats.instructions import prefetch
 from trefed.stats.risk_kernels import Timeline
 from trefed.stats.risk_sets import RiskSets
 
 # Equal rows can get predictors that differ by rounding, depending on their place in a block.
 _SAME_PREDICTOR = 1e-13
 _AT_RISK, _EVENTS = 0, 1
+_AHEAD = 4
 
 
 def pair_totals(sets: RiskSets, eta: Floats, weights: Floats) -> Floats:
@@ -45,9 +47,19 @@ def _count_pairs(line: Timeline, ranks: Integers, bits: np.uint64, weights: Floa
     whole, totals = np.zeros(2), np.zeros((2, len(ranks)))
     present = np.zeros(len(ranks), np.bool_)
 
+    def fetch(table: Floats, kind: int, place: np.uint64) -> None:
+        """Start loading what a later visit will write and read."""
+        start = np.intp(table.ctypes.data)
+        prefetch(start + kind * table.strides[0] + 8 * np.intp(place))
+        for j in range(np.intp(place & ~last), np.intp(place | last) + 8, 8):
+            prefetch(start + (1 - kind) * table.strides[0] + 8 * j)
+
     def visit(row: int, kind: int, weight: float, side: float, credit: float) -> None:
         """Add a weight to one kind, and count the row's pairs with the other kind."""
-        rank, other = ranks[row], 1 - kind
+        other, rank = 1 - kind, ranks[min(row + _AHEAD, len(ranks) - 1)]
+        fetch(by_rank, kind, rank)
+        fetch(by_three, kind, rank >> bits)
+        rank = ranks[row]
         one, two, three = rank >> thrice, rank >> twice, rank >> bits
         balance = 0.0
         for j in range(base):

@@ -50,6 +50,18 @@ def read(columns: Addresses, first: int, out: Floats, lines: Integers) -> None:
 
 
 @njit(nogil=True, cache=True)
+def gather(columns: Addresses, rows: Integers, out: Floats, lines: Integers) -> None:
+    """Fill some lines of `out` with some rows."""
+    if len(rows) and not 0 <= rows.min() <= rows.max() < columns.rows:
+        raise IndexError("there is no such row")
+    for j, start in enumerate(columns.starts):
+        values, line = floats_at(start), out[lines[j]]
+        centre, factor = columns.centre[j], columns.factor[j]
+        for i, row in enumerate(rows):
+            line[i] = (values[row] - centre) * factor
+
+
+@njit(nogil=True, cache=True)
 def fetch_ahead(columns: Addresses, first: int, count: int, part: int, parts: int) -> None:
     """Start loading rows that soon follow those in hand, for one of some shares of the columns.
 

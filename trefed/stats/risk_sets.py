@@ -36,6 +36,12 @@ class SortedRows(Protocol):
     def __getitem__(self, rows: Any, /) -> Floats: ...
 
 
+def latest_first(stop: Floats, strata: Integers | None, *, stable: bool = False) -> Integers:
+    """Order rows by stratum, and then back in time."""
+    order = np.argsort(-stop, stable=stable)
+    return order if strata is None else order[np.argsort(strata[order], kind="stable")]
+
+
 class RiskSets:
     """Who is at risk at each event time, within strata.
 
@@ -53,9 +59,7 @@ class RiskSets:
         *,
         stable: bool = False,
     ) -> None:
-        order = np.argsort(-stop, stable=stable)
-        if strata is not None:
-            order = order[np.argsort(strata[order], kind="stable")]
+        order = latest_first(stop, strata, stable=stable)
         stratum = np.zeros(len(order), np.int64) if strata is None else strata[order]
         time = stop[order]
         closes = np.ones(len(order), bool)

@@ -47,7 +47,7 @@ class PrivateClient(SumClient[OptionsT]):
         return {name: s for name, s in super().steps(options).items() if name not in exact}
 
     def _with_learned(self, rows: Rows, learned: Mapping[str, AnyArray]) -> Rows:
-        return with_states(rows, self.study, self.options, learned)
+        return self._usable(with_states(rows, self.study, self.options, learned))
 
     def valid(self, rows: Rows) -> Flags:
         """Tell which rows the method can use. Where it would otherwise refuse, it drops them."""
@@ -57,7 +57,7 @@ class PrivateClient(SumClient[OptionsT]):
         """Return the id whose values are the groups of `ByGroup` sums, if there is one."""
         return None
 
-    def arrange(self, rows: Rows) -> Rows:
+    def _usable(self, rows: Rows) -> Rows:
         """Keep the valid rows, and of each person only those in their first row's group."""
         with np.errstate(all="ignore"):
             rows = rows.take(np.flatnonzero(self.valid(rows)))

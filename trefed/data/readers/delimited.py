@@ -4,7 +4,7 @@ import codecs
 import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import polars as pl
@@ -32,7 +32,7 @@ WRONG_ENCODING = Reason(
 )
 
 _SEPARATORS = "\t;|,"
-_BLOCK = 2**22
+_BLOCK, _BLOCKS_JOINED = 2**22, 16
 _PLAIN_NUMBER = re.compile(r"-?[0-9]{1,15}(\.[0-9]+)?([eE][-+][0-9]+)?")
 
 
@@ -81,13 +81,7 @@ class DelimitedReader(SheetReader):
         wanted = dict.fromkeys([*positions, last])
         types = {str(position): self._likely_type(position) for position in wanted}
         try:
-            try:
-                read = self._parse(list(types), types)
-            except pa.ArrowInvalid:
-                # Arrow can find the types itself, but then holds all the text in memory.
-                read = self._parse(
-                    list(types), {k: t for k, t in types.items() if t == pa.binary()}
-                )
+            read = self._parse_as_likely(types)
         except UnicodeError as error:
             raise Refusal(WRONG_ENCODING, self._encoding) from error
         except pa.ArrowInvalid as error:
@@ -100,6 +94,13 @@ class DelimitedReader(SheetReader):
         if columns[last].dtype in (pl.Binary, pl.String):
             self._refuse_swallowed_rows(columns[last].cast(pl.Binary))
         return [_as_text(columns[position]) for position in positions]
+
+    def _parse_as_likely(self, types: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return self._parse(list(types), types)
+        except pa.ArrowInvalid:
+            # Arrow can find the types itself, but then holds all the text in memory.
+            return self._parse(list(types), {k: t for k, t in types.items() if t == pa.binary()})
 
     def _parse(self, names: list[str], types: dict[str, Any]) -> dict[str, Any]:
         reading = arrow.ReadOptions(
@@ -116,6 +117,9 @@ class DelimitedReader(SheetReader):
         )
         with pa.input_stream(self.path, compression=None) as file:
             table = arrow.read_csv(file, reading, parsing, converting)
+        if table.column(0).num_chunks > 2 * _BLOCKS_JOINED:
+            blocks, table = table.to_batches(), None
+            table = pa.Table.from_batches(_joined(blocks))
         return dict(zip(names, table.columns, strict=True))
 
     def _judge(self, row: Any) -> str:
@@ -138,6 +142,13 @@ class DelimitedReader(SheetReader):
             counts = {line.count(separator) for line in text.splitlines()[1:] if line}
             if counts == {len(self.names) - 1}:
                 raise Refusal(RAGGED) from ValueError(f"a quote is open at {text[:80]!r}")
+
+
+def _joined(blocks: list[Any]) -> Iterator[Any]:
+    """Join a few blocks at a time. Short columns share pages, so freeing one would free nothing."""
+    while blocks:
+        yield pa.concat_batches(blocks[:_BLOCKS_JOINED])
+        del blocks[:_BLOCKS_JOINED]
 
 
 def _as_text(column: pl.Series) -> pl.Series:

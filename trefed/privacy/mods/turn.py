@@ -70,6 +70,11 @@ class TurnMod:
         """Free the memory of past runs."""
         self._warm.clear()
 
+    def _make_room_for(self, run: SiteRun) -> None:
+        """No message says that a run is over. One on the same data can be rebuilt if it is not."""
+        for key in [key for key, other in self._warm.items() if other.dataset is run.dataset]:
+            del self._warm[key]
+
     def _answer(self, site: Site, message: Message, work: Callable[[], Message]) -> bytes:
         request, fingerprint = _read(message, site.policy.max_request_mib)
         stored = site.store.get(request.run, "latest")
@@ -85,6 +90,7 @@ class TurnMod:
             run = run or SiteRun.resume(site, request.run)
         elif request.open and not latest:
             run = SiteRun.begin(site, request.run, request.open)
+            self._make_room_for(run)
         else:
             raise Refusal(MALFORMED)
         if request.tasks.keys() - run.study.analyses.keys():

@@ -132,14 +132,17 @@ class Differencing:
     ) -> RowSet:
         """Make a set of those chosen `among` some positions, or else among the client's rows."""
         positions = self._rows.positions if among is None else among
-        # Rows that no filter or client has touched are the dataset's, in its order.
-        if len(positions) < self._height or positions is not self._analysis.rows.positions:
+        if len(positions) < self._height or (among is None and self._is_reordered):
             flags, chosen = chosen, np.zeros(self._height, bool)
             chosen[positions] = flags
         columns = frozenset(map(folded, self._client.study.needed(nodes)))
         rows = int(np.count_nonzero(chosen))
         bits = np.packbits(chosen)
         return RowSet(self._analysis.owner, kind, label, columns, rows, bits, self._extract)
+
+    @cached_property
+    def _is_reordered(self) -> bool:
+        return bool((self._rows.positions[1:] < self._rows.positions[:-1]).any())
 
     def _people_apart(self, ours: AnyArray, theirs: AnyArray) -> int:
         """Count the people with a row in one set only. The dataset may have grown or shrunk."""
