@@ -10,6 +10,7 @@ import numpy as np
 from trefed.arrays import Floats, Integers
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.declaration import SQUARE, Cells, Disclosure, Summed, Value, step
+from trefed.clients.family import at
 from trefed.clients.survival import CLUSTERS, EVENTS, SurvivalClient, uses_sandwich
 from trefed.data.follow_up import ZERO_TIME, FollowUp, follow_up, stratum_codes
 from trefed.data.rows import Rows
@@ -180,7 +181,7 @@ class CoxClient(SurvivalClient[CoxOptions]):
         if self.clusters is not None:
             pairs = np.stack([np.bincount(self._units, line) for line in pairs])
             sums.add("clusters", self.clusters.max() + 1)
-        sums.gram("pair_products", pairs, self._unit_weights)
+        sums.gram("pair_products", pairs, at(self._unit_weights, slice(None)))
 
     def _add_derivatives(
         self,
@@ -202,7 +203,9 @@ class CoxClient(SurvivalClient[CoxOptions]):
             ):
                 sums.gram(name, d, line)
         if "meat" in sums:
-            sums.gram("meat", fit.unit_scores(x[:], self._units), self._unit_weights)
+            totals = fit.unit_scores(x, self._units)
+            for units in sums.blocks(totals.shape[1], len(totals)):
+                sums.gram("meat", totals[:, units], at(self._unit_weights, units))
         expected = np.zeros(len(self.rows))
         expected[self.sets.order] = fit.expected
         sums.weighs_rows(expected if len(self.sets) else None)
@@ -255,8 +258,8 @@ class CoxClient(SurvivalClient[CoxOptions]):
         )
 
     @cached_property
-    def _unit_weights(self) -> Floats | float:
+    def _unit_weights(self) -> Floats | None:
         """A row of frequency f stands for f units, each with 1/f of its score."""
         if self.copies is None or self.clusters is not None:
-            return 1.0
+            return None
         return np.asarray(1 / self.copies[self.sets.order])

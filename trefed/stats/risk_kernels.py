@@ -187,54 +187,49 @@ def deviations(
 @compiled
 def score_residuals(
     line: Timeline,
-    x: Floats,
+    begin: int,
+    end: int,
+    joining: Floats,
+    departing: Floats,
     risk: Floats,
     weights: Floats,
+    residuals: Floats,
     efron: bool,
     copies: bool,
     units: Integers,
     totals: Floats,
+    present: Flags,
+    carried: Floats,
+    state: Floats,
 ) -> None:
-    """Add each row's weighted score residual, ∫ (x - mean) dM, to its unit's line of `totals`."""
+    """Add times begin:end of each row's score residual, ∫ (x - mean) dM, to its unit's `totals`.
+
+    `drift` integrates the mean over the hazard. A row is debited with it on joining, and credited
+    on leaving. `present`, `carried` and `state` carry the risk set over, and start as zeros.
+    """
     first, tied, fresh, leaving, leavers = line
-    columns = x.shape[1]
-    moment, event_moment, drift = np.zeros(columns), np.zeros(columns), np.zeros(columns)
-    present = np.zeros(len(x), np.bool_)
-    size, members, hazard, opened = 0.0, 0, 0.0, 0
-    # A row is credited with the running integral as it joins, and debited as it leaves.
-    for g in range(len(tied) + 1):
-        if g == len(tied) or fresh[g]:
-            for i in range(opened, first[g]):
-                for j in range(columns * present[i]):
-                    totals[units[i], j] -= risk[i] * (x[i, j] * hazard - drift[j])
-            size, members, hazard, opened = 0.0, 0, 0.0, first[g]
-            moment[:], drift[:] = 0.0, 0.0
-        if g == len(tied):
-            break
+    moment, event_moment, drift = carried[0], carried[1], carried[2]
+    columns, size, members, opened = len(drift), state[0], state[1], int(state[2])
+    for g in range(begin, end):
         for k in range(leaving[g], leaving[g + 1]):
-            i = leavers[k]
+            i, x = leavers[k], departing[k - leaving[begin]]
             present[i], members = False, members - (risk[i] > 0)
             size = size - risk[i] if members else 0.0
             for j in range(columns):
-                totals[units[i], j] -= risk[i] * (x[i, j] * hazard - drift[j])
-                moment[j] = moment[j] - risk[i] * x[i, j] if members else 0.0
+                totals[units[i], j] += risk[i] * drift[j]
+                moment[j] = moment[j] - risk[i] * x[j] if members else 0.0
         ending, weight, events = 0.0, 0.0, 0
         event_moment[:] = 0.0
         for i in range(first[g], first[g + 1]):
-            present[i], members = True, members + (risk[i] > 0)
+            present[i], members, row = True, members + (risk[i] > 0), i - first[begin]
             if i < tied[g]:
                 size += risk[i]
-                for j in range(columns):
-                    totals[units[i], j] += risk[i] * (x[i, j] * hazard - drift[j])
-                    moment[j] += risk[i] * x[i, j]
             else:
-                ending, weight, events = (
-                    ending + risk[i],
-                    weight + weights[i],
-                    events + (weights[i] > 0),
-                )
-                for j in range(columns):
-                    event_moment[j] += risk[i] * x[i, j]
+                ending, weight = ending + risk[i], weight + weights[i]
+                events += weights[i] > 0
+            for j in range(columns):
+                totals[units[i], j] += residuals[i] * joining[row, j] - risk[i] * drift[j]
+                carried[int(i >= tied[g]), j] += risk[i] * joining[row, j]
         # a[k] and b[k] are the sums of share^k over the denominator, and over its square.
         a0 = a1 = b0 = b1 = b2 = 0.0
         parts = (round(weight) if copies else events) if efron else min(events, 1)
@@ -244,15 +239,19 @@ def score_residuals(
             a0, a1 = a0 + inverse / parts, a1 + share * inverse / parts
             square = inverse * inverse / parts
             b0, b1, b2 = b0 + square, b1 + share * square, b2 + share * share * square
-        hazard += weight * a0
         for j in range(columns):
-            drift[j] += weight * (b0 * moment[j] + b1 * event_moment[j])
-        for i in range(tied[g], first[g + 1]):
-            for j in range(columns):
-                centre = a0 * moment[j] + a1 * event_moment[j]
-                borne = weight * (x[i, j] * a1 - b1 * moment[j] - b2 * event_moment[j])
-                credit = x[i, j] * hazard - drift[j] - borne
-                totals[units[i], j] += weights[i] * (x[i, j] - centre) + risk[i] * credit
-        size += ending
-        for j in range(columns):
+            centre = a0 * moment[j] + a1 * event_moment[j]
+            step = weight * (b0 * moment[j] + b1 * event_moment[j])
+            own_step = weight * (b1 * moment[j] + b2 * event_moment[j])
+            for i in range(tied[g], first[g + 1]):
+                totals[units[i], j] += risk[i] * (own_step - step) - weights[i] * centre
+            drift[j] += step
             moment[j] += event_moment[j]
+        size += ending
+        if g + 1 == len(tied) or fresh[g + 1]:
+            for i in range(opened, first[g + 1]):
+                for j in range(columns * present[i]):
+                    totals[units[i], j] += risk[i] * drift[j]
+            size, members, opened = 0.0, 0.0, first[g + 1]
+            carried[:] = 0.0
+    state[0], state[1], state[2] = size, members, opened

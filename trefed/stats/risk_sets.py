@@ -109,6 +109,13 @@ class RiskSets:
         cuts = np.searchsorted(work, np.arange(0, work[-1], _BLOCK_ROWS))
         return list(pairwise(np.union1d(cuts, [len(self.times)]).tolist()))
 
+    def sweep(self, x: SortedRows) -> Iterator[tuple[int, int, Floats, Floats]]:
+        """Yield each run's ends, and the design of the rows that join and that leave in it."""
+        line = self.timeline
+        for begin, end in self.runs:
+            leavers = line.leavers[line.leaving[begin] : line.leaving[end]]
+            yield begin, end, x[line.first[begin] : line.first[end]], x[leavers]
+
     @cached_property
     def stratum_starts(self) -> Integers:
         """Where each stratum's rows begin."""
@@ -166,11 +173,9 @@ class PartialLikelihood:
             scaled = trends * self._hazards.others
             earlier = np.stack([kernels.earlier_totals(line.fresh, values) for values in scaled])
         common = self.risk, self._hazards, earlier, trends, np.zeros(x.shape[1]), np.zeros(2)
-        for begin, end in self.sets.runs:
-            rows = slice(line.first[begin], line.first[end])
-            joining, departing = x[rows], x[line.leavers[line.leaving[begin] : line.leaving[end]]]
+        for begin, end, joining, departing in self.sets.sweep(x):
             d, c = kernels.deviations(line, begin, end, joining, departing, *common)
-            yield rows, joining.T, d.T, c
+            yield slice(line.first[begin], line.first[end]), joining.T, d.T, c
 
     def stratum_factors(self, x: SortedRows) -> tuple[Floats, Floats, Integers]:
         """Return all the d and c of `factors`, and the stratum whose information each adds to."""
@@ -194,11 +199,13 @@ class PartialLikelihood:
             information += gram(d, c[0])
         return score, information
 
-    def unit_scores(self, x: Floats, units: Integers) -> Floats:
+    def unit_scores(self, x: SortedRows, units: Integers) -> Floats:
         """Return the weighted score residuals, added up by unit and shaped (columns, units)."""
         totals = np.zeros((units.max(initial=-1) + 1, x.shape[1]))
-        line = self.sets.timeline
-        kernels.score_residuals(line, x, self.risk, self.weights, *self._rule, units, totals)
+        fit = self.risk, self.weights, self.residuals(), *self._rule
+        carried = np.zeros(len(self.sets), bool), np.zeros((3, x.shape[1])), np.zeros(3)
+        for run in self.sets.sweep(x):
+            kernels.score_residuals(self.sets.timeline, *run, *fit, units, totals, *carried)
         return totals.T
 
     @cached_property
