@@ -14,6 +14,7 @@ from tests.private.test_mechanism import Coordinator
 from trefed.analyses import parse_options
 from trefed.errors import StudyError
 from trefed.networks import per_person
+from trefed.networks.weights import perceptron_weights
 from trefed.privacy.ledger import Ledger
 from trefed.privacy.masking import Totals
 from trefed.privacy.policy import Policy
@@ -89,6 +90,24 @@ def test_whole_people_are_sampled_afresh_and_clipped(monkeypatch):
     chosen = (codes.astype(int)[:, None] >> np.arange(10)) & 1
     assert stats.binomtest(chosen.sum(), chosen.size, 0.25).pvalue > 1e-3
     assert len(set(codes)) > 30
+
+
+def test_weights_that_cancel_do_not_let_one_person_change_the_others_scores(monkeypatch):
+    """Rounding decides each sign. Neighbours share their draws, as the proof couples them."""
+    monkeypatch.setattr(per_person, "_draw_places", lambda rows, size: np.arange(rows) * 7 % size)
+    options = PRIVATE | {"formula": "ill ~ age", "family": "binomial", "holdout": 0.5}
+    options["hidden"], rng = [64, 64], np.random.default_rng(0)
+    weights = perceptron_weights(parse_options(options, "main"), 1, 1)
+    tensors, huge = weights.tensors(), rng.normal(size=32) * 1e25
+    for name in ("linear.1.weight", "linear.1.bias"):
+        tensors[name][32:] = tensors[name][:32]
+    tensors["linear.2.weight"][0] = [*huge, *-huge]
+    keep = SCALING | {"input_scaling": np.array([[50.0], [29.0]]), "final": weights.vector}
+    ask = Ask(step="held_out_errors", spend={"wrong": Spend(share=0.1, norms_share=0, bound=1)})
+    task = Task(levels={"ill": ["0", "1"]}, keep=keep, asks=[ask])
+    frame = pl.DataFrame({"age": rng.uniform(0, 100, 240), "ill": np.ones(240, int)})
+    found = [clipped_sums(frame[:n], STUDY, options, [task])[1][0] for n in range(200, 240)]
+    assert np.abs(np.diff([sums.values["wrong"] for sums in found])).max() <= 1
 
 
 def send(rounds, policy=None):

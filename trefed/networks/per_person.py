@@ -20,8 +20,26 @@ _BLOCK = 2**22
 _VALUES_A_BATCH, _MOST_PLACES = 2**18, 512
 
 
+def _draw_places(rows: int, size: int) -> Integers:
+    return np.random.default_rng().integers(size, size=rows)
+
+
+def _batches(rows: int, size: int) -> Iterator[tuple[Integers, Integers]]:
+    """Yield batches of rows, each with the places in it that count. The rest only fill it.
+
+    BLAS rounds a row by its place and by the batch's size, and weights that cancel can magnify
+    that without limit. So batches have one size, and a row draws its own place. Its result then
+    does not depend on the other rows even in the last bit.
+    """
+    drawn = _draw_places(rows, size)
+    queue, waiting = np.argsort(drawn, kind="stable"), np.bincount(drawn, minlength=size)
+    fronts = np.cumsum(waiting) - waiting
+    for turn in range(waiting.max()):
+        yield queue[np.where(waiting > turn, fronts + turn, 0)], np.flatnonzero(waiting > turn)
+
+
 class PerPersonNetwork(Network):
-    """A network in which a row's gradient depends on that row alone. Any other is refused."""
+    """A row's output and gradient depend on that row alone. Any other network is refused."""
 
     # Clipping and summing happen in double precision.
     precision: ClassVar[str] = "float64"
@@ -46,29 +64,29 @@ class PerPersonNetwork(Network):
         edges, size = np.append(starts, len(order)), max(_BLOCK // self.trainable, 1)
         for first in range(0, len(starts), size):
             last = min(first + size, len(starts))
-            block = self.tensor(np.zeros((last - first, self.trainable)))
+            block = torch.zeros(last - first, self.trainable, dtype=torch.float64)
             for start in range(edges[first], edges[last], size):
                 run = slice(start, min(start + size, edges[last]))
-                lines = torch.from_numpy(person[run] - first).to(self.device)
+                lines = torch.from_numpy(person[run] - first)
                 block.index_add_(0, lines, self._unaffected(x[order[run]], y[order[run]]))
-            yield block.cpu().numpy()
+            yield block.numpy()
+
+    def margins(self, x: AnyArray) -> Floats:
+        margins = np.empty((self.outputs, len(x)))
+        for batch, places in _batches(len(x), _MOST_PLACES):
+            margins[:, batch[places]] = super().margins(x[batch])[:, places]
+        return margins
+
+    def tensor(self, array: AnyArray) -> Tensor:
+        # The copy is always aligned alike in memory, which also affects rounding.
+        return super().tensor(array).clone()
 
     def _unaffected(self, x: AnyArray, y: Floats) -> Tensor:
-        """Return rows' gradients, which do not depend on the other rows even in the last bit.
-
-        BLAS rounds a row by its place and by the batch's size, and weights that cancel can
-        magnify that without limit. So batches have one size, and a row draws its own place.
-        """
+        """Return rows' gradients, on the CPU because a GPU would add them in no fixed order."""
         size = min(max(_VALUES_A_BATCH // self.trainable, 1), _MOST_PLACES)
-        places = np.random.default_rng().integers(size, size=len(x))
-        waiting = np.arange(len(x))
-        out = torch.empty(len(x), self.trainable, dtype=torch.float64, device=self.device)
-        while len(waiting):
-            taken, first = np.unique(places[waiting], return_index=True)
-            batch = np.full(size, waiting[0])
-            batch[taken] = waiting[first]
-            out[waiting[first]] = self._row_gradients(x[batch], y[batch])[taken]
-            waiting = np.delete(waiting, first)
+        out = torch.empty(len(x), self.trainable, dtype=torch.float64)
+        for batch, places in _batches(len(x), size):
+            out[batch[places]] = self._row_gradients(x[batch], y[batch])[places].cpu()
         return out
 
     def _hook(self) -> None:
@@ -77,8 +95,7 @@ class PerPersonNetwork(Network):
     def _row_gradients(self, x: AnyArray, y: Floats) -> Tensor:
         self._hooked.train().zero_grad(set_to_none=True)
         with torch.enable_grad():
-            # The copy is always aligned alike in memory, which also affects rounding.
-            margins = self._hooked(self.tensor(x).clone().requires_grad_())
+            margins = self._hooked(self.tensor(x).requires_grad_())
             torch.autograd.backward(self.summed_loss(margins, y))
         pieces = [
             p.new_zeros(len(x), p.numel()) if (rows := vars(p)["grad_sample"]) is None else rows
