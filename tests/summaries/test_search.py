@@ -107,6 +107,13 @@ def test_every_double_is_reached_in_the_rounds_that_a_site_allows(value):
     assert ends[1, 0] == value
 
 
+def test_a_cut_in_single_precision_hides_no_one_above_it():
+    for seed in range(40):
+        x = np.random.default_rng(seed).normal(27, 4, 2000)
+        cuts = np.float32([*x[:50], 1e6])
+        assert Ranked(x).up_to(cuts).tolist() == (x <= cuts[:, None]).sum(axis=1).tolist()
+
+
 @pytest.mark.parametrize("spread", [0.0, 1e-310, 1.0, 1e3])
 def test_counts_from_a_partial_sort_are_those_of_a_full_one(spread):
     rng = np.random.default_rng(0)

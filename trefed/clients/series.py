@@ -46,6 +46,8 @@ class Ranked:
 
     def up_to(self, cuts: Floats) -> Integers:
         """Count the values that are not above each cut."""
+        # In single precision a cut could be given another bucket than an equal value has.
+        cuts = np.asarray(cuts, np.float64)
         buckets = self._buckets(cuts)
         if not self._is_open[buckets].all():
             self._open(np.bincount(buckets.ravel(), minlength=self._size) > 0)
