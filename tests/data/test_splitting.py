@@ -31,6 +31,11 @@ def test_by_a_column_into_files_with_safe_names(tmp_path):
     assert estimates(fit(files, **MODEL)) == close(list(line))
 
 
+def test_whole_numbers_come_back_wide_enough_to_compute_with():
+    frame = pl.DataFrame({"g": ["a", "b"], "age": [99, 98]})
+    assert (split(frame, Split(split_by="g"))["a"]["age"] ** 2).to_list() == [9801]
+
+
 def test_from_the_command_line(tmp_path):
     FRAME.write_csv(tmp_path / "all.csv")
     (tmp_path / "study.toml").write_text('[analyses.main]\nmethod = "glm"\nformula = "y ~ row"')

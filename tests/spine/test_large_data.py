@@ -18,6 +18,7 @@ from trefed.analyses import parse_study
 from trefed.data.dataset import Dataset
 from trefed.data.design import Design
 from trefed.data.large_design import LargeDesign
+from trefed.data.readers.frames import ParquetReader
 from trefed.data.rows import Rows
 from trefed.data.tables import Table
 from trefed.formula.terms import parse_formula
@@ -108,37 +109,36 @@ def test_a_site_makes_no_dense_copy_of_its_design(method, shape, columns, copies
     assert peak < 8 * shape.rows * columns * copies
 
 
-class Watched(Table):
-    """Reads fresh arrays each time, as a file does, and knows which are still in memory."""
+def test_the_rows_kept_replace_large_columns_once_every_analysis_has_its_own(tmp_path, monkeypatch):
+    x, read = np.arange(100.0), []
+    pl.DataFrame({"x": x, "y": x * x}).write_parquet(tmp_path / "a.parquet")
 
-    def __init__(self, columns):
-        super().__init__(columns)
-        self.read = []
+    def load(reader, positions):
+        arrays = [x ** (k + 1) for k in positions]
+        read.extend(map(weakref.ref, arrays))
+        return list(map(pl.Series, arrays))
 
-        def read(positions):
-            arrays = [columns[self.names[k]].copy() for k in positions]
-            self.read += map(weakref.ref, arrays)
-            return list(map(pl.Series, arrays))
-
-        self._reader.read = read
-
-    @property
-    def held(self):
-        return sum(array() is not None for array in self.read)
-
-
-def test_the_rows_kept_replace_large_columns_once_every_analysis_has_its_own(monkeypatch):
+    monkeypatch.setattr(ParquetReader, "load", load)
     monkeypatch.setattr("trefed.data.tables._MOST_BYTES_SPARE", 0)
-    x = np.arange(100.0)
-    table, model = Watched({"x": x, "y": x * x}), {"method": "glm", "formula": "y ~ x"}
-    wheres = {"young": "x < 30", "old": "x >= 60"}
+    wheres, model = {"young": "x < 30", "old": "x >= 60"}, {"method": "glm", "formula": "y ~ x"}
     study = parse_study({"analyses": {k: model | {"where": v} for k, v in wheres.items()}})
-    dataset, held = Dataset(table), []
+    dataset, held = Dataset(Table(tmp_path / "a.parquet")), []
     for name, kept in (("young", x[:30]), ("old", x[60:]), ("young", x[:30])):
         rows = dataset.select(study, study.analyses[name], "a")
         assert rows.frame["y"].to_list() == (kept * kept).tolist()
-        held.append((len(table.read), table.held))
+        held.append((len(read), sum(array() is not None for array in read)))
     assert held == [(2, 2), (2, 0), (4, 2)]
+
+
+@pytest.mark.usefixtures("any_size")
+def test_a_frame_that_its_owner_sorts_later_keeps_each_row_with_its_person():
+    frame = pl.DataFrame({"id": range(100), "y": range(100)}).to_pandas()
+    main = {"method": "glm", "formula": "y ~ 1", "where": "y > 9"}
+    study, dataset = parse_study({"analyses": {"main": main}}), Dataset(Table(frame), "id")
+    for _ in range(2):
+        rows = dataset.select(study, study.analyses["main"], "a")
+        assert rows.people.tolist() == rows.frame["y"].to_list() == list(range(10, 100))
+        frame.sort_values("y", ascending=False, inplace=True)
 
 
 def test_a_new_run_frees_the_last_ones_memory_and_both_still_finish(monkeypatch):

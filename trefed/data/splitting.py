@@ -77,7 +77,9 @@ def _whole(table: Table, study: Study | None) -> pl.DataFrame:
         raise StudyError("the data cannot be split: there are no rows")
     for name in filter(table.has, study.all_columns() if study else []):
         table.column(name)
-    return pl.DataFrame([values for _, values in table.each_column() if values is not None])
+    frame = pl.DataFrame([values for _, values in table.each_column() if values is not None])
+    # The table holds whole numbers in the smallest type, in which a user's sums would overflow.
+    return frame.cast({pl.selectors.integer() - pl.selectors.by_dtype(pl.UInt64): pl.Int64})
 
 
 def _named_homes(values: pl.Series) -> pl.Series:

@@ -86,9 +86,9 @@ class Table:
         self._load(position for name in names for position in self._index.positions(name))
 
     def release(self, names: Iterable[str]) -> None:
-        """Forget some columns if they are large. They are read again when next asked for."""
+        """Forget some large columns, to be read again. Not a frame's, which may have changed."""
         held = self._typed.keys() & {k for name in names for k in self._index.positions(name)}
-        if 8 * self.height * len(held) > _MOST_BYTES_SPARE:
+        if self._reading and 8 * self.height * len(held) > _MOST_BYTES_SPARE:
             self._typed = {k: column for k, column in self._typed.items() if k not in held}
 
     def column(self, name: str) -> pl.Series:

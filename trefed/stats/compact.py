@@ -92,9 +92,9 @@ def gram(x: Block, weights: Floats | float = 1.0) -> Floats:
 
 def add_by_group(totals: Floats, groups: Integers, x: Block, weights: Floats) -> None:
     """Add each row's w·x to the start of its group's line of `totals`."""
-    if totals.shape[1] < len(x):
-        raise ValueError("the totals have too few columns")
     if isinstance(x, Compact):
+        if totals.shape[1] < len(x) or not len(groups) == len(weights) == x.slots.shape[1]:
+            raise ValueError("the totals, groups, block and weights do not match")
         from trefed.stats import compact_kernels as kernels
 
         coding = x.slots, -x.centre / x.scale, 1 / x.scale

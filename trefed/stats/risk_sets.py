@@ -202,10 +202,11 @@ class PartialLikelihood:
     def unit_scores(self, x: SortedRows, units: Integers) -> Floats:
         """Return the weighted score residuals, added up by unit and shaped (columns, units)."""
         totals = np.zeros((units.max(initial=-1) + 1, x.shape[1]))
-        fit = self.risk, self.weights, self.residuals(), *self._rule
-        carried = np.zeros(len(self.sets), bool), np.zeros((3, x.shape[1])), np.zeros(3)
+        fit = self.risk, self.weights, self.residuals()
+        line, present = self.sets.timeline, np.zeros(len(self.sets), bool)
+        carried = np.zeros((3, x.shape[1])), np.zeros(3)
         for run in self.sets.sweep(x):
-            kernels.score_residuals(self.sets.timeline, *run, *fit, units, totals, *carried)
+            kernels.score_residuals(line, *run, *fit, *self._rule, units, totals, present, *carried)
         return totals.T
 
     @cached_property
