@@ -27,6 +27,8 @@ from trefed.protocol import RECORD
 
 # Beyond this size, objects are the better way: a broadcast is uploaded once for all the nodes.
 MAX_INLINE_BYTES = 2**18
+# A reply has one reader. Its limit bounds what one answer to a poll must hold for each site.
+_MAX_INLINE_REPLY_BYTES = 2**22
 
 
 def is_inline(envelope: Envelope) -> bool:
@@ -37,7 +39,8 @@ def is_inline(envelope: Envelope) -> bool:
 def is_small(message: Message) -> bool:
     """Tell whether a message is one of trefed's, and small enough to go inline."""
     record = message.content.config_records.get(RECORD)
-    return record is not None and record.count_bytes() <= MAX_INLINE_BYTES
+    limit = _MAX_INLINE_REPLY_BYTES if message.metadata.reply_to_message_id else MAX_INLINE_BYTES
+    return record is not None and record.count_bytes() <= limit
 
 
 class Upload:
