@@ -107,7 +107,8 @@ def test_every_double_is_reached_in_the_rounds_that_a_site_allows(value):
     assert ends[1, 0] == value
 
 
-def test_a_cut_in_single_precision_hides_no_one_above_it():
+def test_a_cut_in_single_precision_hides_no_one_above_it(monkeypatch):
+    monkeypatch.setattr("trefed.clients.series._FEWEST_DEALT", 0)
     for seed in range(40):
         x = np.random.default_rng(seed).normal(27, 4, 2000)
         cuts = np.float32([*x[:50], 1e6])
@@ -121,7 +122,7 @@ def test_counts_from_a_partial_sort_are_those_of_a_full_one(spread):
     some = rng.choice(x, 50)
     rounds = (some, some[:9], np.nextafter(rng.choice(x, 50), -np.inf), x[-2:].copy())
     x[:-2:13] = np.nan
-    for among in (None, np.arange(0, len(x), 3)):
+    for among in (None, np.arange(0, len(x), 3), np.arange(9, len(x))):
         ranked, own = Ranked(x, among), x if among is None else x[among]
         assert len(ranked) == np.count_nonzero(~np.isnan(own))
         for cuts in rounds:

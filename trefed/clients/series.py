@@ -11,7 +11,8 @@ from trefed.data.rows import Rows
 from trefed.formula.syntax import Node
 
 _BUCKETS = 4096
-_ROWS_A_BUCKET = 16
+# Fewer values are quicker to sort all at once.
+_FEWEST_DEALT = 2**16
 
 
 class Ranked:
@@ -26,7 +27,7 @@ class Ranked:
         if (missing := np.isnan(values)).any():
             among = np.flatnonzero(~missing) if among is None else among[~missing]
             values = values[~missing]
-        self._column, self._size = column, min(len(values) // _ROWS_A_BUCKET + 1, _BUCKETS)
+        self._column, self._size = column, 1 if len(values) < _FEWEST_DEALT else _BUCKETS
         # The range of a sample leaves outliers to the end buckets.
         sample = np.clip(values[:: len(values) // 255 + 1], -1e300, 1e300)
         ends = (sample.min(), sample.max()) if len(sample) else (0, 0)
@@ -61,7 +62,7 @@ class Ranked:
         places = np.repeat(self._skipped[buckets], self._sizes[buckets])
         values = self._column.take(self._rows.take(places + np.arange(len(places))))
         self._distinct, counts = np.unique(values, return_counts=True)
-        self._counts = np.append(0, np.cumsum(counts))
+        self._counts = np.append(0, np.cumsum(counts)).astype(np.uint32)
 
     def _buckets(self, values: Floats) -> Integers:
         """Rounding may blur a bucket's edge, but it never puts a larger value in a lower one."""
