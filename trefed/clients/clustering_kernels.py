@@ -6,11 +6,14 @@ from numba import njit
 from trefed.arrays import Floats, Integers
 from trefed.clients.vector_maths import TILE, exp, inner, scratch, total, total_log
 from trefed.stats.in_place import Addresses, fetch_ahead, read
+from trefed.stats.instructions import LANES, add_lanes
 
 # A responsibility below e⁻¹⁰⁰ changes no sum, and products of far smaller ones are slow.
 _NEGLIGIBLE = -100.0
 # Distances in this ratio may owe their order to rounding.
 _NEARLY_TIED = 1 + 1e-12
+# Rows take turns among tallies, so that no addition waits for the last. Short tallies round less.
+_TALLIES, _ROWS_A_TALLY = 4, 32 * TILE
 
 
 @njit(nogil=True, cache=True, fastmath={"contract"})
@@ -40,21 +43,39 @@ def _squared_distances(
 
 
 @njit(nogil=True, cache=True)
-def _break_ties(z: Floats, centres: Floats, marks: Floats) -> None:
-    """Leave each row one mark, by R's arithmetic: no fused steps, and the first centre wins."""
-    for i in range(TILE):
-        if marks[:, i].sum() < 2:
-            continue
-        nearest, shortest = 0, np.inf
-        for cluster in range(len(centres)):
-            if marks[cluster, i]:
-                distance = 0.0
-                for j in range(len(z)):
-                    distance += (z[j, i] - centres[cluster, j]) ** 2
-                if distance < shortest:
-                    nearest, shortest = cluster, distance
-        marks[:, i] = 0.0
-        marks[nearest, i] = 1.0
+def _first_nearest(point: Floats, centres: Floats) -> int:
+    """Break a tie by R's arithmetic: no fused steps, and the first centre wins."""
+    nearest, shortest = 0, np.inf
+    for cluster in range(len(centres)):
+        distance = 0.0
+        for j in range(len(point)):
+            distance += (point[j] - centres[cluster, j]) ** 2
+        if distance < shortest:
+            nearest, shortest = cluster, distance
+    return nearest
+
+
+@njit(nogil=True, cache=True)
+def _choose(distances: Floats, least: Floats, runner_up: Floats, nearest: Integers) -> None:
+    least[:], runner_up[:], nearest[:] = np.inf, np.inf, 0
+    for cluster in range(len(distances)):
+        for i in range(TILE):
+            distance, best = distances[cluster, i], least[i]
+            nearest[i] = cluster if distance < best else nearest[i]
+            least[i], runner_up[i] = min(distance, best), min(runner_up[i], max(distance, best))
+
+
+@njit(nogil=True, cache=True)
+def _tally(tallies: Floats, lines: Floats, nearest: Integers) -> None:
+    """Add each row to its cluster's place in one of the tallies, a plane of lines at a time."""
+    k, planes = tallies.shape[1], len(lines) // LANES
+    places = np.empty(len(nearest), np.int64)
+    for i in range(len(nearest)):
+        places[i] = ((i & _TALLIES - 1) * k + nearest[i]) * planes
+    for plane in range(planes):
+        own = lines[plane * LANES :]
+        for i in range(len(nearest)):
+            add_lanes(tallies, places[i] + plane, (own[0, i], own[1, i], own[2, i], own[3, i]))
 
 
 @njit(nogil=True, cache=True)
@@ -64,30 +85,29 @@ def assign(points: Addresses, centres: Floats, labels: Integers) -> tuple[Floats
     Return each cluster's rows, Σ z and Σ ‖z - centre‖². Fill `labels` if it has room.
     """
     k, columns = centres.shape
-    # One product of the marks with (z, 1, least distance) gives all three sums.
-    distances, summed = scratch(k + 1), scratch(columns + 2)
-    marks, z, least = distances[:k], summed[:columns], summed[columns + 1]
+    planes = -(-(columns + 2) // LANES)
+    # The lines (z, 1, least distance) give all three sums.
+    distances, summed, runner_up = scratch(k + 1), scratch(planes * LANES), scratch(1)[0]
+    z, least, nearest = summed[:columns], summed[columns + 1], np.zeros(TILE, np.int64)
     summed[columns] = 1.0
-    sums, part, lines = np.zeros((k, columns + 2)), np.empty((k, columns + 2)), np.arange(columns)
+    size = _TALLIES * k * planes * LANES
+    tallies = scratch(size // TILE + 1).reshape(-1)[:size].reshape(_TALLIES, k, planes * LANES)
+    sums, lines = np.zeros(tallies.shape[1:]), np.arange(columns)
     for start in range(0, points.rows, TILE):
         count = min(TILE, points.rows - start)
         read(points, start, z, lines)
         _squared_distances(z, centres, distances, points, start)
-        least[:] = np.inf
-        for cluster in range(k):
-            for i in range(TILE):
-                least[i] = min(marks[cluster, i], least[i])
-        least[count:] = -1.0
-        for cluster in range(k):
-            for i in range(TILE):
-                marks[cluster, i] = 1.0 if marks[cluster, i] <= least[i] * _NEARLY_TIED else 0.0
-        np.dot(marks, summed.T, part)
-        if part[:, columns].sum() > count:
-            _break_ties(z, centres, marks)
-            np.dot(marks, summed.T, part)
-        sums += part
+        _choose(distances[:k], least, runner_up, nearest)
+        for i in range(count):
+            if runner_up[i] <= least[i] * _NEARLY_TIED:
+                nearest[i] = _first_nearest(z[:, i], centres)
         for i in range(min(count, len(labels))):
-            labels[start + i] = marks[:, i].argmax()
+            labels[start + i] = nearest[i]
+        _tally(tallies, summed, nearest[:count])
+        if (start + TILE) % _ROWS_A_TALLY == 0 or start + count == points.rows:
+            for tally in tallies:
+                sums += tally
+            tallies[:] = 0.0
     return sums[:, columns], sums[:, :columns], sums[:, columns + 1]
 
 
