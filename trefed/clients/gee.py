@@ -133,17 +133,14 @@ class GeeClient(ClusteredClient):
             r = Residuals(part)
             root, s = np.sqrt(r.weight), r.weight * r.value
             gain, pull = root * r.gain, correlation.solve(root * r.value)
-            bending = root * (r.slope + r.gain), root * r.gain_slope * pull
+            bending = None if is_linear else (root * (r.slope + r.gain), root * r.gain_slope * pull)
             scores = correlation.totals(x, gain * pull)
-            information, slopes, bend = correlation.products(
-                x, gain, pull, None if is_linear else bending
-            )
+            information, slopes, bend = correlation.products(x, gain, pull, bending)
             sums.total("score", scores)
             sums.gram("meat", scores)
             sums.add("information", information)
             sums.add("score_slopes", -slopes)
-            if not is_linear:
-                sums.add("bend", bend)
+            sums.add("bend", bend)
             sums.add("dispersion", np.array([s @ r.value, r.weight.sum(), len(s)]))
             sums.weighted("pearson_slopes", x, 2 * s * r.slope)
             sums.add("pairs", correlation.moments(s, r.weight))

@@ -43,8 +43,7 @@ class ClusteredClient(GlmClient[GeeOptions]):
     def row_order(cls, options: GeeOptions, rows: Rows) -> Integers | None:
         if not options.is_correlated:
             return None
-        times = rows.number(column(options.time or "")) if options.is_ar1 else None
-        return cluster_order(rows, column(options.cluster), times)
+        return cluster_order(rows, column(options.cluster), _ar1_times(options, rows))
 
     def dimensions(self) -> dict[str, int]:
         return super().dimensions() | {"correlations": self.correlations}
@@ -88,10 +87,6 @@ class ClusteredClient(GlmClient[GeeOptions]):
             even = [_whole(gaps[:16] / s).all() and _whole(gaps / s).all() for s in TIME_STEPS]
             sums.add("uneven", np.logical_not(even))
 
-    @property
-    def _times(self) -> Floats:
-        return self.rows.number(column(self.options.time or ""))
-
     @cached_property
     def _occasions(self) -> int:
         return len(self.rows.levels.get(self.options.occasion.label, ()))
@@ -105,8 +100,9 @@ class ClusteredClient(GlmClient[GeeOptions]):
     def clusters(self) -> Clusters:
         """Where each cluster starts. Their ids never leave."""
         clusters = Clusters(self.rows.values(column(self.options.cluster)))
-        times = self._times if self.options.is_ar1 else None
+        times = _ar1_times(self.options, self.rows)
         if self.options.correlation == "unstructured":
+            # The rows are in no order of occasion, so sort within clusters to find repeats.
             occasions = self.rows.codes(self.options.occasion)
             times = np.sort(np.cumsum(clusters.is_first) * self._occasions + occasions)
         if times is not None and not (clusters.is_first | (clusters.gaps(times) > 0)).all():
@@ -115,7 +111,7 @@ class ClusteredClient(GlmClient[GeeOptions]):
 
     @cached_property
     def _gaps(self) -> Floats:
-        return self.clusters.gaps(self._times)
+        return self.clusters.gaps(np.asarray(_ar1_times(self.options, self.rows)))
 
     @cached_property
     def _distinct_gaps(self) -> dict[int, tuple[Floats, Integers]]:
@@ -138,6 +134,10 @@ class ClusteredClient(GlmClient[GeeOptions]):
         if self.options.is_ar1:
             return Autoregressive(alpha, starts, *self.lags(rows))
         return Exchangeable(alpha, starts, rows.stop - rows.start)
+
+
+def _ar1_times(options: GeeOptions, rows: Rows) -> Floats | None:
+    return rows.number(column(options.time or "")) if options.is_ar1 else None
 
 
 def _whole(lags: Floats) -> AnyArray:

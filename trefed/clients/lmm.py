@@ -182,14 +182,16 @@ class LmmClient(RegressionClient[LmmOptions]):
         size, groups = len(beta) + 1, codes[0].max() + 1
         # Each group's sums lie together, and end with those of the effects' own columns.
         by_group, total = np.zeros((effects, groups, size + effects)), np.zeros((size, size))
+        padded = np.append(beta, np.zeros(1 + effects))
         for rows in blocks(len(self.rows), self.x.width):
             raw, x = self._outcome_and_effects(rows), self.x.compact(rows, 1 + effects)
             residual, *z = last_lines(x, 1 + effects)
-            residual[:] = (raw[0] - centre - np.append(beta, np.zeros(1 + effects)) @ x) / scale
+            residual[:] = (raw[0] - centre - padded @ x) / scale
             np.matmul(rotation, raw[1:] - kept["effect_centre"][:, None], last_lines(x, effects))
-            total += gram(x, at(self.weights, rows))[:size, :size]
+            weights = at(self.weights, rows)
+            total += gram(x, weights)[:size, :size]
             for totals, line in zip(by_group, z, strict=True):
-                add_by_group(totals, codes[0][rows], x, line * at(self.weights, rows))
+                add_by_group(totals, codes[0][rows], x, line * weights)
         by_group = by_group.swapaxes(1, 2)[:, np.roll(np.arange(size + effects), effects)]
         parents = [_parents(inner, outer) for inner, outer in pairwise(codes)]
         return NestedGroups(by_group, total, spans[0].stop - spans[0].start, parents)

@@ -56,10 +56,10 @@ def _count_pairs(line: Timeline, ranks: Integers, bits: np.uint64, weights: Floa
 
     def visit(row: int, kind: int, weight: float, side: float, credit: float) -> None:
         """Add a weight to one kind, and count the row's pairs with the other kind."""
-        other, rank = 1 - kind, ranks[min(row + _AHEAD, len(ranks) - 1)]
-        fetch(by_rank, kind, rank)
-        fetch(by_three, kind, rank >> bits)
-        rank = ranks[row]
+        later = ranks[min(row + _AHEAD, len(ranks) - 1)]
+        fetch(by_rank, kind, later)
+        fetch(by_three, kind, later >> bits)
+        rank, other = ranks[row], 1 - kind
         one, two, three = rank >> thrice, rank >> twice, rank >> bits
         balance = 0.0
         for j in range(base):

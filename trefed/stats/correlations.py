@@ -28,6 +28,7 @@ class Correlation(ABC):
     def totals(self, x: Block, weights: Floats) -> Floats:
         """Return Σ w·x in each cluster."""
         if not isinstance(x, Compact):
+            # Rows in order add up faster by runs than by `add_by_group`'s scatter.
             return self.by_cluster(x * weights)
         totals = np.zeros((len(self.starts), len(x)))
         add_by_group(totals, self.clusters, x, weights)
@@ -56,14 +57,14 @@ class Correlation(ABC):
 
     def products(
         self, x: Block, a: Floats, v: Floats, bend: tuple[Floats, Floats] | None
-    ) -> tuple[Floats, Floats, Floats | float]:
-        """With S = R⁻¹aX, return S'aX and S'Rₖv, then S'bX + X'cX if `bend` gives b and c."""
+    ) -> tuple[Floats, Floats, Floats]:
+        """With S = R⁻¹aX, return S'aX, S'Rₖv and S'bX + X'cX. `bend` is (b, c), or None for 0."""
         x = dense(x)
         gained = x * a
         solved = self.solve(gained)
         information, slopes = np.dot(gained, solved.T), self.paired(solved, v)
         if bend is None:
-            return information, slopes, 0.0
+            return information, slopes, np.zeros_like(information)
         solved *= bend[0]
         solved += x * bend[1]
         return information, slopes, np.dot(solved, x.T)
@@ -99,14 +100,14 @@ class Exchangeable(Correlation):
 
     def products(
         self, x: Block, a: Floats, v: Floats, bend: tuple[Floats, Floats] | None
-    ) -> tuple[Floats, Floats, Floats | float]:
+    ) -> tuple[Floats, Floats, Floats]:
         """Each is a sum over rows less a sum over clusters, so S is never formed."""
         own, totals = a / (1 - self.alpha), self.totals(x, a)
         shared = totals * (self._shared / (1 - self.alpha))
         information = gram(x, own * a) - shared @ totals.T
         slopes = np.asarray(x @ (a * self.solve(self._others(v))))[None]
         if bend is None:
-            return information, slopes, 0.0
+            return information, slopes, np.zeros_like(information)
         b, c = bend
         return information, slopes, gram(x, own * b + c) - shared @ self.totals(x, b).T
 

@@ -132,7 +132,7 @@ class Differencing:
     ) -> RowSet:
         """Make a set of those chosen `among` some positions, or else among the client's rows."""
         positions = self._rows.positions if among is None else among
-        if len(positions) < self._height or (among is None and self._is_reordered):
+        if len(positions) < self._height or self._is_reordered:
             flags, chosen = chosen, np.zeros(self._height, bool)
             chosen[positions] = flags
         columns = frozenset(map(folded, self._client.study.needed(nodes)))
