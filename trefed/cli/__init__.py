@@ -4,9 +4,12 @@ import io
 import sys
 from importlib import import_module
 from pkgutil import iter_modules
+from platform import python_version
+from typing import Annotated
 
 import typer
 
+from trefed import __version__
 from trefed.errors import TrefedError, printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -19,8 +22,21 @@ for _module in iter_modules(__path__):
         app.command()(_command)
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"trefed {__version__} (Flower {version('flwr')}, Python {python_version()})")
+        raise typer.Exit
+
+
 @app.callback()
-def overview() -> None:
+def overview(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
     """Statistics across Trusted Research Environments, with no row leaving any of them."""
 
 

@@ -59,12 +59,21 @@ class Audit:
 
     def add(self, event: Event, summary: str, **details: Any) -> None:
         """Append an entry. No detail may be a site's own unmasked sum or count."""
-        query = "SELECT number, hash FROM audit ORDER BY number DESC LIMIT 1"
-        last, previous = self._run(query).fetchone() or (0, GENESIS)
+        last, previous = self.head()
         time = datetime.now(UTC).isoformat(timespec="milliseconds")
         head = {"format": FORMAT, "number": last + 1, "time": time, "event": event}
         text = to_json(head | {"summary": summary} | details, ensure_ascii=True).decode()
         self._run("INSERT INTO audit VALUES (?, ?, ?)", (last + 1, text, _link(previous, text)))
+
+    def head(self) -> tuple[int, str]:
+        """Return the last entry's number and hash."""
+        query = "SELECT number, hash FROM audit ORDER BY number DESC LIMIT 1"
+        return self._run(query).fetchone() or (0, GENESIS)
+
+    def hash_of(self, number: int) -> str:
+        """Return an entry's hash, or that which starts the chain if there is no such entry."""
+        found = self._run("SELECT hash FROM audit WHERE number = ?", (number,)).fetchone()
+        return str(found[0]) if found else GENESIS
 
     def entries(self) -> Iterator[Entry]:
         """Yield every entry, oldest first, whether or not the chain holds."""
@@ -96,7 +105,7 @@ class Verification:
                     if not entry.intact:
                         broken.append(str(entry.number))
                     yield entry
-                if not self.count and store.has_runs():
+                if not self.count and store.count_runs():
                     self.faults.append("the audit log has been emptied")
         except StoreError as error:
             self.faults.append(f"{error}, so only {self.count:,} entries could be read")

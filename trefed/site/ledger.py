@@ -111,3 +111,10 @@ class Ledger:
         self.check(dataset, [charge], budget)
         row = (FORMAT, time.time(), dataset, *astuple(charge))
         self._connection.execute("INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+
+    def exhaust(self, dataset: str, why: str, budget: Privacy) -> None:
+        """Charge all that is left of a budget, when no one can say how much was spent."""
+        delta = _for_costs(budget.delta)
+        left = affordable_cost(budget.epsilon, delta) - sum(c.cost for c in self.charges(dataset))
+        if left > 0 and (epsilon := epsilon_at(left, delta)) > 0:
+            self.charge(dataset, Charge("", why, epsilon, budget.delta), None)

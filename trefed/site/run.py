@@ -14,6 +14,7 @@ from trefed.privacy.approval import check_approval
 from trefed.privacy.run_keys import Handshake, RunKeys
 from trefed.protocol import Open, Packed
 from trefed.site.analysis import SiteAnalysis
+from trefed.site.facts import check_restore
 from trefed.site.site import Site
 
 OTHER_ROSTER = Reason("other_roster", "the study is not for exactly the sites that it has pinned")
@@ -66,6 +67,7 @@ class SiteRun:
         if site.store.has_ended(run):
             raise Refusal(ALREADY_RUN)
         if site.store.folder:
+            check_restore(site.store, opening)
             site.store.forget_idle_runs()
         begun = cls(site, run, RunRecord(opening=opening, secret=os.urandom(32)))
         if site.store.folder:

@@ -15,6 +15,8 @@ from trefed.site.store import Store
 NO_DATASET = Reason("no_dataset", "it has no dataset '{subject}'")
 WHICH_DATASET = Reason("which_dataset", "it holds several datasets; name one under [cohort]")
 
+_DRAWS = "draws"
+
 
 @dataclass
 class Site:
@@ -45,7 +47,9 @@ class Site:
     @property
     def draws_secret(self) -> bytes:
         """What keeps its random draws from a researcher. A simulated site's can be repeated."""
-        return derive(b"simulated" if self.simulated else self.identity.seed, "draws", self.name)
+        if self.simulated:
+            return derive(b"simulated", "draws", self.name)
+        return self.store.secret(_DRAWS) or _first_draws_secret(self.name, self.identity)
 
     @property
     def needs_approval(self) -> bool:
@@ -60,3 +64,17 @@ class Site:
         if asked is not None and asked not in self.datasets:
             raise Refusal(NO_DATASET, asked, nearest(asked, self.datasets))
         return asked or next(iter(self.datasets))
+
+
+def keep_secrets(store: Store, name: str, identity: Identity | None) -> None:
+    """Put the keys of a site's noise and draws in its store, to outlive its key and be backed up.
+
+    With new ones, a repeated question would get fresh noise, which could be averaged away.
+    """
+    _ = History(store).secret
+    if identity:
+        store.keep_secret(_DRAWS, _first_draws_secret(name, identity))
+
+
+def _first_draws_secret(name: str, identity: Identity) -> bytes:
+    return derive(identity.seed, "draws", name)

@@ -4,7 +4,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from trefed.site.store_faults import StoreError, damaged, explained
 
 FILE = "state.db"
 KEEP_RUNS_FOR = 14 * 24 * 3600
+_MOST_LOG_KEPT = 2**24
 _SECRET_TABLES = ("runs", "reviews")
 
 # The statements that take a store to each format from the one before. SQLite 3.34 must know them.
@@ -49,6 +50,7 @@ class Store:
     """Bytes by run and key. With no folder it lives in memory, for the embedded engine.
 
     One that is `read_only` needs no write access, and stays in the format that it has.
+    `after_commit` is part of each transaction: if it raises, the caller must let nothing leave.
     """
 
     def __init__(self, folder: Path | None, *, read_only: bool = False) -> None:
@@ -57,6 +59,7 @@ class Store:
         self._lock = threading.RLock()
         self._replies: dict[str, tuple[bytes, bytes]] = {}
         self.holds_erased = False
+        self.after_commit: Callable[[], None] = lambda: None
         if folder and not read_only and not self.path.exists():
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.path.touch(mode=0o600)
@@ -81,6 +84,7 @@ class Store:
         self.connection.executescript(f"""
             PRAGMA page_size = {4096 if self.folder else 65536};
             PRAGMA journal_mode = WAL;
+            PRAGMA journal_size_limit = {_MOST_LOG_KEPT};
             PRAGMA synchronous = FULL;
             PRAGMA secure_delete = {"ON" if self.folder else "OFF"};
         """)
@@ -116,6 +120,7 @@ class Store:
             with self.connection:
                 self.connection.execute("BEGIN IMMEDIATE")
                 yield
+            self.after_commit()
             if self.holds_erased:
                 self.scrub()
 
@@ -190,10 +195,23 @@ class Store:
         for (run,) in self.connection.execute(query, (time.time() - KEEP_RUNS_FOR,)).fetchall():
             self.forget(run)
 
-    def has_runs(self) -> bool:
-        """Tell whether any run has ever begun."""
-        query = "SELECT EXISTS (SELECT 1 FROM runs) OR EXISTS (SELECT 1 FROM ended)"
-        return bool(self.connection.execute(query).fetchone()[0])
+    def open_runs(self) -> list[str]:
+        """Return the runs that have not been forgotten."""
+        return [run for (run,) in self.connection.execute("SELECT DISTINCT run FROM runs")]
+
+    def count_runs(self) -> int:
+        """Return how many runs have ever begun."""
+        query = "SELECT (SELECT count(DISTINCT run) FROM runs) + (SELECT count(*) FROM ended)"
+        return int(self.connection.execute(query).fetchone()[0])
+
+    def secret(self, name: str) -> bytes | None:
+        """Return a secret that outlives the site's key."""
+        found = self.connection.execute("SELECT value FROM secrets WHERE name = ?", (name,))
+        return next((bytes(value) for (value,) in found.fetchall()), None)
+
+    def keep_secret(self, name: str, value: bytes) -> None:
+        """Keep a secret for good, unless there is one of that name."""
+        self.connection.execute("INSERT OR IGNORE INTO secrets VALUES (?, ?)", (name, value))
 
     def has_ended(self, run: str) -> bool:
         """Tell whether a run has been forgotten."""

@@ -1,0 +1,51 @@
+"""What a site's operator has settled, kept in the store so that every process sees it."""
+
+import json
+from typing import Any
+
+from trefed.errors import Reason, Refusal
+from trefed.protocol import Open
+from trefed.site.store import Store
+
+# The project that the site last took up, and each dataset's accepted extract.
+PROJECT, EXTRACT = "project", "extract {}"
+# When the operator last accepted something that a running node must take up, and last backed up.
+ACCEPTED_AT, BACKED_UP_AT = "accepted at", "backed up at"
+# What a restore could not bring back, until the TRE accepts the loss.
+LOSS = "loss"
+# A signature that expires by this time may be of a study that the store has forgotten.
+FORGOTTEN_UNTIL = "forgotten until"
+
+RESTORED = Reason(
+    "restored", "it was restored from a backup, and answers nothing until its TRE accepts the loss"
+)
+SIGNED_BEFORE_RESTORE = Reason(
+    "signed_before_restore",
+    "it was restored after the study was signed, and may have run it; submit the study again",
+)
+
+
+class Facts:
+    """JSON values by name. Change them inside the store's transaction."""
+
+    def __init__(self, store: Store) -> None:
+        self._run = store.connection.execute
+        store.table("facts", "name TEXT PRIMARY KEY, value TEXT NOT NULL")
+
+    def get(self, name: str) -> Any:
+        """Return a value, or None."""
+        found = self._run("SELECT value FROM facts WHERE name = ?", (name,)).fetchall()
+        return json.loads(found[0][0]) if found else None
+
+    def put(self, name: str, value: Any) -> None:
+        """Set a value."""
+        self._run("REPLACE INTO facts VALUES (?, ?)", (name, json.dumps(value)))
+
+
+def check_restore(store: Store, opening: Open) -> None:
+    """Refuse a study that a restored site cannot safely begin."""
+    facts = Facts(store)
+    if facts.get(LOSS):
+        raise Refusal(RESTORED)
+    if opening.approval and opening.approval.expires <= (facts.get(FORGOTTEN_UNTIL) or 0):
+        raise Refusal(SIGNED_BEFORE_RESTORE)
