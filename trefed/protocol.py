@@ -14,6 +14,7 @@ from trefed.stats.private.norm_bins import LARGEST, SMALLEST
 from trefed.stats.regression.links import LinkName
 
 RECORD = "trefed"
+PIECE_BYTES = 2**21
 # Suffixes of the sums that travel beside a noisy one.
 NORMS, NOISE = " norms", " noise"
 # The sum beside the tables of tokens that says how many prove a level common.
@@ -65,17 +66,24 @@ class Packed(BaseModel):
 
 
 def to_content(payload: bytes) -> RecordDict:
-    """Wrap bytes as one record, because Flower makes an HTTP request for each."""
-    return RecordDict({RECORD: ConfigRecord({RECORD: payload})})
+    """Wrap bytes as a record for each piece. Flower makes an HTTP request for each record."""
+    content = RecordDict()
+    for number, start in enumerate(range(0, len(payload) or 1, PIECE_BYTES)):
+        name = f"{RECORD}.{number}"  # Named within too, so that no piece can stand for many.
+        content[name] = ConfigRecord({name: payload[start : start + PIECE_BYTES]})
+    return content
 
 
 def from_content(content: RecordDict) -> bytes:
     """Return the bytes that `to_content` wrapped, raising `ValueError` if there are none."""
-    record = content.get(RECORD)
-    payload = record.get(RECORD) if isinstance(record, ConfigRecord) else None
-    if not isinstance(payload, bytes):
-        raise ValueError("not a trefed message")
-    return payload
+    pieces = []
+    for name in (f"{RECORD}.{number}" for number in range(len(content) or 1)):
+        record = content.get(name)
+        piece = record.get(name) if isinstance(record, ConfigRecord) else None
+        if not isinstance(piece, bytes):
+            raise ValueError("not a trefed message")
+        pieces.append(piece)
+    return b"".join(pieces)
 
 
 class Approval(Packed):

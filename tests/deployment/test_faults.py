@@ -35,6 +35,7 @@ from trefed.runtime.bundle import COMPONENTS, app_config, bundle
 from trefed.runtime.keys import Key
 from trefed.runtime.link.control import connect
 from trefed.runtime.link.fleet import Fleet
+from trefed.runtime.link.route import Route
 from trefed.runtime.node import Node
 from trefed.runtime.site_file import SiteFile, load_site
 from trefed.runtime.submission import RESULTS
@@ -213,7 +214,7 @@ def test_bad_requests_are_refused_and_the_nodes_serve_another_server_app(
     app = app_config(config, {**COMPONENTS, "serverapp": "deployment.own_server_app:app"})
     with connect(federation.project) as control:
         ignored = control.start(bundle(app), {})
-        wait_until(lambda: control.status(ignored).status == "finished")
+        wait_until(lambda: control.find(ignored).status.status == "finished")
         assert not out.exists()
 
         # Flower's own executor does run a bundle.
@@ -243,7 +244,7 @@ def stand_in(federation):
     federation.running[name].terminate()
     assert federation.running.pop(name).wait(PATIENCE) == 0
     file = SiteFile(federation.folders.sites["leeds"])
-    with closing(Fleet(file.project.superlink, file.key, 2**20)) as fleet:
+    with closing(Fleet(Route.to(file.project.superlink), file.key, 2**20)) as fleet:
         fleet.join()
 
         def run(behave):
@@ -286,7 +287,7 @@ def test_a_malformed_reply_names_its_site(stand_in):
 
 
 def test_an_unknown_node_is_refused(federation, tmp_path):
-    stranger = Fleet(federation.project.superlink, Key.create(tmp_path / "key"), 2**20)
+    stranger = Fleet(Route.to(federation.project.superlink), Key.create(tmp_path / "key"), 2**20)
     with closing(stranger), pytest.raises(httpx.HTTPStatusError, match="412"):
         stranger.join()
 
@@ -307,10 +308,8 @@ def test_large_messages_and_results_arrive_and_only_the_researcher_can_read_them
     assert result.model == padding(30_000_000)
 
     with connect(federation.project) as control:
-        events = list(control.events(ticket.flower_run, 0))
-    sealed = b"".join(
-        base64.b64decode(data["chunk"]) for _, kind, data in events if kind == RESULTS
-    )
+        events = control.events(control.find(ticket.flower_run))
+    sealed = b"".join(base64.b64decode(data["chunk"]) for kind, data in events if kind == RESULTS)
     with pytest.raises(FederationError, match="for another key"):
         ticket.submission.unseal(sealed, Identity.generate())
     public = json.dumps(events) + federation.log("superlink").read_text()
@@ -332,7 +331,7 @@ def test_ctrl_c_offers_to_stop_and_the_researcher_can_attach(
         _, said = run.communicate(answer + "\n", timeout=PATIENCE)
     ticket = researcher.ticket()
     with connect(federation.project) as control:
-        status = control.status(ticket.flower_run)
+        status = control.find(ticket.flower_run).status
     gate.open()
     assert run.returncode == 130
     assert "Stop the run?" in said

@@ -16,8 +16,9 @@ import httpx
 from trefed.analyses import find_analysis
 from trefed.runtime.faults import describe_fault
 from trefed.runtime.link.control import Control
+from trefed.runtime.link.route import Route
 from trefed.runtime.link.tasks import WaitingRuns, carry_out
-from trefed.runtime.project import Project, SuperLinkCard
+from trefed.runtime.project import Project
 from trefed.runtime.server_app import run_submission
 
 _POLL, _RETRY = 0.2, 0.5
@@ -29,7 +30,7 @@ def coordinate(project: Project) -> NoReturn:
     """Run until interrupted. The project's address must be the SuperLink's own, not the proxy's."""
     # Most of what any method imports, so that no study waits for it.
     _ = find_analysis("glm").strategy
-    link, reported = project.superlink, ""
+    link, reported = Route.to(project.superlink), ""
     waiting = WaitingRuns(link)
     while True:
         try:
@@ -45,7 +46,7 @@ def coordinate(project: Project) -> NoReturn:
             time.sleep(_RETRY)
 
 
-def _start_runs(waiting: WaitingRuns, link: SuperLinkCard) -> NoReturn:
+def _start_runs(waiting: WaitingRuns, link: Route) -> NoReturn:
     forks = multiprocessing.get_context("fork")
     while True:
         if token := waiting.take():
@@ -55,7 +56,7 @@ def _start_runs(waiting: WaitingRuns, link: SuperLinkCard) -> NoReturn:
             time.sleep(_POLL)
 
 
-def _run(link: SuperLinkCard, token: str) -> None:
+def _run(link: Route, token: str) -> None:
     # Flower raises SIGINT once a run is stopped or forgotten. The journal survives any ending.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_DFL)

@@ -22,6 +22,13 @@ def is_passing(error: BaseException) -> bool:
 def describe_fault(error: httpx.HTTPError, address: str) -> str:
     """Say what went wrong."""
     link = f"the SuperLink at {address}"
+    if isinstance(error, httpx.ProxyError):
+        return str(error)
+    if has_status(error, 413):
+        return (
+            f"a proxy in front of {link} refused a request of {len(error.request.content):,} "
+            "bytes as too large (HTTP 413); it must allow 3 MiB"
+        )
     if is_untrusted(error):
         return f"the certificate of {link} does not pass with project.toml's `ca`: {error}"
     if isinstance(error, httpx.HTTPStatusError):

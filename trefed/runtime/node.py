@@ -12,9 +12,10 @@ from trefed.analyses import find_analysis
 from trefed.mods.turn import TurnMod
 from trefed.polling import next_pause
 from trefed.runtime.client_app import make_client_app
-from trefed.runtime.faults import describe_fault, has_status
+from trefed.runtime.faults import describe_fault, has_status, is_untrusted
 from trefed.runtime.link.fleet import Fleet
 from trefed.runtime.link.internals import make_message
+from trefed.runtime.link.route import Route
 from trefed.runtime.locks import exclusive
 from trefed.runtime.site_file import SiteFile
 from trefed.runtime.state_folder import NODE_LOCK
@@ -41,16 +42,17 @@ class Node:
         """Run until interrupted."""
         file = self._file
         taken = f"another node is already running with the state folder {file.state.path}"
-        with exclusive(file.state.path / NODE_LOCK, 2, taken):
+        max_bytes = file.settings.policy.max_request_mib << 20
+        # The heartbeat's process starts here, so that it does not hold the lock.
+        fleet = Fleet(Route.to(file.project.superlink, file.proxy), file.key, max_bytes)
+        with closing(fleet), exclusive(file.state.path / NODE_LOCK, 2, taken):
             self._site.store.check()
             log.info("the project's fingerprint is %s", file.project.fingerprint)
             # Most of what any method imports, so that no study waits for it.
             _ = find_analysis("glm").client
             known = self._id_file.read_bytes() if self._id_file.exists() else b""
-            node_id = int(known) if known.isdigit() else 0
-            max_bytes = file.settings.policy.max_request_mib << 20
-            with closing(Fleet(file.project.superlink, file.key, max_bytes, node_id)) as fleet:
-                self._stay_connected(fleet)
+            fleet.node_id = int(known) if known.isdigit() else 0
+            self._stay_connected(fleet)
 
     def _stay_connected(self, fleet: Fleet) -> NoReturn:
         address = self._file.project.superlink.address
@@ -117,7 +119,8 @@ def _describe(error: Exception, address: str) -> str:
             "machine's clock is wrong"
         )
     if isinstance(error, httpx.HTTPError):
-        return describe_fault(error, address)
+        inspected = "; if a web proxy inspects TLS, give its authority as `ca` under [proxy]"
+        return describe_fault(error, address) + (inspected if is_untrusted(error) else "")
     if isinstance(error, StoreError | OSError):
         return str(error)
     return f"the node met an unexpected {type(error).__name__}"

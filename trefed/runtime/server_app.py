@@ -84,16 +84,16 @@ def _run(link: LinkGrid, submission: Submission, journal: RunJournal) -> bytes:
 
 
 class _Reporter:
-    """Publishes progress when it changes, but not so often that it slows the rounds."""
+    """Publishes progress less often as a run ages, since each poll fetches all of it."""
 
     def __init__(self, link: LinkGrid) -> None:
         self._link = link
         self._last: Progress | None = None
-        self._when = time.monotonic()
+        self._began = self._when = time.monotonic()
 
     def __call__(self, progress: Progress) -> None:
         reviewing = progress.in_review != (self._last.in_review if self._last else [])
-        due = time.monotonic() - self._when > _PROGRESS_EVERY
+        due = time.monotonic() - self._when > max(_PROGRESS_EVERY, (self._when - self._began) / 50)
         if progress != self._last and (due or reviewing):
             self._link.publish(PROGRESS, asdict(progress))
             self._last, self._when = progress, time.monotonic()

@@ -13,6 +13,7 @@ from trefed.options.settings import Settings
 from trefed.privacy.policy import Policy
 from trefed.runtime.keys import SITE_KEY, Key
 from trefed.runtime.project import Project, SiteCard
+from trefed.runtime.proxy import ProxySettings
 from trefed.runtime.state_folder import StateFolder
 from trefed.site.site import Site
 
@@ -25,6 +26,7 @@ class SiteSettings(Settings):
     project: Path = Path("project.toml")
     state: Path = Path("state")
     simulated: bool = False
+    proxy: ProxySettings = Field(default_factory=ProxySettings)
     policy: Policy = Field(default_factory=Policy)
     datasets: Annotated[dict[str, DatasetSettings], Field(min_length=1)]
 
@@ -76,6 +78,12 @@ class SiteFile:
             raise StudyError(
                 f"{project} lists another key for site '{settings.name}' than {settings.key}"
             )
+
+    @property
+    def proxy(self) -> ProxySettings:
+        """The web proxy's settings, with the whole path to its certificate authority."""
+        given = self.settings.proxy
+        return ProxySettings(url=given.url, ca=given.ca and self.folder / given.ca)
 
     def open(self) -> Site:
         """Return the site. No data is read until it is used."""

@@ -27,6 +27,7 @@ from trefed.strategies.loop.transport import Patience
 from trefed.whole_files import write_whole
 
 _MOST_CRASHES = 3
+_LONGEST_PAUSE = 5.0
 
 Report = Callable[[Progress], None]
 
@@ -91,32 +92,30 @@ class Researcher:
     def attach(self, ticket: Ticket, progress: Report = lambda progress: None) -> StudyResults:
         """Follow a run again. One that a fault ended, or that was stopped, resumes."""
         with connect(self.project, self._key) as control:
-            status = control.status(ticket.flower_run)
-            if status is None or status.status == Status.FINISHED:
+            run = control.find(ticket.flower_run)
+            if run is None or run.status.status == Status.FINISHED:
                 self._submit(control, ticket)
         return self.follow(ticket, progress)
 
     def follow(self, ticket: Ticket, progress: Report = lambda progress: None) -> StudyResults:
         """Wait for a run's results, through a dropped link and a restart of the SuperLink."""
         limit = ticket.submission.patience.offline
-        reader, crashes, last_alive = _Reader(progress), 0, time.monotonic()
+        reader, crashes = _Reader(progress), _Crashes(ticket.submission.patience.round)
+        last_alive = time.monotonic()
         with connect(self.project, self._key) as control:
             while True:
                 try:
-                    status = control.status(ticket.flower_run)
-                    if status is not None:
-                        for event in control.events(ticket.flower_run, reader.last_event):
-                            last_alive = time.monotonic()
-                            if sealed := reader.take(*event):
-                                text = ticket.submission.unseal(sealed, self._identity)
-                                return parse_results(text)
-                    if status is None or status.status == Status.FINISHED:
-                        if status is not None:
-                            crashes += 1
-                            _check_resumable(ticket, status.sub_status, status.details, crashes)
+                    run = control.find(ticket.flower_run)
+                    if run is not None and (sealed := reader.take(control.events(run))):
+                        return parse_results(ticket.submission.unseal(sealed, self._identity))
+                    if run is None or run.status.status == Status.FINISHED:
+                        if run is not None and run.status.sub_status == SubStatus.STOPPED:
+                            raise FederationError(f"run {ticket.name} was stopped")
+                        if run is not None:
+                            crashes.count(reader.latest.exchanges, run.status.details)
                         self._submit(control, ticket)
                         reader, last_alive = _Reader(progress), time.monotonic()
-                    elif status.status == Status.RUNNING:
+                    elif run.status.status == Status.RUNNING:
                         last_alive = time.monotonic()
                     elif time.monotonic() - last_alive > max(limit, 60):
                         raise FederationError(
@@ -124,6 +123,7 @@ class Researcher:
                             "`trefed coordinator` is running"
                         )
                     progress(reader.latest)
+                    time.sleep(reader.pause())
                 except httpx.HTTPError as error:
                     if not is_passing(error) or time.monotonic() - last_alive > limit:
                         raise
@@ -145,29 +145,45 @@ class _Reader:
 
     def __init__(self, progress: Report) -> None:
         self._progress = progress
-        self._chunks: list[bytes] = []
-        self.last_event = 0
+        self._taken, self._last_news = 0, time.monotonic()
         self.latest = Progress(0, [], [], [])
 
-    def take(self, event: int, kind: str, data: dict[str, Any]) -> bytes | None:
-        """Return the sealed results, once they are whole."""
-        self.last_event = event
-        if kind == FAILED:
-            raise FederationError(data["error"])
-        if kind == PROGRESS:
-            self.latest = Progress(**data)
-            self._progress(self.latest)
-        if kind == RESULTS:
-            self._chunks.append(base64.b64decode(data["chunk"]))
-            return b"".join(self._chunks) if data["last"] else None
+    def take(self, events: list[tuple[str, dict[str, Any]]]) -> bytes | None:
+        """Return the sealed results, once they are whole among all the run's events."""
+        for kind, data in events[self._taken :]:
+            self._taken, self._last_news = self._taken + 1, time.monotonic()
+            if kind == FAILED:
+                raise FederationError(data["error"])
+            if kind == PROGRESS:
+                self.latest = Progress(**data)
+                self._progress(self.latest)
+            if kind == RESULTS and data["last"]:
+                chunks = (data["chunk"] for kind, data in events if kind == RESULTS)
+                return b"".join(map(base64.b64decode, chunks))
         return None
 
+    def pause(self) -> float:
+        """Return how long to wait before asking again, which grows while there is no news."""
+        return min(max((time.monotonic() - self._last_news) / 4, 0.1), _LONGEST_PAUSE)
 
-def _check_resumable(ticket: Ticket, outcome: str, details: str, crashes: int) -> None:
-    if outcome == SubStatus.STOPPED:
-        raise FederationError(f"run {ticket.name} was stopped")
-    if crashes >= _MOST_CRASHES:
-        raise FederationError(f"the coordinator failed {crashes} times: {details}")
+
+class _Crashes:
+    """Counts the coordinator's failures since a run last got further, or waited a `long` time."""
+
+    def __init__(self, long: float) -> None:
+        self._long, self._began = long, time.monotonic()
+        self._in_a_row = self._furthest = 0
+
+    def count(self, exchanges: int, details: str) -> None:
+        """Raise an error if resuming is of no use."""
+        if exchanges > self._furthest or time.monotonic() - self._began > self._long:
+            self._in_a_row = 0
+        self._in_a_row, self._began = self._in_a_row + 1, time.monotonic()
+        self._furthest = max(self._furthest, exchanges)
+        if self._in_a_row >= _MOST_CRASHES:
+            raise FederationError(
+                f"the coordinator failed {_MOST_CRASHES} times running: {details}"
+            )
 
 
 def run_remote(

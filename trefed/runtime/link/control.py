@@ -3,7 +3,6 @@
 import hashlib
 import json
 import secrets
-import ssl
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -19,32 +18,21 @@ from cryptography.hazmat.primitives.serialization import (
 from flwr.common.serde import user_config_to_proto
 from flwr.proto.control_pb2 import (
     ListNodesRequest,
+    ListRunSeriesEventsRequest,
     ListRunsRequest,
     RegisterNodeRequest,
     StartRunRequest,
     StopRunRequest,
-    StreamRunEventsRequest,
 )
 from flwr.proto.fab_pb2 import Fab
-from flwr.proto.run_pb2 import RunStatus
+from flwr.proto.run_pb2 import Run
 from flwr.supercore.control.control_http_client import ControlHttpClient
-from flwr.supercore.protobuf.client import ProtobufCall, ProtobufRequestContext
 
 from trefed.errors import FederationError
 from trefed.runtime.faults import describe_fault, has_status
 from trefed.runtime.keys import Key
+from trefed.runtime.link.route import Route
 from trefed.runtime.project import Project
-
-_QUIET = 10.0
-
-
-class _NeverWaitForEver:
-    """Flower's streams have no time limit, so a link that dropped silently would hang them."""
-
-    def intercept(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
-        response = call_next(context)
-        context.request.extensions["timeout"]["read"] = _QUIET
-        return response
 
 
 class Control:
@@ -52,11 +40,7 @@ class Control:
 
     def __init__(self, project: Project, key: Key | None) -> None:
         self._project = project
-        self._client = ControlHttpClient(
-            f"https://{project.superlink.address}",
-            interceptors=[_NeverWaitForEver()],
-            verify=_tls(project, key),
-        )
+        self._client = _route(project, key).client(ControlHttpClient)
 
     def close(self) -> None:
         """End the connection."""
@@ -84,28 +68,30 @@ class Control:
         request = StartRunRequest(fab=fab, override_config=user_config_to_proto(config))
         return self._client.StartRun(request).run_id
 
-    def status(self, run_id: int) -> RunStatus | None:
-        """Return a run's status, or None if the SuperLink has never heard of it."""
+    def find(self, run_id: int) -> Run | None:
+        """Return a run, or None if the SuperLink has never heard of it."""
         try:
             listed = self._client.ListRuns(ListRunsRequest(run_id=run_id))
         except httpx.HTTPStatusError as error:
             if has_status(error, 404):
                 return None
             raise
-        status: RunStatus = listed.run_dict[run_id].status
-        return status
+        run: Run = listed.run_dict[run_id]
+        return run
 
-    def events(self, run_id: int, after: int) -> Iterator[tuple[int, str, dict[str, Any]]]:
-        """Yield each event's id, kind and data, until the run ends or is quiet for a while."""
-        request = StreamRunEventsRequest(run_id=run_id, after_task_event_id=after)
+    def events(self, run: Run) -> list[tuple[str, dict[str, Any]]]:
+        """Return the kind and data of each event so far.
+
+        Flower's stream of events would hold one of the SuperLink's 40 threads while it waited.
+        """
+        request = ListRunSeriesEventsRequest(series_id=run.series_id)
         try:
-            for response in self._client.StreamRunEvents(request):
-                event = response.task_event
-                yield event.id, event.event, json.loads(event.data)
-        except httpx.ReadTimeout:
-            return
-        except ValueError as error:
-            raise httpx.ReadError("the stream was cut short") from error
+            events = self._client.ListRunSeriesEvents(request).events
+        except httpx.HTTPStatusError as error:
+            if has_status(error, 404):  # The SuperLink has just restarted.
+                return []
+            raise
+        return [(e.event, json.loads(e.data)) for e in events if e.run_id == run.run_id]
 
     def stop(self, run_id: int) -> bool:
         """Stop a run, and tell whether it was still going."""
@@ -133,9 +119,8 @@ def connect(project: Project, key: Key | None = None) -> Iterator[Control]:
         raise FederationError(fault) from None
 
 
-def _tls(project: Project, key: Key | None) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.load_verify_locations(cadata=project.superlink.ca)
+def _route(project: Project, key: Key | None) -> Route:
+    route = Route.to(project.superlink)
     if key and (name := project.researcher(key)):
         # `ssl` reads keys only from files, so this copy is encrypted with a throwaway password.
         password = secrets.token_hex(32).encode()
@@ -144,5 +129,5 @@ def _tls(project: Project, key: Key | None) -> ssl.SSLContext:
         with tempfile.TemporaryDirectory() as folder:
             chain = Path(folder, "chain.pem")
             chain.write_bytes(private + project.researchers[name].certificate.encode())
-            context.load_cert_chain(chain, password=password)
-    return context
+            route.tls.load_cert_chain(chain, password=password)
+    return route

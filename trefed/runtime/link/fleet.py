@@ -3,7 +3,6 @@
 Flower's own helper ends the process when the SuperLink refuses it, and cannot reconnect.
 """
 
-import threading
 from contextlib import suppress
 
 import httpx
@@ -17,25 +16,25 @@ from flwr.proto.fleet_pb2 import (
     PullMessagesRequest,
     PushMessagesRequest,
 )
-from flwr.proto.heartbeat_pb2 import SendNodeHeartbeatRequest
 from flwr.proto.message_pb2 import ConfirmMessageReceivedRequest
 from flwr.proto.node_pb2 import Node
 from flwr.supercore.inflatable.inflatable_protobuf_utils import (
     make_pull_object_fn_protobuf,
     make_push_object_fn_protobuf,
 )
-from flwr.supercore.inflatable.inflatable_utils import ObjectPullError, push_objects
+from flwr.supercore.inflatable.inflatable_utils import ObjectPullError
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
-from trefed.protocol import to_content
+from trefed.protocol import PIECE_BYTES, to_content
 from trefed.runtime.keys import Key
+from trefed.runtime.link.heartbeat import Heartbeat
+from trefed.runtime.link.route import Route
 from trefed.runtime.link.wire import MAX_INLINE_BYTES, Download, Upload, is_inline, is_small
-from trefed.runtime.project import SuperLinkCard
 
-# A message, its RecordDict and trefed's one record.
-_MAX_OBJECTS = 3
+# Beyond its whole pieces, a request is a few more of Flower's objects.
+_SPARE_OBJECTS = 6
 
 
 class _TooLargeError(ValueError):
@@ -43,31 +42,20 @@ class _TooLargeError(ValueError):
 
 
 class Fleet:
-    """One node. `node_id` is the last that it was given, or 0.
+    """One node. It does not download a request that is well beyond `max_bytes`."""
 
-    It does not download a request that is well beyond `max_bytes`.
-    """
-
-    def __init__(
-        self, superlink: SuperLinkCard, key: Key, max_bytes: int, node_id: int = 0
-    ) -> None:
+    def __init__(self, route: Route, key: Key, max_bytes: int) -> None:
         public = key.private.public_key()
-        self._client = FleetHttpClient.from_server_address(
-            superlink.address,
-            insecure=False,
-            root_certificates=superlink.ca.encode(),
-            interceptors=[NodeAuthHttpInterceptor(key.private, public)],
-        )
-        # A TRE connects to the address that it has pinned, and to no other.
-        self._client._client.follow_redirects = False
+        signing = [NodeAuthHttpInterceptor(key.private, public)]
+        self._client = route.client(FleetHttpClient, signing)
+        self._heartbeat = Heartbeat(self._client)
         self._client._client.event_hooks["response"].append(self._check_size)
         self._max_bytes = max_bytes
         self._public_key = public_key_to_bytes(public)
-        self.node_id = node_id
-        self._joined = False
+        # The last id that the SuperLink gave this node, if it is known.
+        self.node_id = 0
         self._downloads: list[Download] = []
-        self._closed = threading.Event()
-        threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
+        self._just_delivered: tuple[int, str] | None = None
 
     def join(self) -> None:
         """Connect afresh, which tells the coordinator to resend whatever it is waiting for.
@@ -79,18 +67,19 @@ class Fleet:
             public_key=self._public_key, heartbeat_interval=HEARTBEAT_MIN_INTERVAL
         )
         self.node_id = self._client.ActivateNode(request).node_id
-        self._joined = True
+        self._heartbeat.beat_for(self.node_id)
 
     def leave(self) -> None:
         """Go offline, if the SuperLink has this node as online."""
-        self._joined, self._downloads = False, []
+        self._heartbeat.beat_for(0)
+        self._downloads, self._just_delivered = [], None
         if self.node_id:
             with suppress(httpx.HTTPStatusError):
                 self._client.DeactivateNode(DeactivateNodeRequest(node_id=self.node_id))
 
     def close(self) -> None:
         """Leave, if the SuperLink can be told, and end the connection."""
-        self._closed.set()
+        self._heartbeat.close()
         self._client._client.timeout = httpx.Timeout(2)
         with suppress(httpx.TransportError):
             self.leave()
@@ -100,6 +89,8 @@ class Fleet:
         """Return the next whole request, and whether its sender reads inline replies."""
         pulled = self._client.PullMessages(PullMessagesRequest(node=self._node))
         self._downloads += map(Download, pulled.messages_list, pulled.message_object_trees)
+        if not self._downloads:
+            self._just_delivered = None
         for download in list(self._downloads):
             try:
                 message = self._attempt(download)
@@ -108,7 +99,9 @@ class Fleet:
                 continue
             if message is not None:
                 self._downloads.remove(download)
-                return message, is_inline(download.envelope)
+                # A slow round is sent again, and a large reply must not be.
+                if _round(message) != self._just_delivered:
+                    return message, is_inline(download.envelope)
         return None
 
     def forget_downloads(self) -> None:
@@ -124,11 +117,14 @@ class Fleet:
                 node=self._node, messages_list=[upload.envelope], message_object_trees=[upload.tree]
             )
         )
-        if upload.objects:
-            push = make_push_object_fn_protobuf(
-                self._client.PushObject, self._node, reply.metadata.run_id, pushed.session_id
-            )
-            push_objects(upload.objects, push, object_ids_to_push=set(pushed.objects_to_push))
+        push = make_push_object_fn_protobuf(
+            self._client.PushObject, self._node, reply.metadata.run_id, pushed.session_id
+        )
+        # One at a time, since pieces that shared a slow link would each take longer.
+        for name in (name for name in pushed.objects_to_push if name in upload.objects):
+            push(name, upload.objects[name].deflate())
+        in_pieces = len(reply.content) > 1 and pushed.objects_to_push and reply.metadata.group_id
+        self._just_delivered = _round(reply) if in_pieces else None
 
     @property
     def _node(self) -> Node:
@@ -139,8 +135,8 @@ class Fleet:
         given = download.envelope.metadata
         pull = make_pull_object_fn_protobuf(self._client.PullObject, self._node, given.run_id)
         try:
-            if len(download.wanted) > _MAX_OBJECTS:
-                raise ValueError("too many objects")
+            if len(download.wanted) > self._max_bytes // PIECE_BYTES + _SPARE_OBJECTS:
+                raise _TooLargeError
             message = download.attempt(pull)
         except (httpx.HTTPError, ObjectPullError):
             raise
@@ -158,15 +154,9 @@ class Fleet:
         return message
 
     def _check_size(self, response: httpx.Response) -> None:
-        if int(response.headers.get("content-length", 0)) > self._max_bytes + MAX_INLINE_BYTES:
+        if int(response.headers.get("content-length", 0)) > PIECE_BYTES + MAX_INLINE_BYTES:
             raise _TooLargeError
 
-    def _beat(self) -> None:
-        while not self._closed.wait(HEARTBEAT_MIN_INTERVAL / 2):
-            beat = SendNodeHeartbeatRequest(
-                node=self._node, heartbeat_interval=HEARTBEAT_MIN_INTERVAL
-            )
-            if self._joined:
-                # The main thread meets the same fault at its next poll, and reports it.
-                with suppress(httpx.HTTPError, ValueError):
-                    self._client.SendNodeHeartbeat(beat)
+
+def _round(message: Message) -> tuple[int, str]:
+    return message.metadata.run_id, message.metadata.group_id

@@ -10,11 +10,12 @@ from flwr.common.serde import run_from_proto
 from flwr.proto.runtime_pb2 import AcquireTaskRequest, PullTaskInputRequest, PushTaskOutputRequest
 from flwr.supercore.constant import TaskType
 from flwr.supercore.heartbeat import HeartbeatSender, make_task_heartbeat_fn_http
+from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor
 from flwr.supercore.runtime.runtime_http_client import RuntimeHttpClient
 from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.grid import HttpGrid
 
-from trefed.runtime.project import SuperLinkCard
+from trefed.runtime.link.route import Route
 
 log = logging.getLogger("trefed.coordinator")
 
@@ -22,10 +23,8 @@ log = logging.getLogger("trefed.coordinator")
 class WaitingRuns:
     """The runs that a SuperLink holds and no one has started."""
 
-    def __init__(self, link: SuperLinkCard) -> None:
-        self._client = RuntimeHttpClient.from_server_address(
-            link.address, False, link.ca.encode(), []
-        )
+    def __init__(self, route: Route) -> None:
+        self._client = route.client(RuntimeHttpClient)
 
     def take(self) -> str:
         """Return the token of a run, or '' if none waits."""
@@ -33,12 +32,13 @@ class WaitingRuns:
         return self._client.AcquireTask(request).token
 
 
-def carry_out(link: SuperLinkCard, token: str, run: Callable[[HttpGrid, str], object]) -> None:
+def carry_out(route: Route, token: str, run: Callable[[HttpGrid, str], object]) -> None:
     """Call `run` with the Grid and the submission. The run's bundle is never opened."""
-    grid = HttpGrid(link.address, root_certificates=link.ca.encode(), token=token)
+    grid = HttpGrid(route.address, token=token)
+    grid._client = client = route.client(RuntimeHttpClient, [RuntimeTokenHttpInterceptor(token)])
     # If the SuperLink is gone so is the run, and its successor needs the journal.
-    grid._retry_invoker.max_tries = 3
-    client = grid._runtime_client
+    client._retry_invoker = grid._retry_invoker
+    client._retry_invoker.max_tries = 3
     outcome = PushTaskOutputRequest(sub_status=SubStatus.COMPLETED)
     try:
         HeartbeatSender(make_task_heartbeat_fn_http(client)).start()

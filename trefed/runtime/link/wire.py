@@ -1,8 +1,9 @@
 """The two ways in which a message crosses the SuperLink.
 
-Flower sends a message's envelope, and then its content as three objects with an HTTP request
-each, in both directions. The SuperLink also relays content that is left inside the envelope, so
-trefed's own ends send small messages *inline*, in one request. Stock Flower reads only objects.
+Flower sends a message's envelope, and then its content as three or more objects with an HTTP
+request each, in both directions. The SuperLink also relays content that is left inside the
+envelope, so trefed's own ends send small messages *inline*, in one request. Stock Flower reads only
+objects.
 """
 
 from collections.abc import Callable
@@ -23,12 +24,10 @@ from flwr.supercore.inflatable.inflatable_utils import (
     inflate_object_from_contents,
 )
 
-from trefed.protocol import RECORD
+from trefed.protocol import PIECE_BYTES
 
 # Beyond this size, objects are the better way: a broadcast is uploaded once for all the nodes.
 MAX_INLINE_BYTES = 2**18
-# A reply has one reader. Its limit bounds what one answer to a poll must hold for each site.
-_MAX_INLINE_REPLY_BYTES = 2**22
 
 
 def is_inline(envelope: Envelope) -> bool:
@@ -37,10 +36,11 @@ def is_inline(envelope: Envelope) -> bool:
 
 
 def is_small(message: Message) -> bool:
-    """Tell whether a message is one of trefed's, and small enough to go inline."""
-    record = message.content.config_records.get(RECORD)
-    limit = _MAX_INLINE_REPLY_BYTES if message.metadata.reply_to_message_id else MAX_INLINE_BYTES
-    return record is not None and record.count_bytes() <= limit
+    """Tell whether a message may go inline. A reply has one reader, so it may fill a piece."""
+    records = message.content.config_records
+    limit = PIECE_BYTES if message.metadata.reply_to_message_id else MAX_INLINE_BYTES
+    size = sum(record.count_bytes() for record in records.values())
+    return len(records) == len(message.content) == 1 and size <= limit
 
 
 class Upload:
