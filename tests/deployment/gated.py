@@ -1,5 +1,6 @@
 """A walk whose sites stop half way for as long as a file exists, so a fault strikes mid-fit."""
 
+import ctypes
 import os
 import time
 from pathlib import Path
@@ -19,6 +20,7 @@ def padding(size):
 class GatedOptions(walk.WalkOptions):
     gate: str = ""
     result_size: int = 0
+    holds_gil: bool = False
 
 
 class GatedClient(walk.WalkClient):
@@ -29,6 +31,9 @@ class GatedClient(walk.WalkClient):
             if taken == self.options.rounds // 2:
                 gate = Path(self.options.gate)
                 gate.with_suffix(f".{os.getpid()}").touch()
+                if self.options.holds_gil:
+                    # A call through PyDLL keeps the GIL, as a reader of Stata files does.
+                    ctypes.PyDLL(None).system(f"while [ -e '{gate}' ]; do sleep 0.1; done".encode())
                 while gate.exists():
                     time.sleep(0.05)
         return super().fit(parameters, config)

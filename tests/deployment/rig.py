@@ -1,11 +1,10 @@
 """What the tests of real processes share. Waits are long, since the machine may be busy."""
 
-import socket
 import subprocess
 import sys
 import threading
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import polars as pl
@@ -85,46 +84,26 @@ class Gate:
         self.path.unlink(missing_ok=True)
 
 
-class Link:
-    """A loopback relay to a port, which can be cut."""
-
-    def __init__(self, port):
-        self._port, self._open, self.up = port, [], True
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
-        self.refused = 0
-        in_background(self._accept)
-
-    def cut(self):
-        self.up = False
-        while self._open:
-            _hang_up(self._open.pop())
-
-    def close(self):
-        self.cut()
-        _hang_up(self._listener)
-
-    def _accept(self):
-        while True:
-            near, _ = self._listener.accept()
-            if not self.up:
-                self.refused += 1
-                near.close()
-                continue
-            far = socket.create_connection(("127.0.0.1", self._port))
-            self._open += [near, far]
-            in_background(_copy, near, far)
-            in_background(_copy, far, near)
+def start_held(researcher, gate, patience=None, progress=lambda progress: None, **options):
+    """Start a walk, and return once every site is in the middle of it."""
+    ticket = researcher.sign(walk(gate=str(gate.path), **options), patience)
+    researcher.submit(ticket)
+    results = in_background(researcher.follow, ticket, progress)
+    gate.await_sites()
+    return ticket, results
 
 
-def _copy(source, target):
-    with suppress(OSError):
-        while data := source.recv(2**16):
-            target.sendall(data)
-    _hang_up(target)
-
-
-def _hang_up(connection):
-    with suppress(OSError):
-        connection.shutdown(socket.SHUT_RDWR)
-    connection.close()
+@contextmanager
+def relayed(federation, site, link):
+    """Have a site's node connect through a link."""
+    path = federation.folders.sites[site]
+    settings = path.read_text()
+    federation.project.at(link.address).save(path.with_name("relayed.toml"))
+    path.write_text(settings.replace("../project.toml", "relayed.toml"))
+    try:
+        federation.kill(federation.process_of(site))
+        federation.start_site(site)
+        yield
+    finally:
+        path.write_text(settings)
+        federation.kill(federation.process_of(site))

@@ -18,9 +18,10 @@ from deployment.rig import (
     PATIENCE,
     ROUNDS,
     TREFED,
-    Link,
     X,
     in_background,
+    relayed,
+    start_held,
     trefed,
     undisturbed,
     wait_until,
@@ -28,6 +29,7 @@ from deployment.rig import (
 )
 from flwr.app import Message
 
+from benchmarks.links import Link
 from trefed.errors import FederationError
 from trefed.privacy.identity import Identity
 from trefed.protocol import to_content
@@ -42,15 +44,6 @@ from trefed.runtime.submission import RESULTS
 from trefed.runtime.submit import Researcher, run_remote
 from trefed.site.reviews import Reviews
 from trefed.strategies.loop.transport import Patience
-
-
-def start_held(researcher, gate, patience=None, progress=lambda progress: None):
-    """Start a walk, and return once every site is in the middle of it."""
-    ticket = researcher.sign(walk(gate=str(gate.path)), patience)
-    researcher.submit(ticket)
-    results = in_background(researcher.follow, ticket, progress)
-    gate.await_sites()
-    return ticket, results
 
 
 def assert_undisturbed(results):
@@ -80,16 +73,10 @@ def test_a_node_that_never_returns_is_named_and_the_run_can_resume(federation, r
 
 
 def test_a_dropped_link_loses_nothing(federation, gate, tmp_path):
-    site = federation.folders.sites["cardiff"]
-    settings = site.read_text()
     with closing(Link(federation.port)) as node_link, closing(Link(federation.port)) as own_link:
-        federation.project.at(node_link.address).save(site.with_name("relayed.toml"))
         federation.project.at(own_link.address).save(tmp_path / "project.toml")
         key = federation.folders.project.with_name("researcher.key")
-        site.write_text(settings.replace("../project.toml", "relayed.toml"))
-        try:
-            federation.kill(federation.process_of("cardiff"))
-            federation.start_site("cardiff")
+        with relayed(federation, "cardiff", node_link):
             _, results = start_held(Researcher(tmp_path / "project.toml", key), gate)
             for link in (node_link, own_link):
                 link.cut()
@@ -98,9 +85,6 @@ def test_a_dropped_link_loses_nothing(federation, gate, tmp_path):
             node_link.up = own_link.up = True
             assert_undisturbed(results.result(PATIENCE))
             federation.check()
-        finally:
-            site.write_text(settings)
-            federation.kill(federation.process_of("cardiff"))
 
 
 def test_a_run_resumes_from_its_journal_after_the_superlink_restarts(federation, researcher, gate):

@@ -1,0 +1,165 @@
+"""Large replies, slow links, busy nodes and many waiting researchers, on real processes."""
+
+import threading
+from contextlib import closing
+
+import httpx
+import pytest
+from deployment.rig import (
+    PATIENCE,
+    SITES,
+    in_background,
+    relayed,
+    start_held,
+    undisturbed,
+    wait_until,
+    walk,
+)
+from flwr.app import ConfigRecord
+from flwr.proto.control_pb2 import ListNodesRequest
+from flwr.proto.run_pb2 import Run, RunStatus
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from benchmarks.links import Link
+from trefed.errors import FederationError
+from trefed.protocol import PIECE_BYTES, from_content, to_content
+from trefed.runtime import submit
+from trefed.runtime.faults import describe_fault
+from trefed.runtime.link import route
+from trefed.runtime.link.control import Control, connect
+from trefed.runtime.link.fleet import Fleet
+from trefed.runtime.link.route import Route
+from trefed.runtime.node import Node
+from trefed.runtime.site_file import SiteFile
+from trefed.strategies.loop.study_strategy import Progress
+
+SUPERLINK_THREADS = 40
+BYTES_A_SUM = 32
+
+
+@settings(derandomize=True, max_examples=12, deadline=None)
+@given(st.integers(0, 3), st.integers(-1, 1))
+def test_a_payload_of_any_size_travels_in_bounded_pieces(pieces, spare):
+    payload = (bytes(range(251)) * (PIECE_BYTES // 80))[: max(pieces * PIECE_BYTES + spare, 0)]
+    content = to_content(payload)
+    assert max(len(record.deflate()) for record in content.values()) < PIECE_BYTES + 100
+    assert from_content(content) == payload
+
+
+def test_a_missing_or_repeated_piece_is_not_a_message():
+    short, repeated = (to_content(bytes(2 * PIECE_BYTES + 1)) for _ in range(2))
+    first, second, _ = short
+    del short[second]
+    repeated[second] = ConfigRecord(dict(repeated[first]))
+    for content in (short, repeated):
+        with pytest.raises(ValueError, match="not a trefed message"):
+            from_content(content)
+
+
+def test_a_large_reply_crosses_a_slow_link_once(federation, researcher):
+    width = 200_000
+    with closing(Link(federation.port, rate=2e6)) as link, relayed(federation, "leeds", link):
+        ticket = researcher.sign(walk(1, width=width))
+        researcher.submit(ticket)
+        assert researcher.follow(ticket)["main"].point == undisturbed(1)
+    assert 1 < link.out.carried / (width * BYTES_A_SUM) < 1.2
+
+
+def test_a_copy_of_a_slow_request_does_not_bring_a_second_large_reply(federation, researcher):
+    federation.kill(federation.process_of("leeds"))
+    file = SiteFile(federation.folders.sites["leeds"])
+    answer, answered = Node(file).answer, []
+    with closing(Fleet(Route.to(file.project.superlink), file.key, PIECE_BYTES)) as fleet:
+        with connect(federation.project) as control:
+            nodes = control._client.ListNodes(ListNodesRequest()).nodes_info
+        [fleet.node_id] = [n.node_id for n in nodes if n.public_key == fleet._public_key]
+        fleet.join()
+        ticket = researcher.sign(walk(2, width=100_000))
+        researcher.submit(ticket)
+        results = in_background(researcher.follow, ticket)
+        while (taken := wait_until(lambda: fleet.receive() or results.done())) is not True:
+            answered.append(taken[0].metadata.group_id)
+            if answered[-1] == "2":
+                fleet.join()  # This has the coordinator send a copy, as a long wait would.
+                wait_until(lambda: queue_copy(fleet))
+            fleet.send(answer(taken[0]), inline=True)
+    assert results.result()["main"].point == undisturbed(2)
+    assert answered == ["1", "2", "3"]
+
+
+def queue_copy(fleet):
+    """Leave the next request waiting in the node, as though it had not been looked at yet."""
+    attempt, fleet._attempt = fleet._attempt, lambda download: None
+    fleet.receive()
+    fleet._attempt = attempt
+    return fleet._downloads
+
+
+def test_the_time_allowed_for_a_request_grows_with_its_size(federation, monkeypatch):
+    with closing(Link(federation.port, rate=1e6)) as link:
+        card = federation.project.at(link.address).superlink
+        monkeypatch.setattr(route, "_SILENCE", 1.0)
+        client = Route.to(card).client(route.ProtobufClient)._client
+        with closing(client):
+            answer = client.post(
+                f"https://{link.address}/v1/fleet/push-object",
+                content=b"\xff" * 3_000_000,
+                headers={"content-type": "application/protobuf"},
+                timeout=httpx.Timeout(route._SILENCE, connect=PATIENCE),
+            )
+    assert answer.is_client_error
+
+
+def test_a_request_that_a_proxy_finds_too_large_is_called_that():
+    request = httpx.Request("POST", "https://hub/v1/fleet/push-object", content=bytes(1_500_000))
+    error = httpx.HTTPStatusError("", request=request, response=httpx.Response(413))
+    assert "refused a request of 1,500,000 bytes as too large" in describe_fault(error, "hub")
+
+
+def test_nodes_stay_online_while_a_library_holds_the_gil(federation, researcher, gate):
+    _, results = start_held(researcher, gate, holds_gil=True)
+    with connect(federation.project) as control:
+
+        def online_until():
+            nodes = control._client.ListNodes(ListNodesRequest()).nodes_info
+            return [node.online_until for node in nodes]
+
+        before = online_until()
+        assert len(before) == len(SITES)
+        wait_until(lambda: all(a > b for a, b in zip(online_until(), before, strict=True)))
+    gate.open()
+    assert results.result(PATIENCE)["main"].point == undisturbed()
+
+
+def test_more_waiting_researchers_than_threads_do_not_hold_up_a_run(federation, researcher, gate):
+    ticket, first = start_held(researcher, gate)
+    waiting, everyone = set(), range(SUPERLINK_THREADS + 8)
+
+    def follow():
+        return researcher.follow(ticket, lambda progress: waiting.add(threading.get_ident()))
+
+    others = [in_background(follow) for _ in everyone]
+    wait_until(lambda: len(waiting) == len(everyone))
+    with connect(federation.project) as control:
+        assert set(control.register().values()) == {"online"}
+    gate.open()
+    for results in (first, *others):
+        assert results.result(PATIENCE)["main"].point == undisturbed()
+
+
+@pytest.mark.parametrize(("reached", "starts"), [([1, 2, 3, 4, 5, 5, 5], 6), ([0, 0, 0], 2)])
+def test_only_crashes_that_get_no_further_end_a_run(researcher, monkeypatch, reached, starts):
+    started = []
+
+    def take(reader, events):
+        reader.latest = Progress(reached[len(started)], [], [], [])
+
+    crashed = Run(status=RunStatus(status="finished", sub_status="failed", details="No heartbeat"))
+    monkeypatch.setattr(Control, "find", lambda control, run: crashed)
+    monkeypatch.setattr(Control, "events", lambda control, run: [])
+    monkeypatch.setattr(Control, "start", lambda *given: started.append(given) or len(started))
+    monkeypatch.setattr(submit._Reader, "take", take)
+    with pytest.raises(FederationError, match="failed 3 times running: No heartbeat"):
+        researcher.follow(researcher.sign(walk()))
+    assert len(started) == starts
