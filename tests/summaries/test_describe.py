@@ -9,7 +9,7 @@ import trefed
 from trefed.analyses import parse_options, parse_results
 from trefed.errors import StudyError
 from trefed.stats.summaries.means import difference_of_means, difference_of_shares
-from trefed.strategies.rounds import ask
+from trefed.strategies.rounds import ask, together
 from trefed.strategies.summaries.describe import DescribeStrategy
 
 GROUPS = {"g": {"levels": ["a", "b"]}}
@@ -172,12 +172,28 @@ def test_a_mean_that_would_count_a_few_people_is_withheld_with_the_overall_one(a
 
 
 def test_a_site_will_not_search_where_it_withheld_the_mean(monkeypatch):
+    seen = []
+
+    def count(low, high):
+        candidates, nothing = np.tile(np.linspace(low, high, 40), (2, 1)), [[1.0, -1.0]] * 2
+        return ask(
+            "search_counts", search=0, parents=[0, 1], candidates=candidates, cleared=nothing
+        )
+
     def solve(strategy):
-        yield from ask("search_sizes", search=0, series=[2])
+        seen.extend(
+            (yield from together(ask("search_sizes", search=0, series=[1, 2]), count(0, 39)))
+        )
+        yield from count(0.1, 0.9)
 
     monkeypatch.setattr(DescribeStrategy, "solve", solve)
-    frame = pl.DataFrame({"x": [0] * 97 + [1] * 103, "g": ["a"] * 100 + ["b"] * 100})
-    assert "small cell" in failure(split(frame), method="describe", columns=["x"], by="g")
+    frame = pl.DataFrame({"x": [0] * 97 + [1] * 3 + [*range(100)], "g": ["a"] * 100 + ["b"] * 100})
+    message = failure(split(frame), method="describe", columns=["x"], by="g")
+    assert "a series that has not passed the min_count rule" in message
+    sizes, counts = seen
+    np.testing.assert_array_equal(sizes["rows"], [100, np.nan])
+    np.testing.assert_array_equal(counts["rows"][0, 9:], np.arange(10, 41))
+    assert np.isnan(counts["rows"][1]).all()
 
 
 def test_binary_constant_and_empty_columns():

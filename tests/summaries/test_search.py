@@ -5,12 +5,12 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import failure, split
+from support import failure, forget_between_rounds, run, split
 
 from trefed.clients.summaries.ordered_values import Ranked
 from trefed.errors import AnalysisError
 from trefed.stats.summaries import brackets
-from trefed.strategies.rounds import ask
+from trefed.strategies.rounds import ask, together
 from trefed.strategies.summaries.quantiles import QuantilesStrategy
 
 NOTHING_CLEARED = [[1.0, -1.0]]
@@ -20,7 +20,7 @@ NOTHING_CLEARED = [[1.0, -1.0]]
 def play(monkeypatch):
     """Run a script in place of the Strategy, and return how the analysis ended."""
 
-    def run(script):
+    def run(script, **study):
         def solve(strategy):
             yield from script(strategy)
             raise AnalysisError("all answered")
@@ -28,7 +28,7 @@ def play(monkeypatch):
         monkeypatch.setattr(QuantilesStrategy, "solve", solve)
         frame = pl.DataFrame({"x": np.arange(300.0)})
         options = {"columns": frame.columns, "probabilities": [0.5]}
-        return failure(split(frame), method="quantiles", **options)
+        return failure(split(frame), study=study, method="quantiles", **options)
 
     return run
 
@@ -41,6 +41,10 @@ def count(low, high, copies=1, cleared=NOTHING_CLEARED, size=brackets.CANDIDATES
     candidates = np.tile(np.linspace(low, high, size), (copies, 1))
     parents = [0] * copies
     return ask("search_counts", search=0, parents=parents, candidates=candidates, cleared=cleared)
+
+
+def values(low, high, size=80):
+    return ask("search_values", search=0, parents=[0], candidates=[np.linspace(low, high, size)])
 
 
 def tails(*values):
@@ -66,6 +70,11 @@ def nested(rounds):
         (lambda: [begin(), tails(1.0, 2.0, 3.0)], "too many counts of the tails"),
         (lambda: [begin(), count(0, 390, cleared=[[3.0, 200.0]])], "min_count"),
         (lambda: [begin(), count(0, 390, cleared=[[100.0, 1e6]])], "min_count"),
+        (lambda: [begin(), count(0, 390), count(101, 109, cleared=[[10, 280]])], "all answered"),
+        (lambda: [begin(), count(0, 390), count(101, 109, cleared=[[0, 280]])], "min_count"),
+        (lambda: [begin(), count(0, 390), count(101, 109, cleared=[[10, 290]])], "min_count"),
+        (lambda: [begin(), together(count(0, 390), count(1, 9, cleared=[[0, 10]]))], "min_count"),
+        (lambda: [begin(), count(0, 390), values(101, 109, 40)], "without few_exchanges"),
         (lambda: [count(0, 390)], "(search)"),
         (lambda: [ask("search_sizes", search=1, series=[0])], "(search)"),
         (lambda: [ask("search_sizes", search=0, series=[-1])], "(series)"),
@@ -78,6 +87,63 @@ def test_a_site_answers_only_a_search(play, asks, message):
             yield from one
 
     assert message in play(script)
+
+
+@pytest.mark.parametrize(
+    ("asks", "message"),
+    [
+        (lambda: [count(0, 390), values(101, 109)], "all answered"),
+        (lambda: [count(0, 390, size=brackets.MOST_CANDIDATES)], "all answered"),
+        (lambda: [count(0, 390, size=brackets.MOST_CANDIDATES + 1)], "(candidates)"),
+        (lambda: [values(101, 109)], "min_count"),
+        (lambda: [count(0, 390), values(1, 9)], "min_count"),
+        (lambda: [count(0, 390), values(291, 299)], "min_count"),
+        (lambda: [together(count(0, 390), values(101, 109))], "min_count"),
+        (lambda: [count(0, 390), values(109, 101)], "(candidates)"),
+        (lambda: [count(0, 390), values(101, 119)], "do not nest"),
+    ],
+)
+def test_a_wide_search_gives_values_only_between_the_cleared_tails(play, asks, message):
+    def script(strategy):
+        for one in [begin(), *asks()]:
+            yield from one
+
+    assert message in play(script, few_exchanges=True)
+
+
+def test_a_wide_search_finds_the_same_quantiles_in_six_exchanges(monkeypatch):
+    forget_between_rounds(monkeypatch)
+    rng, n = np.random.default_rng(0), 20_001
+    frame = pl.DataFrame(
+        {
+            "unrounded": rng.normal(27, 4, n),
+            "about zero": rng.normal(0, 1, n),
+            "thirds": rng.integers(0, 40, n) / 3,
+            "mostly none": rng.poisson(0.4, n) * 1.0,
+            "score": rng.integers(1, 4, n) * 1.0,
+            "two decimals": rng.lognormal(0, 1, n).round(2),
+        }
+    )
+    options = {"columns": frame.columns, "probabilities": [0.25, 0.5, 0.75]}
+    results = run(split(frame), study={"few_exchanges": True}, method="quantiles", **options)
+    for name, found in results["main"].quantiles.items():
+        assert list(found.values()) == np.sort(frame[name])[[5000, 10_000, 15_000]].tolist()
+    assert results.exchanges <= 6
+
+
+@settings(max_examples=200)
+@given(st.floats(-1e300, 1e300), st.lists(st.integers(0, 2**48), min_size=1, max_size=4))
+def test_the_sums_of_a_part_give_its_true_values_or_none(top, distances):
+    distances.sort(reverse=True)
+    sums = len(distances), sum(distances), sum(d * d for d in distances)
+    for rank, distance in enumerate(distances, 1):
+        found = brackets.value_in_part(top, *sums, rank)
+        assert (found is not None) == (len(distances) == 2 or len(set(distances)) == 1)
+        if found:
+            value, below, up_to = found
+            assert brackets.distances(np.array([value]), np.array([top])) == [distance]
+            assert below == sum(d > distance for d in distances)
+            assert up_to == sum(d >= distance for d in distances)
 
 
 def test_none_beyond_a_candidate_looks_like_a_few(play):

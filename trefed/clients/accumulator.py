@@ -53,9 +53,14 @@ class Accumulator:
         self.add(name, np.bincount(bins, values, minlength=target.size).reshape(target.shape))
 
     def add(self, name: str, summed: AnyArray | float) -> None:
-        """Add something already summed, such as a count or the output of a compiled kernel."""
+        """Add something already summed, such as a count or the output of a compiled kernel.
+
+        An array of Python integers is in the fixed point of `stats.exact`.
+        """
         if np.shape(summed) != self.values[name].shape:
             raise ValueError(f"'{name}' does not have its declared shape")
+        if isinstance(summed, np.ndarray) and summed.dtype == object != self.values[name].dtype:
+            self.values[name] = exact.to_fixed(self.values[name])
         self.values[name] += summed
 
     def uncentre(self, name: str, centre: Floats) -> None:

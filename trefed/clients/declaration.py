@@ -62,7 +62,9 @@ class Cells:
     consecutive intervals and the sums are running totals at their ends: ends are withheld until
     every interval left holds enough people. What is withheld counts towards the researcher's daily
     ration, unless it only `steers` a search and reaches no result. A site judges its `own` cells
-    alone, and tells the other sites nothing of them.
+    alone, and tells the other sites nothing of them. With `jointly`, each entry of those sums rests
+    on all the cells along the last axis. Once the rule has been applied, the flags of what it
+    withheld are in the client's `memory`, if they are to be `noted_as` something.
     """
 
     subject: str
@@ -73,6 +75,8 @@ class Cells:
     merges: bool = False
     steers: bool = False
     own: bool = False
+    jointly: bool = False
+    noted_as: str = ""
 
 
 @dataclass(frozen=True)

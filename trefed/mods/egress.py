@@ -46,7 +46,7 @@ def _apply_rules(turn: Turn, answer: Answer) -> None:
         rules = by_table[ask.table]
         if unaccounted := sums.unaccounted():
             raise Refusal(NO_CELLS_NAMED, f"{sums.step.name}.{unaccounted[0]}")
-        answer.checks += [rules.cells(cells, position) for cells in sums.cells]
+        answer.checks += [rules.cells(cells, position, ask.table) for cells in sums.cells]
         answer.checks += [rules.summed(summed, position) for summed in sums.summed]
         names = [sum_name(position, name) for name in sums.values]
         if sums.fit_weights is not None:

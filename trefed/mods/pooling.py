@@ -7,7 +7,7 @@ from flwr.clientapp.typing import ClientAppCallable
 
 from trefed.arrays import AnyArray
 from trefed.errors import Refusal
-from trefed.privacy.checks import DOMINATED_WEIGHTS, DominanceCheck
+from trefed.privacy.checks import DOMINATED_WEIGHTS, CellCheck, Check, DominanceCheck, Verdict
 from trefed.privacy.hashing import digest
 from trefed.privacy.masking import Totals, mask_all, withhold
 from trefed.privacy.sealing import seal, unseal
@@ -37,13 +37,22 @@ def _settle(turn: Turn, answer: Answer) -> None:
         )
         if not answer.analysis.is_chosen:
             part.sealed = _sealed(turn, held) if answer.analysis.pools_counts else None
-            return
-        if not answer.analysis.pools_counts:
+        elif not answer.analysis.pools_counts:
             _judge(turn, answer, held, (check.shared() for check in held.checks))
             return
-        part.sealed = _sealed(turn, held)
-        if not all(check.passes_alone() for check in held.checks):
-            record.held, part.status, part.share = held, "pending", None
+        else:
+            part.sealed = _sealed(turn, held)
+            if not all(check.passes_alone() for check in held.checks):
+                record.held, part.status, part.share = held, "pending", None
+                return
+        for check in held.checks:
+            _note(turn, answer, check, Verdict())
+
+
+def _note(turn: Turn, answer: Answer, check: Check, verdict: Verdict) -> None:
+    """Tell a client what was withheld, so that it need not have the same cells pooled again."""
+    if isinstance(check, CellCheck) and check.noted_as:
+        turn.client(answer, check.table).memory[check.noted_as] = check.withheld_by(verdict)
 
 
 def _sealed(turn: Turn, held: Held) -> Sealed:
@@ -70,7 +79,8 @@ def _judge(turn: Turn, answer: Answer, held: Held, numbers: Iterable[AnyArray]) 
     if answer.analysis.record.withheld > turn.site.policy.max_withheld:
         raise Refusal(DOMINATED_WEIGHTS, "too many rounds")
     share = held.share
-    for verdict in verdicts:
+    for check, verdict in zip(held.checks, verdicts, strict=True):
+        _note(turn, answer, check, verdict)
         share = withhold(share, verdict.hidden)
         answer.findings += verdict.findings
         answer.blanks = verdict.blanks | answer.blanks

@@ -108,13 +108,14 @@ class Cohort(Settings):
 
 
 class Setting(Settings):
-    """All of a study but its analyses."""
+    """All of a study but its analyses. `few_exchanges` spends bytes to save exchanges."""
 
     variables: dict[str, Variable] = {}
     derive: Annotated[dict[str, Definition], Field(max_length=MAX_DERIVED)] = {}
     cohort: Cohort = Field(default_factory=Cohort)
     outside: Outside = "error"
     secure_aggregation: bool = True
+    few_exchanges: bool | None = Field(default=None, exclude_if=is_none)
 
     @model_validator(mode="after")
     def _derivable(self) -> Self:

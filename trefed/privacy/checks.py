@@ -80,7 +80,7 @@ class CellCheck(Packed):
     """Each cell holds `min_count` people, or none. See `Cells` for the other fields.
 
     Counts are capped at the highest threshold of any site, which is all that the rule needs.
-    With `alone` they are not pooled.
+    With `alone` they are not pooled. `table` is that of the client which declared them.
     """
 
     rule: Literal["cells"] = "cells"
@@ -94,6 +94,9 @@ class CellCheck(Packed):
     steers: bool = False
     alone: bool = False
     own: bool = False
+    jointly: bool = False
+    noted_as: str = ""
+    table: int = 0
 
     def shared(self) -> AnyArray:
         """Return the numbers to pool."""
@@ -119,7 +122,13 @@ class CellCheck(Packed):
             large = pooled >= self.min_count
             first_large = large & (np.cumsum(large, axis=-1) == 1)
             hidden = hidden | (first_large & hidden.any(axis=-1, keepdims=True))
+        hidden = np.asarray(hidden.any(axis=-1)) if self.jointly else hidden
         return Verdict([], dict.fromkeys(self.hides, hidden), blanks)
+
+    def withheld_by(self, verdict: Verdict) -> Flags:
+        """Return the flags of the entries that a verdict on it withholds."""
+        shape = self.numbers.shape[:-1] if self.jointly else self.numbers.shape
+        return next(iter(verdict.hidden.values()), np.zeros(shape, bool))
 
     def _small(self, people: AnyArray) -> Flags:
         counted = (people > 0) | self.none_is_small | self.merges

@@ -10,16 +10,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trefed.arrays import Flags, Floats, Integers
+from trefed.arrays import AnyArray, Flags, Floats, Integers
 from trefed.formula.inputs import Levels
 from trefed.options.computed import bounds_of, ranked_column
 from trefed.options.search import Search
 from trefed.options.study import Study
 from trefed.privacy.masking import Totals
+from trefed.stats.exact import FRACTION_BITS
 from trefed.stats.summaries import brackets
 from trefed.stats.summaries.digits import roundings
 from trefed.stats.summaries.ranks import crowded
-from trefed.strategies.rounds import Rounds, ask, together
+from trefed.strategies.rounds import Rounds, ask, each, together
+
+# With `few_exchanges`, the candidates of a whole round: the first, a later one, and one that
+# also sums distances. Each comes to a few megabytes a site.
+_FIRST_CANDIDATES, _COUNTED_CANDIDATES, _SUMMED_CANDIDATES = 2**16, 2**17, 2**16
+# With so many candidates for each row of a bracket, three rows seldom share a part.
+_CANDIDATES_A_ROW = 80
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,50 @@ class Answers:
     candidates: Floats
     counts: Floats
     in_lower_tail: Flags
+    distances: AnyArray | None = None
+
+
+@dataclass
+class _Brackets:
+    """For each rank, the `ends` round it and their `counts`.
+
+    Those that are still `live` lie in the `gap` of a bracket that was `asked` in the last round.
+    """
+
+    owners: Integers
+    ranks: Floats
+    ends: Floats
+    counts: Floats
+    live: Integers
+    asked: Integers
+    gap: Integers
+
+    def take(self, answers: Answers, asked: Integers) -> None:
+        """Narrow the live ones by a round's answers."""
+        live, seen = self.live, answers.counts[asked]
+        reached = (seen >= self.ranks[live, None]) | (
+            np.isnan(seen) & ~answers.in_lower_tail[asked]
+        )
+        gap = np.column_stack([reached, np.ones(len(live), bool)]).argmax(axis=1)
+        for known, new in ((self.ends, answers.candidates[asked]), (self.counts, seen)):
+            merged = np.hstack([known[live, :1], new, known[live, 1:]])
+            known[live] = np.take_along_axis(merged, gap[:, None] + [0, 1], axis=1)
+        if answers.distances is not None:
+            summed = (gap < seen.shape[1]) & brackets.is_summed(*self.ends[live].T)
+            for k, sums in zip(
+                live[summed], answers.distances[asked[summed], gap[summed]], strict=True
+            ):
+                self._solve(k, *(sums >> FRACTION_BITS))
+        going = ~brackets.is_closed(*self.ends[live].T)
+        self.live, self.asked, self.gap = live[going], asked[going], gap[going]
+
+    def _solve(self, k: int, total: int, squares: int) -> None:
+        before, after = map(int, self.counts[k])
+        rank = int(self.ranks[k]) - before
+        if found := brackets.value_in_part(self.ends[k, 1], after - before, total, squares, rank):
+            value, below, up_to = found
+            self.ends[k] = np.nextafter(value, -np.inf), value
+            self.counts[k] = before + below, before + up_to
 
 
 @dataclass(frozen=True)
@@ -69,7 +120,7 @@ class Searcher:
         series: Sequence[int] | None = None,
     ) -> None:
         listed = search.series(levels or {})
-        self._number = number
+        self._number, self._is_wide = number, bool(study.few_exchanges)
         self._series = np.array(range(len(listed)) if series is None else series)
         ends = np.array([bounds_of(study, listed[k][0]) or (-np.inf, np.inf) for k in self._series])
         self._ends = np.column_stack([np.nextafter(ends[:, 0], -np.inf), ends[:, 1]])
@@ -80,10 +131,15 @@ class Searcher:
 
     def begin(self) -> Rounds[None]:
         """Count each series' values, and its rows up to the first candidates."""
-        each = np.arange(len(self._series))
+        every = np.arange(len(self._series))
+        most = (
+            min(_FIRST_CANDIDATES // len(every), brackets.MOST_CANDIDATES) if self._is_wide else 0
+        )
         totals, self._first = yield from together(
             ask("search_sizes", search=self._number, series=self._series),
-            self._count(each, each, brackets.first_candidates(*self._ends.T)),
+            self._count(
+                every, every, brackets.first_candidates(self._ends[:, 0], self._ends[:, 1], most)
+            ),
         )
         self.sizes = totals["rows"]
         self._repeats = totals["people"] < self.sizes
@@ -156,13 +212,19 @@ class Searcher:
         ranks = np.stack([np.floor(places), np.ceil(places)], axis=-1)
         wanted = self.allows(places)
         owners, ranks = np.nonzero(wanted)[0], ranks[wanted]
-        ends, counts = yield from self._narrow(np.repeat(owners, 2), ranks.ravel())
-        pairs, counts = ends[:, 1].reshape(-1, 2), counts.reshape(-1, 2, 2)
+        search = self._first_brackets(np.repeat(owners, 2), ranks.ravel())
+        pairs, counts = search.ends.reshape(-1, 2, 2)[..., 1], search.counts.reshape(-1, 2, 2)
+        # A bracket between the cleared tails can have no sealed end, so the tails need not wait.
+        while not self._is_cleared(search):
+            yield from self._narrow(search)
+        sealed = np.isnan(counts[:, 0]).any(axis=1) & (pairs[:, 0] == pairs[:, 1])
+        tails = [self.tails(owners[sealed], pairs[sealed, 0])] if sealed.any() else []
+        _, beyond = yield from together(self._close(search), each(tails))
 
         apart = pairs[:, 0] != pairs[:, 1]
         below, up_to = np.where(apart, counts[:, 0, 1], counts[:, 0].T)
-        if (sealed := np.isnan(below + up_to) & ~apart).any():
-            below[sealed], above = yield from self.tails(owners[sealed], pairs[sealed, 0])
+        if beyond:
+            below[sealed], above = beyond[0]
             up_to[sealed] = self.sizes[owners[sealed]] - above
         # A search that was steered inward has ended on another rank.
         proved = np.where(
@@ -210,27 +272,42 @@ class Searcher:
         cuts, first = np.unique(cuts, return_index=True)
         return cuts, np.minimum.accumulate(counts[first][::-1])[::-1]
 
-    def _narrow(self, owners: Integers, ranks: Floats) -> Rounds[tuple[Floats, Floats]]:
-        """Bracket some ranks, each in its owner's series. Return the ends and their counts."""
-        ends = self._ends[owners]
-        counts = np.column_stack([np.zeros(len(owners)), self.sizes[owners]])
-        live, asked, answers = np.arange(len(owners)), owners, self._first
-        while True:
-            seen = answers.counts[asked]
-            reached = (seen >= ranks[live, None]) | (np.isnan(seen) & ~answers.in_lower_tail[asked])
-            gap = np.column_stack([reached, np.ones(len(live), bool)]).argmax(axis=1)
-            for known, new in ((ends, answers.candidates[asked]), (counts, seen)):
-                merged = np.hstack([known[live, :1], new, known[live, 1:]])
-                known[live] = np.take_along_axis(merged, gap[:, None] + [0, 1], axis=1)
-            going = ~brackets.is_closed(*ends[live].T)
-            if not going.any():
-                return ends, counts
-            # Ranks that share a bracket share its candidates.
-            live, parents = live[going], asked[going]
-            names = parents * (brackets.CANDIDATES + 1) + gap[going]
-            _, first, asked = np.unique(names, return_index=True, return_inverse=True)
-            candidates = brackets.next_candidates(*ends[live[first]].T)
-            answers = yield from self._count(owners[live[first]], parents[first], candidates)
+    def _first_brackets(self, owners: Integers, ranks: Floats) -> _Brackets:
+        """Bracket some ranks, each in its owner's series, by the first round's counts."""
+        counts, every = np.column_stack([0 * ranks, self.sizes[owners]]), np.arange(len(owners))
+        search = _Brackets(owners, ranks, self._ends[owners], counts, every, owners, 0 * every)
+        search.take(self._first, owners)
+        return search
+
+    def _is_cleared(self, search: _Brackets) -> bool:
+        ends, released = search.ends[search.live], self._released[search.owners[search.live]]
+        return bool(((released[:, 0] <= ends[:, 0]) & (ends[:, 1] <= released[:, 1])).all())
+
+    def _close(self, search: _Brackets) -> Rounds[None]:
+        while len(search.live):
+            yield from self._narrow(search)
+
+    def _narrow(self, search: _Brackets) -> Rounds[None]:
+        """Take a round. Ranks that share a bracket share its candidates."""
+        names = search.asked * (brackets.MOST_CANDIDATES + 1) + search.gap
+        _, first, asked = np.unique(names, return_index=True, return_inverse=True)
+        chosen, parents = search.live[first], search.asked[first]
+        owners, (low, high) = search.owners[chosen], search.ends[chosen].T
+        needed = _CANDIDATES_A_ROW * np.diff(search.counts[chosen]).max()
+        most = _SUMMED_CANDIDATES / len(chosen)
+        # After two rounds, what is left of a full bracket is mostly ties.
+        is_sparse = needed <= min(most, brackets.MOST_CANDIDATES) or len(self._answers) > 1
+        if self._is_wide and self._is_cleared(search) and is_sparse:
+            bits = max(brackets.bits_for(min(needed, most)), brackets.BITS_A_ROUND + 1)
+            candidates = brackets.next_candidates(low, high, bits)
+            # No sums come for what lies above the last candidate, so leave only the top there.
+            candidates[:, -1] = np.nextafter(high, -np.inf)
+            answers = yield from self._values(owners, parents, candidates)
+        else:
+            bits = brackets.bits_for(_COUNTED_CANDIDATES / len(chosen) if self._is_wide else 0)
+            candidates = brackets.next_candidates(low, high, bits)
+            answers = yield from self._count(owners, parents, candidates)
+        search.take(answers, asked)
 
     def tails(self, owners: Integers, values: Floats) -> Rounds[Floats]:
         """Count the rows below, and above, some values. A site answers this once a search."""
@@ -246,12 +323,17 @@ class Searcher:
             candidates=candidates,
             cleared=cleared,
         )
-        released = totals["rows"] > 0
-        lowest = candidates.min(axis=1, where=released, initial=np.inf)
-        highest = candidates.max(axis=1, where=released, initial=-np.inf)
-        np.minimum.at(self._released[:, 0], owners, lowest)
-        np.maximum.at(self._released[:, 1], owners, highest)
+        self._released = brackets.widened(self._released, owners, candidates, totals["rows"] > 0)
         answers = Answers(candidates, totals["rows"], np.isnan(totals["low"]))
+        self._answers.append((owners, answers))
+        return answers
+
+    def _values(self, owners: Integers, parents: Integers, candidates: Floats) -> Rounds[Answers]:
+        totals = yield from ask(
+            "search_values", search=self._number, parents=parents, candidates=candidates
+        )
+        no_tail = np.zeros(candidates.shape, bool)
+        answers = Answers(candidates, totals["rows"], no_tail, totals.exact("distances"))
         self._answers.append((owners, answers))
         return answers
 

@@ -1,7 +1,7 @@
 """The client of `describe`. It withholds small cells, where other methods refuse."""
 
 from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 
@@ -29,15 +29,14 @@ class GuardedSearch(QuantileSearch):
 
     client: "DescribeClient"
 
-    def search_cells(self, search: Search, chosen: Integers) -> list[Cells]:
+    def search_guards(self, search: Search, chosen: Integers) -> Integers:
         """Insist on what the step `number` checks, or counts would give back what it withheld."""
-        listed = search.series(self.rows.levels)
-        apart = cache(self.client.people_apart)
+        listed, groups = search.series(self.rows.levels), np.arange(self.client.group_count)
         people = [
-            apart(variable)[:, ... if group is None else group].ravel()
+            np.where(group is None or groups == group, self.client.people_apart(variable), 0)
             for variable, group in (listed[k] for k in chosen)
         ]
-        return [Cells("the columns", np.concatenate(people))]
+        return np.reshape(people, (len(chosen), -1))
 
 
 class DescribeClient(SumClient[DescribeOptions]):
@@ -46,7 +45,7 @@ class DescribeClient(SumClient[DescribeOptions]):
     search = Held(GuardedSearch)
     weighted = Held(WeightedTable)
     disclosure = Disclosure(
-        rounds="1 with weights or for factors alone; otherwise 4 to 16",
+        rounds="1 with weights or for factors alone; otherwise 3 to 16",
         risks=(
             NEAR_QUANTILES,
             FEW_MISSING,
@@ -167,8 +166,10 @@ class DescribeClient(SumClient[DescribeOptions]):
         commonest; and other than the two commonest, since three figures fix three counts.
         Counts above `min_count` may be understated.
         """
+        if variable in self._apart:
+            return self._apart[variable]
         x = self.rows.number(variable)
-        people = np.full((_SETS, self.group_count), self.min_count)
+        people = self._apart[variable] = np.full((_SETS, self.group_count), self.min_count)
         for group, series in enumerate(self._by_group(variable)):
             some = series.lowest.values(len(series.lowest) // (64 * self.min_count) + 1)
             if len(np.unique(some)) < self.min_count + 2:
@@ -180,6 +181,10 @@ class DescribeClient(SumClient[DescribeOptions]):
                 ):
                     people[k, group] = self.rows.count_people(within & ~np.isin(x, usual))
         return people
+
+    @cached_property
+    def _apart(self) -> dict[Node, Integers]:
+        return {}
 
     def _by_line(self, cells: Integers, width: int) -> Integers:
         """Count the people in some cells, in each group and then in all."""

@@ -86,6 +86,9 @@ class Joined(Ranked):
     def __len__(self) -> int:
         return sum(map(len, self._parts))
 
+    def values(self, step: int = 1) -> Floats:
+        return np.concatenate([part.values(step) for part in self._parts])
+
     def up_to(self, cuts: Floats) -> Integers:
         return np.asarray(sum(part.up_to(cuts) for part in self._parts))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from trefed.arrays import Flags, Floats, Integers
+from trefed.arrays import AnyArray, Flags, Floats, Integers
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.base import BAD_REQUEST
 from trefed.clients.declaration import Cells, Value, step
@@ -16,7 +16,8 @@ from trefed.errors import Reason, Refusal
 from trefed.formula.syntax import Node
 from trefed.options.base import Options
 from trefed.options.search import Search, own_searches, searches_of
-from trefed.stats.summaries.brackets import CANDIDATES, MAX_ROUNDS
+from trefed.stats.exact import FRACTION_BITS
+from trefed.stats.summaries import brackets
 from trefed.stats.summaries.digits import ROUNDINGS, roundings
 
 PROBING = Reason(
@@ -30,6 +31,14 @@ NEAR_QUANTILES = (
 THRESHOLD = {"threshold": Value("the sites' highest min_count, and 1 for the site", (2,), bits=0)}
 
 _SEARCH = Value("which of the analysis's searches")
+_GRID = ("brackets", "candidates")
+_BRACKETS = {
+    "search": _SEARCH,
+    "parents": Value("which of the last round's brackets each lies in", ("brackets",)),
+    "candidates": Value("candidate values in each bracket", _GRID),
+}
+_TAILS = {"the lower tail": ("rows", "low"), "the upper tail": ("rows",)}
+_ROWS_UP_TO = Value("rows up to each candidate", _GRID, bits=0)
 
 
 def add_threshold(sums: Accumulator, min_count: int) -> None:
@@ -45,7 +54,8 @@ class QuantileSearch(Part[Any]):
     """Answers the searches that the study implies, and no wider probing.
 
     A search gets `MAX_ROUNDS` rounds. Each round has at most one bracket for each order
-    statistic, of `CANDIDATES` values that lie between two neighbours of the round before.
+    statistic, of `CANDIDATES` values that lie between two neighbours of the round before. A study
+    with `few_exchanges` may have `MOST_CANDIDATES`.
     """
 
     @cached_property
@@ -53,9 +63,9 @@ class QuantileSearch(Part[Any]):
         """The series that have been sorted so far."""
         return SortedSeries(self.rows)
 
-    def search_cells(self, search: Search, chosen: Integers) -> list[Cells]:
-        """Return the cells that must pass before some series of a search can be counted."""
-        return []
+    def search_guards(self, search: Search, chosen: Integers) -> Integers | None:
+        """Return, for each of some series, the people in any cells that its counts rest on."""
+        return None
 
     @step(
         takes={
@@ -81,29 +91,29 @@ class QuantileSearch(Part[Any]):
         self.memory[f"{key}/series"] = chosen
         self.memory[f"{key}/owners"] = np.arange(len(chosen))
         self.memory[f"{key}/edges"] = np.tile([-np.inf, np.inf], (len(chosen), 1))
-        self.memory[f"{key}/cleared"] = np.tile([1.0, -1.0], (len(chosen), 1))
+        self.memory[f"{key}/cleared"] = np.tile([np.inf, -np.inf], (len(chosen), 1))
         self.memory[f"{key}/rounds"] = np.array(0)
         found = self._begun_search(search)[2]
         sums.add("rows", np.array([len(one.rows) for one in found]))
         add_threshold(sums, self.min_count)
         people = np.array([len(one.lowest) for one in found])
         sums.add("people", people)
-        sums.rests_on(Cells("the values", people, ("rows", "people")))
-        for cells in self.search_cells(asked, chosen):
-            sums.rests_on(cells)
+        guards, sizes = self.search_guards(asked, chosen), ("rows", "people")
+        sums.rests_on(Cells("the values", people, sizes, steers=guards is not None))
+        if guards is not None:
+            self.memory[f"{key}/guards"] = np.minimum(guards, self.min_count)
+            sums.rests_on(_guarded(guards, sizes, f"{key}/barred"))
 
     @step(
         takes={
-            "search": _SEARCH,
-            "parents": Value("which of the last round's brackets each lies in", ("brackets",)),
-            "candidates": Value("candidate values in each bracket", ("brackets", CANDIDATES)),
+            **_BRACKETS,
             "cleared": Value(
                 "the range over which each series' counts were released", ("searched series", 2)
             ),
         },
         releases={
-            "rows": Value("rows up to each candidate", ("brackets", CANDIDATES), bits=0),
-            "low": Value("zeros, withheld in the lower tail", ("brackets", CANDIDATES), bits=0),
+            "rows": _ROWS_UP_TO,
+            "low": Value("zeros, withheld in the lower tail", _GRID, bits=0),
         },
         # Only between the tails that were cleared.
         no_cells=True,
@@ -119,25 +129,64 @@ class QuantileSearch(Part[Any]):
     ) -> None:
         """Count the rows up to each candidate for a quantile, unless it is near either end."""
         key, asked, found = self._begun_search(search)
-        owners = self._nest_brackets(key, asked, parents, candidates)
-        self._clear_range(sums, key, found, cleared)
-        counts = np.zeros((3, *candidates.shape), int)
-        for owner in np.unique(owners):
-            mine = owners == owner
-            counts[:, mine] = found[owner].split(candidates[mine])
+        self._note_released(key)
+        owners, _ = self._nest_brackets(key, asked, parents, candidates)
+        if f"{key}/guards" in self.memory and self.memory[f"{key}/rounds"] == 1:
+            sums.rests_on(_guarded(self.memory[f"{key}/guards"][owners], ("rows", "low")))
+        else:
+            self._check_unbarred(key, owners)
+        if cleared.shape != (len(found), 2):
+            raise Refusal(BAD_REQUEST, "(cleared)")
+        ranges = np.flatnonzero(cleared[:, 0] <= cleared[:, 1])
+        self._check_released(key, ranges, cleared[ranges])
+        counts = _split(found, owners, candidates)
         sums.add("rows", counts[0])
 
         safe = (cleared[owners, :1] <= candidates) & (candidates <= cleared[owners, 1:])
         if not safe.all():
-            up_to, above = np.where(safe, self.min_count, counts[1:])
             # If 0 could be told from a few, bisection would find the minimum and the maximum.
             held = _has_values(found)[owners, None]
-            sums.rests_on(
-                Cells("the lower tail", up_to, ("rows", "low"), none_is_small=held, steers=True)
-            )
-            sums.rests_on(
-                Cells("the upper tail", above, ("rows",), none_is_small=held, steers=True)
-            )
+            tails = zip(_TAILS.items(), np.where(safe, self.min_count, counts[1:]), strict=True)
+            for (tail, hides), people in tails:
+                note = self._note_of(key, tail)
+                sums.rests_on(
+                    Cells(tail, people, hides, none_is_small=held, steers=True, noted_as=note)
+                )
+
+    @step(
+        takes=_BRACKETS,
+        releases={
+            "rows": _ROWS_UP_TO,
+            "distances": Value(
+                "the sum of the distances to each candidate from the values just below it, and "
+                "of their squares, which give those values if there are only one or two",
+                (*_GRID, 2),
+            ),
+        },
+        # Only between the tails that were cleared.
+        no_cells=True,
+        when=_has_searches,
+    )
+    def search_values(
+        self, sums: Accumulator, search: Floats, parents: Floats, candidates: Floats
+    ) -> None:
+        """Only with `few_exchanges`: find the values round each quantile, away from either end."""
+        if not self.study.few_exchanges:
+            raise Refusal(PROBING, "values, in a study without few_exchanges")
+        key, asked, found = self._begun_search(search)
+        self._note_released(key)
+        owners, edges = self._nest_brackets(key, asked, parents, candidates)
+        if (np.diff(candidates) < 0).any():
+            raise Refusal(BAD_REQUEST, "(candidates)")
+        self._check_unbarred(key, owners)
+        self._check_released(key, owners, edges[:, [0, -2]])
+        sums.add("rows", _split(found, owners, candidates)[0])
+        summed = np.zeros((*candidates.shape, 2), object)
+        for owner in np.unique(owners):
+            values = found[owner].rows.values()
+            for k in np.flatnonzero(owners == owner):
+                summed[k] = _distance_sums(values, edges[k, :-1])
+        sums.add("distances", summed)
 
     @step(
         takes={
@@ -225,16 +274,20 @@ class QuantileSearch(Part[Any]):
         chosen = _indices(owners, len(self._begun_series(search)), "(owners)")
         if f"{key}/{subject}" in self.memory or np.bincount(chosen).max() > asked.statistics:
             raise Refusal(PROBING, f"too many counts of {subject}")
+        self._check_unbarred(key, chosen)
         self.memory[f"{key}/{subject}"] = np.array(True)
         return chosen
 
     def _nest_brackets(
         self, key: str, asked: Search, parents: Floats, candidates: Floats
-    ) -> Integers:
-        """Check a round's brackets against the last round's, and return the series of each."""
+    ) -> tuple[Integers, Floats]:
+        """Check a round's brackets against the last round's. Return their series and edges."""
+        most = brackets.MOST_CANDIDATES if self.study.few_exchanges else brackets.CANDIDATES
+        if not 0 < candidates.shape[1] <= most:
+            raise Refusal(BAD_REQUEST, "(candidates)")
         chosen = _indices(parents, len(self.memory[f"{key}/owners"]), "(parents)")
         owners, edges = self.memory[f"{key}/owners"][chosen], self.memory[f"{key}/edges"][chosen]
-        if self.memory[f"{key}/rounds"] >= MAX_ROUNDS:
+        if self.memory[f"{key}/rounds"] >= brackets.MAX_ROUNDS:
             raise Refusal(PROBING, "too many rounds")
         if np.bincount(owners).max() > asked.statistics:
             raise Refusal(PROBING, "too many brackets")
@@ -247,24 +300,32 @@ class QuantileSearch(Part[Any]):
         self.memory[f"{key}/owners"] = owners
         self.memory[f"{key}/edges"] = np.column_stack([low, candidates, high])
         self.memory[f"{key}/rounds"] = np.array(self.memory[f"{key}/rounds"] + 1)
-        return np.asarray(owners)
+        return np.asarray(owners), self.memory[f"{key}/edges"]
 
-    def _clear_range(
-        self, sums: Accumulator, key: str, found: list[OrderedValues], cleared: Floats
-    ) -> None:
-        """Check once that a range has enough people on each side, so its counts need no check.
+    def _note_of(self, key: str, tail: str) -> str:
+        return f"{key}/{tail} in round {self.memory[f'{key}/rounds']}"
 
-        A range that has not ends the analysis, and these sums never leave.
+    def _note_released(self, key: str) -> None:
+        """Widen each series' cleared range to the last round's candidates that passed the rule.
+
+        Whatever lies between two of those has enough people on each side too.
         """
-        known = self.memory[f"{key}/cleared"]
-        if cleared.shape != known.shape:
-            raise Refusal(BAD_REQUEST, "(cleared)")
-        new = np.flatnonzero((cleared != known).any(axis=1))
-        if len(new):
-            people = np.array([found[k].split(cleared[k])[1:].diagonal() for k in new])
-            held = _has_values(found)[new, None]
-            sums.rests_on(Cells("the tails", people, none_is_small=held))
-            self.memory[f"{key}/cleared"] = cleared
+        notes = [self.memory.pop(self._note_of(key, tail), None) for tail in _TAILS]
+        if notes[0] is not None and notes[1] is not None:
+            owners, candidates = self.memory[f"{key}/owners"], self.memory[f"{key}/edges"][:, 1:-1]
+            cleared = self.memory[f"{key}/cleared"]
+            passed = ~(notes[0] | notes[1])
+            self.memory[f"{key}/cleared"] = brackets.widened(cleared, owners, candidates, passed)
+
+    def _check_released(self, key: str, owners: Integers, ranges: Floats) -> None:
+        low, high = self.memory[f"{key}/cleared"][owners].T
+        if (ranges[:, 0] < low).any() or (ranges[:, 1] > high).any():
+            raise Refusal(PROBING, "a range that has not passed the min_count rule")
+
+    def _check_unbarred(self, key: str, owners: Integers) -> None:
+        barred = self.memory.get(f"{key}/barred")
+        if f"{key}/guards" in self.memory and (barred is None or barred[owners].any()):
+            raise Refusal(PROBING, "a series that has not passed the min_count rule")
 
     def _begun_search(self, number: Floats) -> tuple[str, Search, list[OrderedValues]]:
         """Return a search's place in memory, the search, and the series that it began with."""
@@ -288,6 +349,32 @@ class QuantileSearch(Part[Any]):
     @cached_property
     def _searches(self) -> dict[int, Search]:
         return searches_of(self.options)
+
+
+def _guarded(people: Integers, hides: tuple[str, ...], noted_as: str = "") -> Cells:
+    return Cells("the columns", people, hides, steers=True, jointly=True, noted_as=noted_as)
+
+
+def _split(found: list[OrderedValues], owners: Integers, candidates: Floats) -> Integers:
+    counts = np.zeros((3, *candidates.shape), int)
+    for owner in np.unique(owners):
+        mine = owners == owner
+        counts[:, mine] = found[owner].split(candidates[mine])
+    return counts
+
+
+def _distance_sums(values: Floats, edges: Floats) -> AnyArray:
+    """Return Σd and Σd² in fixed point, for the values between each edge and the next."""
+    values, ties = np.unique(
+        values[(edges[0] < values) & (values <= edges[-1])], return_counts=True
+    )
+    parts = edges.searchsorted(values) - 1
+    summed = brackets.is_summed(edges[:-1], edges[1:])[parts]
+    distances = brackets.distances(values, edges[parts + 1])[summed].astype(object)
+    terms = np.column_stack([distances, distances**2]) * ties[summed, None].astype(object)
+    totals = np.zeros((len(edges) - 1, 2), object)
+    np.add.at(totals, parts[summed], terms << FRACTION_BITS)
+    return totals
 
 
 def _has_values(found: list[OrderedValues]) -> Flags:

@@ -83,7 +83,7 @@ class DesignRules:
             checks.append(self._dominance(spreads))
         return checks
 
-    def cells(self, cells: Cells, ask: int = 0) -> CellCheck:
+    def cells(self, cells: Cells, ask: int = 0, table: int = 0) -> CellCheck:
         """Check declared cells."""
         return CellCheck(
             subject=cells.subject,
@@ -97,6 +97,9 @@ class DesignRules:
             steers=cells.steers,
             alone=not self._pools_counts,
             own=cells.own,
+            jointly=cells.jointly,
+            noted_as=cells.noted_as,
+            table=table,
         )
 
     def summed(self, summed: Summed, ask: int) -> DominanceCheck:

@@ -25,7 +25,7 @@ _ROWS_A_QUARTILE = 20
 
 
 class DescribeStrategy(SumStrategy[DescribeOptions, DescribeResult]):
-    """One round counts and sums every column by group, and a search then finds the quartiles.
+    """One round counts and sums every column by group, and begins the search for the quartiles.
 
     Each figure has a line for each group and then one for all rows. A number's is made
     from the groups', so it is withheld whenever one of theirs is. Weighted sums travel in the same
@@ -41,11 +41,12 @@ class DescribeStrategy(SumStrategy[DescribeOptions, DescribeResult]):
 
     def solve(self) -> Rounds[DescribeResult]:
         names = self.options.columns
-        (groups, *answers), weighted = yield from together(
-            each(self._asks("")), each(self._asks("weighted_") if self.options.weights else [])
+        (groups, *answers), weighted, quartiles = yield from together(
+            each(self._asks("")),
+            each(self._asks("weighted_") if self.options.weights else []),
+            self._quartiles(),
         )
         totals = dict(zip(names, answers, strict=True))
-        quartiles = yield from self._quartiles(totals)
         sizes = groups["rows"]
         columns = {
             name: self._factor(name, totals[name]["rows"], sizes)
@@ -129,12 +130,10 @@ class DescribeStrategy(SumStrategy[DescribeOptions, DescribeResult]):
     def _groups(self) -> list[str]:
         return self.levels[self.options.group_label] if self.options.by else []
 
-    def _quartiles(self, totals: dict[str, Totals]) -> Rounds[Floats]:
-        """Search only where the moments passed the small-cell rule, as the sites insist."""
-        wanted = np.zeros((len(totals), len(self._groups) + 1), bool)
-        for position, (name, sums) in enumerate(totals.items()):
-            if name not in self.levels:
-                wanted[position] = with_total(sums["varied"])[-wanted.shape[1] :] == 0
+    def _quartiles(self) -> Rounds[Floats]:
+        """The sites withhold the counts of a series wherever they withhold its moments."""
+        is_number = [name not in self.levels for name in self.options.columns]
+        wanted = np.repeat(np.array(is_number)[:, None], len(self._groups) + 1, axis=1)
         quartiles = np.full((*wanted.shape, len(QUARTILES)), np.nan)
         if wanted.any() and not self.options.weights:
             ((number, search),) = own_searches(self.options).items()
@@ -145,8 +144,9 @@ class DescribeStrategy(SumStrategy[DescribeOptions, DescribeResult]):
             quartiles[wanted] = found.values
             rough = np.nonzero(wanted)[0][found.approximate.any(axis=1)]
             self._approximate = [self.options.columns[k] for k in np.unique(rough)]
+            searched = np.count_nonzero(~np.isnan(searcher.sizes))
             # In a small cohort, measuring the groups' ranks too would crowd out later results.
-            has_room = len(QUARTILES) * len(series) * _ROWS_A_QUARTILE <= self.n
+            has_room = len(QUARTILES) * searched * _ROWS_A_QUARTILE <= self.n
             yield from searcher.show(has_room | (np.nonzero(wanted)[1] == len(self._groups)))
             self.scales |= searcher.scales()
         return quartiles
