@@ -87,7 +87,7 @@ def _train(federation: LocalFederation, **options: Any) -> tuple[Any, list[_Samp
         if _WARM_UP <= progress.exchanges <= options["rounds"] and not progress.waiting_for:
             memory = max(p.memory_info().rss for p in coordinator.children(recursive=True))
             journal = sum(
-                path.stat().st_size for path in root.glob("**/journals/*/rounds/state.db*")
+                path.stat().st_size for path in root.glob("**/journals/*/rounds-2/state.db*")
             )
             sizes = (size / 1e6 for size in (node.memory_info().rss, memory, journal))
             samples.append(_Sample(progress.exchanges, time.perf_counter(), *sizes))

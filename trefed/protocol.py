@@ -86,6 +86,22 @@ def from_content(content: RecordDict) -> bytes:
     return b"".join(pieces)
 
 
+class Envelope(Packed):
+    """What carries all the rest between machines. Only its `ciphertext` is secret.
+
+    `keys` gives each recipient the key to that, encrypted for them.
+    """
+
+    format: Literal[1] = 1
+    kind: str
+    run: str
+    round: Annotated[int, Field(ge=0, lt=2**31)]
+    sender: str
+    keys: dict[str, bytes]
+    ciphertext: bytes = b""
+    signature: bytes = b""
+
+
 class Approval(Packed):
     """A researcher's signature on a run, valid until `expires` in seconds since 1970."""
 

@@ -9,6 +9,7 @@ from support import close, estimates
 import trefed
 from trefed.analyses import find_analysis, parse_study, strategies_for
 from trefed.privacy.admission import objections
+from trefed.privacy.identity import Identity
 from trefed.privacy.policy import Policy
 from trefed.runtime.folders import write_federation
 from trefed.runtime.journal import RunJournal
@@ -72,7 +73,7 @@ def test_under_manual_review_with_every_process_restarted_each_round(tmp_path):
     study = parse_study({"derive": DERIVE, "analyses": {"main": MAIN, "model": MODEL}})
     sites = {name: load_site(folder) for name, folder in folders.items()}
     while True:
-        with closing(RunJournal(tmp_path / "journal")) as journal:
+        with closing(RunJournal(tmp_path / "journal", Identity(bytes(32)))) as journal:
             run = StudyRun(study, strategies_for(study), list(SITES), "0" * 32)
             run.resume(journal)
             if not run.running:

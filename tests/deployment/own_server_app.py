@@ -1,5 +1,6 @@
 """Someone else's ServerApp, on Flower's own Grid: it sends bad requests, and then a good study."""
 
+import base64
 import json
 from pathlib import Path
 
@@ -7,17 +8,18 @@ import numpy as np
 from flwr.app import ArrayRecord, Message, RecordDict
 from flwr.serverapp import ServerApp
 
-from trefed.analyses import parse_study, strategies_for
+from trefed.analyses import strategies_for
+from trefed.privacy.envelope import REPLY
 from trefed.protocol import Reply, from_content, to_content
-from trefed.runtime.submission import Submission
-from trefed.strategies.loop.study_strategy import Deployment, StudyStrategy
+from trefed.runtime.server_app import stock_host
+from trefed.strategies.loop.study_strategy import StudyStrategy
 
 app = ServerApp()
 
 
 @app.main()
 def main(grid, context):
-    nodes = list(grid.get_node_ids())
+    nodes, host = list(grid.get_node_ids()), stock_host()
     arrays = RecordDict({"model": ArrayRecord([np.ones(3), np.zeros(2)])})
     too_large = context.run_config["too-large"]
     requests = {
@@ -31,12 +33,11 @@ def main(grid, context):
     names = {message.object_id: name for name, message in requests.items()}
     outcome = {}
     for reply in grid.send_and_receive(list(requests.values()), timeout=200):
-        refused = Reply.unpack(from_content(reply.content)).refused
+        refused = Reply.unpack(host.post.open(from_content(reply.content), REPLY).content).refused
         outcome[names[reply.metadata.reply_to_message_id]] = refused.code
 
-    signed = Submission.from_text(context.run_config["submission"])
-    study = parse_study(json.loads(signed.opening.study))
-    deployment = Deployment(signed.run, signed.opening)
+    signed = host.admit(base64.b64decode(context.run_config["submission"]))
+    study, deployment = host.study(signed), host.deployment(signed)
     strategy = StudyStrategy(
         study, strategies_for(study), signed.opening.sites, deployment=deployment
     )

@@ -13,6 +13,7 @@ from trefed.privacy.identity import Identity
 from trefed.privacy.policy import Policy
 from trefed.runtime.embedded import EmbeddedGrid
 from trefed.runtime.folders import RESEARCHER, write_federation
+from trefed.runtime.host import Host
 from trefed.runtime.keys import Key
 from trefed.runtime.project import Project
 from trefed.runtime.site_file import load_site
@@ -33,6 +34,7 @@ class Consortium:
         self.sites = {name: load_site(path) for name, path in folders.sites.items()}
         self.project = Project.load(folders.project)
         self.identity = Key.load(root / "researcher.key").identity
+        self.host = Host.load(folders.host / "project.toml")
         self.study = walk(2)
 
     def sign(self, **changes):
@@ -47,7 +49,7 @@ class Consortium:
         return approve(**given | changes)
 
     def run(self, opening, run=RUN, sites=SITES):
-        deployment = Deployment(run, opening)
+        deployment = Deployment(run, opening, post=self.host.post)
         strategy = StudyStrategy(
             self.study, strategies_for(self.study), sites, deployment=deployment
         )

@@ -9,6 +9,7 @@ from trefed.analyses import parse_study, strategies_for
 from trefed.errors import FederationError
 from trefed.privacy.policy import Policy
 from trefed.runtime.folders import write_federation
+from trefed.runtime.host import Host
 from trefed.runtime.journal import RunJournal
 from trefed.runtime.offline import answer
 from trefed.runtime.site_file import load_site
@@ -32,7 +33,12 @@ def folders(tmp_path):
 def signed(folders):
     """Return a way to make the coordinator's half of one signed run, as often as need be."""
     given = Researcher(folders.project).sign(STUDY).submission
-    return lambda: StudyRun(STUDY, strategies_for(STUDY), list(SITES), given.run, given.opening)
+    run, opening, post = given.run, given.opening, host_of(folders).post
+    return lambda: StudyRun(STUDY, strategies_for(STUDY), list(SITES), run, opening, post)
+
+
+def host_of(folders):
+    return Host.load(folders.host / "project.toml")
 
 
 def answered(folders, request):
@@ -49,7 +55,7 @@ def test_a_signed_study_runs_through_files_though_every_party_starts_afresh_each
 ):
     coordinator, request = signed(folders), tmp_path / "request"
     while True:
-        with closing(RunJournal(folders.coordinator)) as journal:
+        with closing(RunJournal(folders.host, host_of(folders).key.identity)) as journal:
             run = coordinator()
             run.resume(journal)
             if request.exists():

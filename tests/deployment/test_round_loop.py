@@ -14,6 +14,7 @@ from benchmarks.walk import WalkStrategy
 from trefed.analyses import parse_study, strategies_for
 from trefed.data.dataset import Dataset
 from trefed.data.tables import Table
+from trefed.privacy.identity import Identity
 from trefed.privacy.policy import Policy
 from trefed.runtime.embedded import EmbeddedGrid, simulated_sites
 from trefed.runtime.journal import RunJournal, open_journal
@@ -25,6 +26,8 @@ from trefed.strategies.loop.study_strategy import Deployment, StudyStrategy
 from trefed.strategies.loop.transport import Patience
 
 pytestmark = pytest.mark.usefixtures("gated_method")
+
+HOST = Identity.generate()
 
 
 class FaultyGrid(EmbeddedGrid):
@@ -128,7 +131,7 @@ def test_a_fault_in_one_strategy_costs_the_others_nothing(grid, monkeypatch, cap
 @pytest.mark.parametrize("stop_after", [1, 2, 4])
 def test_a_run_resumes_from_any_round(grid, tmp_path, stop_after):
     def attempt(study, rounds=None):
-        with closing(RunJournal(tmp_path)) as journal:
+        with closing(RunJournal(tmp_path, HOST)) as journal:
             return run(grid, study, rounds=rounds, run="ab" * 16, journal=journal)
 
     assert not attempt(walk(4), stop_after).ok
@@ -139,14 +142,14 @@ def test_a_run_resumes_from_any_round(grid, tmp_path, stop_after):
 
 def test_a_finished_journal_keeps_only_results_and_an_old_one_goes(grid, tmp_path, monkeypatch):
     monkeypatch.setenv("FLWR_HOME", str(tmp_path))
-    with open_journal("old") as old:
+    with open_journal("old", HOST) as old:
         run(grid, journal=old)
         old.finish(b"sealed")
-    with open_journal("old") as old:
+    with open_journal("old", HOST) as old:
         assert (old.results, list(old.entries())) == (b"sealed", [])
     long_ago = time.time() - KEEP_RUNS_FOR - 60
     for path in [*old.folder.rglob("*"), old.folder]:
         os.utime(path, (long_ago, long_ago))
-    with open_journal("new") as new:
+    with open_journal("new", HOST) as new:
         pass
     assert list(new.folder.parent.iterdir()) == [new.folder]

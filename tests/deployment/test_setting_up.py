@@ -57,7 +57,7 @@ def start_unit(processes, path):
 
 def test_keys_are_private_and_cards_hold_none(root):
     keys = list(root.glob("*/*.key"))
-    assert len(keys) == 4
+    assert len(keys) == 5
     assert {stat.S_IMODE(key.stat().st_mode) for key in keys} == {0o600}
     shared = [*root.glob("*/*.card"), root / "hub" / "project.toml"]
     assert not any("PRIVATE" in path.read_text() for path in shared)

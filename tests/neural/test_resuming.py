@@ -9,6 +9,7 @@ from neural_support import cohort
 from trefed.analyses import parse_study, strategies_for
 from trefed.data.dataset import Dataset
 from trefed.data.tables import Table
+from trefed.privacy.identity import Identity
 from trefed.privacy.policy import Policy
 from trefed.runtime.embedded import EmbeddedGrid, simulated_sites
 from trefed.runtime.journal import RunJournal
@@ -24,7 +25,7 @@ def attempts(folder, analyses, stops):
     datasets = {name: Dataset(Table(frame)) for name, frame in SITES.items()}
     with closing(EmbeddedGrid(simulated_sites(datasets, Policy()))) as grid:
         for stop in stops:
-            with closing(RunJournal(folder)) as journal:
+            with closing(RunJournal(folder, Identity(bytes(32)))) as journal:
                 deployment = Deployment("0" * 32, journal=journal)
                 strategy = StudyStrategy(study, strategies_for(study), SITES, deployment=deployment)
                 strategy.start(grid, num_rounds=stop)
@@ -49,7 +50,7 @@ def test_a_resumed_study_gives_the_same_results(tmp_path):
 def test_the_journal_does_not_grow_with_the_rounds(tmp_path):
     analyses = {"main": NETWORK | {"early_stopping": False}}
     early, late = (
-        (tmp_path / "rounds" / "state.db").stat().st_size
+        (tmp_path / "rounds-2" / "state.db").stat().st_size
         for _ in attempts(tmp_path, analyses, [35, 85])
     )
     # Kept whole, 50 more rounds would add 50 × 3 sites × 4,417 weights × 8 bytes = 5.3 MB.

@@ -17,7 +17,9 @@ from typer.testing import CliRunner
 from trefed.analyses import parse_study, strategies_for
 from trefed.cli import app
 from trefed.errors import FederationError, StudyError
+from trefed.privacy.identity import Identity
 from trefed.runtime.embedded import EmbeddedGrid
+from trefed.runtime.host import Host
 from trefed.runtime.journal import open_journal
 from trefed.runtime.locks import exclusive
 from trefed.runtime.node import Node
@@ -74,7 +76,9 @@ def run(site, formula="income ~ age"):
     root, study = site.parents[1], parse_study({"analyses": {"main": glm(formula)}})
     signed = Researcher(root / "analyst/project.toml").sign(study).submission
     sites = [load_site(root / name / "site.toml") for name in SITES]
-    deployment = Deployment(signed.run, signed.opening)
+    deployment = Deployment(
+        signed.run, signed.opening, post=Host.load(root / "hub/project.toml").post
+    )
     strategy = StudyStrategy(study, strategies_for(study), list(SITES), deployment=deployment)
     with closing(EmbeddedGrid(sites)) as grid:
         strategy.start(grid)
@@ -307,7 +311,7 @@ def test_only_a_held_lock_means_that_a_run_is_already_going(tmp_path):
         exclusive(tmp_path / "lock", 0, "already going").__enter__()
     program = (
         "import resource; from trefed.runtime.journal import open_journal;"
-        "resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0)); open_journal('ab').__enter__()"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0)); open_journal('ab', None).__enter__()"
     )
     home = os.environ | {"FLWR_HOME": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", program], env=home, capture_output=True, text=True)
@@ -316,10 +320,13 @@ def test_only_a_held_lock_means_that_a_run_is_already_going(tmp_path):
 
 def test_a_damaged_journal_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("FLWR_HOME", str(tmp_path))
-    with open_journal("ab") as journal:
-        path = journal.folder / "rounds/state.db"
+    with open_journal("ab", Identity.generate()) as journal:
+        path = journal.folder / "rounds-2/state.db"
     path.write_bytes(b"not a database" * 500)
-    with pytest.raises(StoreError, match=r"state\.db is damaged"), open_journal("ab"):
+    with (
+        pytest.raises(StoreError, match=r"state\.db is damaged"),
+        open_journal("ab", Identity.generate()),
+    ):
         pass
 
 

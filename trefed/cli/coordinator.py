@@ -1,6 +1,8 @@
 """`trefed coordinator`."""
 
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,16 +13,29 @@ from trefed.cli.arguments import PROJECT, ProjectFile
 def coordinator(
     project: ProjectFile = PROJECT,
     port: Annotated[int, typer.Option(help="The SuperLink's own port, on loopback.")] = 8000,
+    relayed: Annotated[
+        bool, typer.Option("--relayed", help="Connect out to the project's address instead.")
+    ] = False,
+    site: Annotated[
+        Path | None, typer.Option(help="With --relayed, a site.toml whose web proxy to use.")
+    ] = None,
+    key: Annotated[
+        Path | None, typer.Option(help="The host's key, if not host.key beside the project.")
+    ] = None,
 ) -> None:
-    """Beside a SuperLink: register the project's sites, and start each submitted study."""
+    """At the host: register the project's sites, and start each submitted study."""
     from trefed.runtime.coordinator import coordinate
+    from trefed.runtime.host import Host
     from trefed.runtime.logs import log_to_stderr
     from trefed.runtime.processes import exit_on_termination
-    from trefed.runtime.project import Project
+    from trefed.runtime.site_file import SiteSettings
     from trefed.runtime.superlink import LOOPBACK, keep_loopback_local
 
     log_to_stderr("trefed.coordinator")
     keep_loopback_local()
-    own = Project.load(project).at(f"{LOOPBACK}:{port}")
+    host = Host.load(project, key)
+    if not relayed:
+        host = replace(host, project=host.project.at(f"{LOOPBACK}:{port}"))
+    proxy = SiteSettings.load(site).web_proxy(site) if site and relayed else None
     with suppress(KeyboardInterrupt, SystemExit), exit_on_termination():
-        coordinate(own)
+        coordinate(host, proxy)

@@ -8,10 +8,13 @@ import typer
 from trefed.cli.arguments import SITE, SiteToml
 from trefed.errors import StudyError
 
-init = typer.Typer(no_args_is_help=True, help="Set up a site, researcher, coordinator or project.")
+init = typer.Typer(no_args_is_help=True, help="Set up a member of a project, or the project.")
 
 Folder = Annotated[Path, typer.Option(help="Where to write the files.")]
 Name = Annotated[str, typer.Argument(help="The name that the project will use.")]
+Address = Annotated[str, typer.Argument(help="The HOST:PORT that everyone will connect to.")]
+Port = Annotated[int, typer.Option(min=1, max=65535, help="The SuperLink's own port, on loopback.")]
+Lead = Annotated[str | None, typer.Option(help="The site whose TRE this is, if it is the lead.")]
 HERE = Path()
 
 
@@ -67,17 +70,32 @@ def researcher(name: Name, folder: Folder = HERE) -> None:
 
 @init.command()
 def coordinator(
-    address: Annotated[str, typer.Argument(help="The HOST:PORT that everyone will connect to.")],
-    port: Annotated[
-        int, typer.Option(min=1, max=65535, help="The SuperLink's own port, on loopback.")
-    ] = 8000,
-    folder: Folder = HERE,
+    address: Address, port: Port = 8000, lead: Lead = None, folder: Folder = HERE
 ) -> None:
-    """On the SuperLink's machine: make certificates, nginx.conf, systemd units and a card."""
+    """For a SuperLink with the host beside it: make keys, nginx.conf, systemd units and a card."""
     from trefed.runtime.roles import init_coordinator
 
-    card = init_coordinator(folder, address, port)
+    card = init_coordinator(folder, address, port, lead)
     typer.echo(f"Collect everyone's cards, and run `trefed init project {card} CARD...`.")
+
+
+@init.command()
+def relay(address: Address, port: Port = 8000, folder: Folder = HERE) -> None:
+    """For a SuperLink that can read nothing: make certificates, nginx.conf, a unit and a card."""
+    from trefed.runtime.roles import init_relay
+
+    card = init_relay(folder, address, port)
+    typer.echo(f"Collect everyone's cards, and run `trefed init project {card} host.card CARD...`.")
+
+
+@init.command()
+def host(lead: Lead = None, folder: Folder = HERE) -> None:
+    """For a host that connects to a relay, or a coordinator with no host.key: make one."""
+    from trefed.runtime.roles import init_host
+
+    card = init_host(folder, lead)
+    typer.echo(f"Add {card} to the project, with `trefed init project`. The key stays here.")
+    typer.echo("Put the new project.toml beside it, and start trefed-coordinator.service.")
 
 
 @init.command()
@@ -90,6 +108,7 @@ def project(
 
     made = init_project(folder, cards)
     typer.echo(f"Sites: {', '.join(made.sites)}. Researchers: {', '.join(made.researchers)}.")
+    typer.echo(made.who_hosts)
     typer.echo(f"Send {folder / 'project.toml'} to everyone. Its fingerprint is {made.fingerprint}")
 
 

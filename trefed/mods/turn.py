@@ -9,6 +9,7 @@ from pydantic import ConfigDict
 
 from trefed import __version__
 from trefed.errors import Reason, Refusal
+from trefed.privacy.envelope import HOST, REPLY, REQUEST, EnvelopeError, Letter
 from trefed.privacy.hashing import digest
 from trefed.protocol import Packed, Refused, Reply, Request, from_content, to_content
 from trefed.site.audit import Audit
@@ -23,8 +24,12 @@ OTHER_VERSION = Reason("other_version", "it runs trefed {subject}, and the coord
 OUT_OF_TURN = Reason(
     "out_of_turn", "it was sent an old round, a changed repeat of a round, or one out of order"
 )
+NOT_FROM_HOST = Reason(
+    "not_from_host", "it answers only requests that the host in its project.toml has sealed for it"
+)
 
 _WARM_RUNS = 4
+_UNOPENED = Letter(HOST, "", 0, b"")
 
 
 class _Head(Packed):
@@ -48,6 +53,8 @@ class TurnMod:
 
     A repeated request gets the same bytes, and any other use of a past round is refused. So the
     coordinator can always resend, and no mask ever covers two values.
+
+    A site with a `post` opens each request, and seals each reply for the host and itself.
     """
 
     def __init__(self, site_for: Callable[[Context], Site]) -> None:
@@ -56,16 +63,18 @@ class TurnMod:
         self._warm: OrderedDict[tuple[str, bytes], SiteRun] = OrderedDict()
 
     def __call__(self, message: Message, context: Context, call_next: ClientAppCallable) -> Message:
-        site = None
+        site, letter = None, _UNOPENED
         try:
             site = self._site_for(context)
+            letter = _open(site, message)
             with site.store.transaction():
-                reply = self._answer(site, message, lambda: call_next(message, context))
+                reply = self._answer(site, letter, lambda: call_next(message, context))
         except STOPS:
             raise
         except BaseException as error:
             name = site.name if site else ""
             reply = Reply(site=name, refused=_logged(site, refusal_for(error, name))).pack()
+            reply = _sealed(site, letter, reply) if site else reply
         return Message(to_content(reply), reply_to=message)
 
     def forget(self) -> None:
@@ -77,8 +86,10 @@ class TurnMod:
         for key in [key for key, other in self._warm.items() if other.dataset is run.dataset]:
             del self._warm[key]
 
-    def _answer(self, site: Site, message: Message, work: Callable[[], Message]) -> bytes:
-        request, fingerprint = _read(message, site.policy.max_request_mib)
+    def _answer(self, site: Site, letter: Letter, work: Callable[[], Message]) -> bytes:
+        request, fingerprint = _read(letter.content)
+        if site.post and (request.run, request.round) != (letter.run, letter.round):
+            raise Refusal(MALFORMED)
         stored = site.store.get(request.run, "latest")
         latest = Latest.unpack(stored) if stored else None
         if latest and (request.round, fingerprint) == (latest.round, latest.request):
@@ -113,6 +124,7 @@ class TurnMod:
             greeting=turn.greeting,
             parts=parts,
         ).pack()
+        reply = _sealed(site, letter, reply)
 
         log_turn(turn, fingerprint, reply)
         for answer in turn.answers.values():
@@ -139,11 +151,31 @@ def _logged(site: Site | None, refused: Refused) -> Refused:
     return refused
 
 
-def _read(message: Message, most_mib: int) -> tuple[Request, bytes]:
+def _open(site: Site, message: Message) -> Letter:
+    most_mib = site.policy.max_request_mib
     try:
         payload = from_content(message.content)
-        if len(payload) > most_mib << 20:
-            raise Refusal(OVERSIZED, f"{most_mib} MiB")
+    except ValueError as error:
+        raise Refusal(MALFORMED) from error
+    if len(payload) > most_mib << 20:
+        raise Refusal(OVERSIZED, f"{most_mib} MiB")
+    if site.post is None:
+        return Letter(HOST, "", 0, payload)
+    try:
+        return site.post.open(payload, REQUEST, sender=HOST)
+    except EnvelopeError as error:
+        raise Refusal(MALFORMED if error.fault == "damaged" else NOT_FROM_HOST) from error
+
+
+def _sealed(site: Site, request: Letter, reply: bytes) -> bytes:
+    """A site whose project names no host opens no request, so it has only a refusal to give."""
+    if site.post is None or HOST not in site.post.cards:
+        return reply
+    return site.post.seal(REPLY, request.run, request.round, reply, [HOST, site.post.address])
+
+
+def _read(payload: bytes) -> tuple[Request, bytes]:
+    try:
         if _Head.unpack(payload).version != __version__:
             raise Refusal(OTHER_VERSION, __version__)
         return Request.unpack(payload), digest("request", payload)

@@ -30,6 +30,14 @@ def approve(
 def check_approval(
     run: str, opening: Open, roster: Mapping[str, Card], researchers: Mapping[str, Card]
 ) -> None:
+    """Refuse an opening unless its signature is good, and has not expired."""
+    if check_signature(run, opening, roster, researchers).expires < time.time():
+        raise Refusal(EXPIRED)
+
+
+def check_signature(
+    run: str, opening: Open, roster: Mapping[str, Card], researchers: Mapping[str, Card]
+) -> Approval:
     """Refuse an opening unless a listed researcher signed it, for this run and roster."""
     approval = opening.approval
     if approval is None:
@@ -39,8 +47,7 @@ def check_approval(
     signed = _signed(run, opening.study, roster, approval.researcher, approval.expires)
     if not researchers[approval.researcher].signed(approval.signature, signed):
         raise Refusal(BAD_SIGNATURE)
-    if approval.expires < time.time():
-        raise Refusal(EXPIRED)
+    return approval
 
 
 def _signed(run: str, study: str, roster: Mapping[str, Card], name: str, expires: int) -> bytes:

@@ -9,9 +9,9 @@ import tomli_w
 
 from trefed.privacy.policy import Policy
 from trefed.runtime.certificates import write_certificates
-from trefed.runtime.keys import RESEARCHER_KEY, SITE_KEY, Key
+from trefed.runtime.keys import HOST_KEY, RESEARCHER_KEY, SITE_KEY, Key
 from trefed.runtime.link.internals import get_flwr_home
-from trefed.runtime.project import Project, ResearcherCard, SiteCard, SuperLinkCard
+from trefed.runtime.project import HostCard, Project, ResearcherCard, SiteCard, SuperLinkCard
 from trefed.runtime.state_folder import StateFolder
 
 RESEARCHER = "researcher"
@@ -19,10 +19,14 @@ RESEARCHER = "researcher"
 
 @dataclass(frozen=True)
 class Folders:
-    """`sites` gives each site's site.toml. The researcher's key lies beside `project`."""
+    """`sites` gives each site's site.toml. The researcher's key lies beside `project`.
+
+    The `host` folder has the host's key and its copy of the project.
+    """
 
     project: Path
     coordinator: Path
+    host: Path
     sites: dict[str, Path]
 
 
@@ -48,13 +52,19 @@ def write_federation(
     address: str = "127.0.0.1:8000",
     *,
     signed: bool = True,
+    lead: str | None = None,
 ) -> Folders:
-    """Write a simulated site for each data file. Unless `signed`, they answer anyone's study."""
+    """Write a simulated site for each data file, of which one may be the `lead`.
+
+    Unless `signed` there is no host or researcher, and the sites answer anyone in the clear.
+    """
     root = root.absolute()
+    sites = {name: site_path(root, k) for k, name in enumerate(files)}
     folders = Folders(
         project=root / "project.toml",
         coordinator=root / "coordinator",
-        sites={name: site_path(root, k) for k, name in enumerate(files)},
+        host=root / "coordinator" if lead is None else sites[lead].parent,
+        sites=sites,
     )
     cards = {}
     for name, path in folders.sites.items():
@@ -71,9 +81,12 @@ def write_federation(
         StateFolder(path, Path("state"), policy, simulated=True).prepare()
     folders.coordinator.mkdir()
     ca = write_certificates(folders.coordinator, address.rpartition(":")[0])
-    researchers = (
-        {RESEARCHER: ResearcherCard.of(Key.create(root / RESEARCHER_KEY))} if signed else {}
-    )
+    host, researchers = None, {}
+    if signed:
+        host = HostCard.of(Key.create(folders.host / HOST_KEY)).model_copy(update={"site": lead})
+        researchers[RESEARCHER] = ResearcherCard.of(Key.create(root / RESEARCHER_KEY))
     superlink = SuperLinkCard(address=address, ca=ca)
-    Project(superlink=superlink, sites=cards, researchers=researchers).save(folders.project)
+    project = Project(superlink=superlink, host=host, sites=cards, researchers=researchers)
+    project.save(folders.project)
+    project.save(folders.host / "project.toml")
     return folders

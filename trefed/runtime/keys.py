@@ -13,7 +13,7 @@ from trefed.errors import StudyError
 from trefed.privacy.hashing import digest
 from trefed.privacy.identity import Identity
 
-SITE_KEY, RESEARCHER_KEY = "site.key", "researcher.key"
+SITE_KEY, RESEARCHER_KEY, HOST_KEY = "site.key", "researcher.key", "host.key"
 
 
 def write_private(path: Path, data: bytes) -> None:

@@ -17,21 +17,30 @@ from trefed.runtime.keys import SITE_KEY
 from trefed.runtime.link.control import connect
 from trefed.runtime.processes import Processes, free_port
 from trefed.runtime.project import Project
-from trefed.runtime.superlink import LOOPBACK, SUPERLINK_ENVIRONMENT, superlink_command
+from trefed.runtime.superlink import HOST_FOLDER, LOOPBACK, SUPERLINK_ENVIRONMENT, superlink_command
 
 _STARTUP = 300.0
 _TREFED = [sys.executable, "-P", "-m", "trefed"]
 
 
 class LocalFederation(Processes):
-    """With `stock`, Flower's own processes stand in for `trefed node` and `trefed coordinator`."""
+    """With `stock`, Flower's own processes stand in for `trefed node` and `trefed coordinator`.
+
+    With a `lead`, the host is that site.
+    """
 
     def __init__(
-        self, root: Path, files: Mapping[str, Path], policy: Policy, *, stock: bool = False
+        self,
+        root: Path,
+        files: Mapping[str, Path],
+        policy: Policy,
+        *,
+        stock: bool = False,
+        lead: str | None = None,
     ) -> None:
         super().__init__(root, {"FLWR_HOME": str(root / "flwr")})
         self.port, self._stock = free_port(), stock
-        self.folders = write_federation(root, files, policy, f"{LOOPBACK}:{self.port}")
+        self.folders = write_federation(root, files, policy, f"{LOOPBACK}:{self.port}", lead=lead)
         self.project = Project.load(self.folders.project)
 
     def start_all(self) -> None:
@@ -49,12 +58,14 @@ class LocalFederation(Processes):
     def start_superlink(self) -> None:
         """Start the SuperLink."""
         command = superlink_command(self.folders.coordinator, self.port, runs_bundles=self._stock)
-        self.start("superlink", *command, environment=SUPERLINK_ENVIRONMENT)
+        host = {HOST_FOLDER: str(self.folders.host)} if self._stock else {}
+        self.start("superlink", *command, environment=SUPERLINK_ENVIRONMENT | host)
 
     def start_coordinator(self) -> None:
         """Start `trefed coordinator`."""
-        options = [f"--project={self.folders.project}", f"--port={self.port}"]
-        self.start("coordinator", *_TREFED, "coordinator", *options)
+        options = [f"--project={self.folders.host / 'project.toml'}", f"--port={self.port}"]
+        home = {"FLWR_HOME": str(self.folders.host / "flwr")}
+        self.start("coordinator", *_TREFED, "coordinator", *options, environment=home)
 
     def start_site(self, site: str) -> None:
         """Start a site's node."""

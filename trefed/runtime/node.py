@@ -31,6 +31,7 @@ class Node:
     """Answers requests one at a time. Nothing that the SuperLink does or sends ends it."""
 
     def __init__(self, file: SiteFile) -> None:
+        file.project.named_host()
         self._file = file
         self._site = file.open()
         self._turn_mod = TurnMod(lambda context: self._site)

@@ -10,11 +10,19 @@ import tomli_w
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_ssh_public_key
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
+from trefed.errors import StudyError
 from trefed.options.settings import Settings
+from trefed.privacy.envelope import HOST, Post, researcher_address, site_address
 from trefed.privacy.hashing import digest
 from trefed.privacy.identity import Card
 from trefed.runtime.keys import Key
 from trefed.whole_files import write_whole
+
+_NO_HOST = (
+    "project.toml names no host, so nothing can be encrypted for it. The coordinator must run "
+    "`trefed init host` and then `trefed init project project.toml host.card` in its folder, "
+    "and send the new project.toml to everyone"
+)
 
 
 def host_and_port(address: str) -> tuple[str, int]:
@@ -77,6 +85,15 @@ class ResearcherCard(Card):
         return cls(**key.identity.card.model_dump(), certificate=client_certificate(key))
 
 
+class HostCard(ResearcherCard):
+    """Whoever reads the totals: the lead TRE `site`, or else a coordinator.
+
+    A relay's proxy admits it by its `certificate`.
+    """
+
+    site: str | None = None
+
+
 class SuperLinkCard(Settings):
     """`ca` is the only certificate authority that is trusted for `address`, in PEM."""
 
@@ -85,16 +102,18 @@ class SuperLinkCard(Settings):
 
 
 class Cards(Settings):
-    """Any part of a project. A member's public card is one of these with one entry."""
+    """Any part of a project, such as a member's public card. Format 1 had no `host`."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     superlink: SuperLinkCard | None = None
+    host: HostCard | None = None
     sites: dict[str, SiteCard] = {}
     researchers: dict[str, ResearcherCard] = {}
 
     def save(self, path: Path) -> None:
         """Write the file."""
-        tables = {name: table for name, table in self.model_dump().items() if table}
+        given = self.model_dump(exclude_none=True)
+        tables = {name: table for name, table in given.items() if table}
         write_whole(path, tomli_w.dumps(tables, multiline_strings=True).encode())
 
 
@@ -107,13 +126,38 @@ class Project(Cards):
     @property
     def fingerprint(self) -> str:
         """What members compare, by some other channel, to know that they pin the same keys."""
-        text = json.dumps(self.model_dump(), sort_keys=True)
+        text = json.dumps(self.model_dump(exclude_none=True), sort_keys=True)
         return digest("project", text)[:16].hex("-", 2)
 
     def at(self, address: str) -> Self:
         """Return the project with another address for the same SuperLink."""
         moved = SuperLinkCard.checked({"address": address, "ca": self.superlink.ca}, "SuperLink")
         return self.model_copy(update={"superlink": moved})
+
+    def named_host(self) -> HostCard:
+        """Return the host's card, or say how an older project gets one."""
+        if self.host is None:
+            raise StudyError(_NO_HOST)
+        return self.host
+
+    @property
+    def who_hosts(self) -> str:
+        """A sentence for whoever is about to pin the project."""
+        lead = self.named_host().site
+        host = "a coordinator" if lead is None else f"the lead TRE, {lead}"
+        return f"The host, which reads every total, is {host}."
+
+    def post(self, address: str, key: Key) -> Post:
+        """Return a member's end of the project's exchanges."""
+        cards: dict[str, Card] = {HOST: self.host} if self.host else {}
+        cards |= {site_address(name): card for name, card in self.sites.items()}
+        cards |= {researcher_address(name): card for name, card in self.researchers.items()}
+        return Post(address, key.identity, cards)
+
+    def certificate(self, key: Key) -> str | None:
+        """Return the certificate with which a key's holder passes the proxy."""
+        held, cards = key.identity.card.signing_key, [self.host, *self.researchers.values()]
+        return next((card.certificate for card in cards if card and card.signing_key == held), None)
 
     def researcher(self, key: Key) -> str | None:
         """Return the name of the researcher who holds a key."""
@@ -127,4 +171,15 @@ class Project(Cards):
             for key in (card.signing_key, card.node_key):
                 if holders.setdefault(key, name) != name:
                     raise ValueError(f"sites {holders[key]} and {name} have the same key")
+        return self
+
+    @model_validator(mode="after")
+    def _host_is_sound(self) -> Self:
+        if self.host is None:
+            return self
+        if self.host.site is not None and self.host.site not in self.sites:
+            raise ValueError(f"the lead TRE '{self.host.site}' is not one of the sites")
+        for name, card in [*self.sites.items(), *self.researchers.items()]:
+            if self.host.exchange_key == card.exchange_key:
+                raise ValueError(f"the host and {name} have the same key")
         return self

@@ -1,8 +1,10 @@
 """What `trefed init` writes for each role. A private key is made where it stays."""
 
 import getpass
+import hashlib
 import json
 import re
+import ssl
 import sysconfig
 import tomllib
 from collections.abc import Sequence
@@ -16,9 +18,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from trefed.analyses import find_analysis
 from trefed.errors import StudyError
 from trefed.runtime import certificates
-from trefed.runtime.keys import RESEARCHER_KEY, SITE_KEY, Key
+from trefed.runtime.keys import HOST_KEY, RESEARCHER_KEY, SITE_KEY, Key
 from trefed.runtime.project import (
     Cards,
+    HostCard,
     Project,
     ResearcherCard,
     SiteCard,
@@ -26,8 +29,10 @@ from trefed.runtime.project import (
     host_and_port,
 )
 from trefed.runtime.site_file import SiteSettings
-from trefed.runtime.superlink import LOOPBACK, SUPERLINK_ENVIRONMENT, superlink_command
+from trefed.runtime.superlink import HOST_FOLDER, LOOPBACK, SUPERLINK_ENVIRONMENT, superlink_command
 from trefed.site.audit import Audit
+
+_HOST_UNIT = "trefed-coordinator.service"
 
 
 def init_site(
@@ -79,35 +84,70 @@ def init_researcher(folder: Path, name: str) -> Path:
     return card
 
 
-def init_coordinator(folder: Path, address: str, port: int) -> Path:
-    """Write certificates and the proxy's and SuperLink's settings, and return the card's path.
+def init_coordinator(folder: Path, address: str, port: int, lead: str | None = None) -> Path:
+    """Set up a SuperLink with the host beside it, and return the path of their one card.
 
     The proxy listens at `address`, and the SuperLink on the loopback `port`.
     """
+    card = _claim(folder, "superlink", [certificates.KEY, HOST_KEY])
+    superlink = _write_superlink(folder, address, port, is_relay=False)
+    Cards(superlink=superlink, host=_host_card(folder, lead)).save(card)
+    _write(_HOST_UNIT, folder, port=port)
+    return card
+
+
+def init_relay(folder: Path, address: str, port: int) -> Path:
+    """Set up a SuperLink whose host connects to it from elsewhere, and return its card's path."""
+    card = _claim(folder, "superlink", [certificates.KEY])
+    Cards(superlink=_write_superlink(folder, address, port, is_relay=True)).save(card)
+    return card
+
+
+def init_host(folder: Path, lead: str | None = None) -> Path:
+    """Write the host's key, and return the path of its card.
+
+    Unless the folder is a coordinator's, which has a unit already, it will connect to a relay.
+    """
+    card = _claim(folder, "host", [HOST_KEY])
+    Cards(host=_host_card(folder, lead)).save(card)
+    if not (folder / _HOST_UNIT).exists():
+        _write(_HOST_UNIT, folder, port=None, has_site=(folder / "site.toml").exists())
+    return card
+
+
+def _host_card(folder: Path, lead: str | None) -> HostCard:
+    return HostCard.of(Key.create(folder / HOST_KEY)).model_copy(update={"site": lead})
+
+
+def _write_superlink(folder: Path, address: str, port: int, *, is_relay: bool) -> SuperLinkCard:
     try:
         host, public_port = host_and_port(address)
     except ValueError as error:
         raise StudyError(f"address: {error}") from None
     if port == public_port:
         raise StudyError(f"the proxy will use port {port}; give the SuperLink another with --port")
-    card = _claim(folder, "superlink", [certificates.KEY])
     ca = certificates.write_certificates(folder, host)
-    Cards(superlink=SuperLinkCard(address=address, ca=ca)).save(card)
     listen = f"{LOOPBACK}:{public_port}" if host in (LOOPBACK, "localhost") else public_port
-    _write("nginx.conf", folder, port=port, listen=listen)
+    _write("nginx.conf", folder, port=port, listen=listen, is_relay=is_relay)
     command = superlink_command(folder.absolute(), port)
-    _write("trefed-superlink.service", folder, command=command, environment=SUPERLINK_ENVIRONMENT)
-    _write("trefed-coordinator.service", folder, port=port)
-    return card
+    beside = {} if is_relay else {HOST_FOLDER: str(folder.absolute())}
+    environment = SUPERLINK_ENVIRONMENT | beside
+    _write("trefed-superlink.service", folder, command=command, environment=environment)
+    return SuperLinkCard(address=address, ca=ca)
 
 
 def init_project(folder: Path, cards: Sequence[Path]) -> Project:
-    """Join cards, or an earlier project and new cards, into project.toml and researchers.pem."""
+    """Join cards, or an earlier project and new cards, into project.toml and the proxy's lists."""
     tables: dict[str, Any] = {"sites": {}, "researchers": {}}
     for path in cards:
         given = Cards.load(path)
         if given.superlink and tables.setdefault("superlink", given.superlink) != given.superlink:
             raise StudyError(f"{path} describes a second SuperLink")
+        if given.host and tables.setdefault("host", given.host) != given.host:
+            raise StudyError(
+                f"{path} describes a second host; to change the host, delete the table [host] "
+                "from the card or project.toml that has the old one"
+            )
         for kind in ("sites", "researchers"):
             for name, card in getattr(given, kind).items():
                 if tables[kind].setdefault(name, card) != card:
@@ -115,12 +155,26 @@ def init_project(folder: Path, cards: Sequence[Path]) -> Project:
     for kind in ("superlink", "sites", "researchers"):
         if not tables.get(kind):
             raise StudyError(f"a project needs a card for its {kind}")
+    if "host" not in tables:
+        raise StudyError(
+            "a project needs a card for its host; run `trefed init host` in the coordinator's "
+            "folder, or `trefed init host --lead NAME` in the lead TRE, and add host.card"
+        )
     project = Project.checked(tables, "the cards")
     folder.mkdir(parents=True, exist_ok=True)
     project.save(folder / "project.toml")
-    admitted = "".join(card.certificate for card in project.researchers.values())
-    (folder / "researchers.pem").write_text(admitted)
+    write_admitted(folder, project)
     return project
+
+
+def write_admitted(folder: Path, project: Project) -> None:
+    """Write the certificates that the proxy admits, and which of them a relay takes as the host."""
+    host = project.named_host()
+    cards = [*project.researchers.values(), host]
+    (folder / "researchers.pem").write_text("".join(card.certificate for card in cards))
+    # nginx gives no other digest of a certificate, and anyone can copy a subject's name.
+    fingerprint = hashlib.sha1(ssl.PEM_cert_to_DER_cert(host.certificate)).hexdigest()
+    _write("host.conf", folder, fingerprint=fingerprint)
 
 
 def _claim(folder: Path, name: str, files: Sequence[str]) -> Path:

@@ -1,23 +1,32 @@
-"""The ServerApp: it runs a researcher's submission, or a simulation from `flwr run`."""
+"""The ServerApp: it runs a researcher's submission, or a simulation from `flwr run`.
+
+What it publishes is sealed for the researcher. Flower sends a stock ServerApp's output to the
+SuperLink, so it prints no error that could quote the study or a total.
+"""
 
 import base64
 import json
 import logging
+import os
 import time
 from dataclasses import asdict
+from pathlib import Path
 
+import httpx
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from trefed import __version__
-from trefed.analyses import parse_study, strategies_for
+from trefed.analyses import strategies_for
 from trefed.errors import FederationError, TrefedError
+from trefed.runtime.host import Host
 from trefed.runtime.journal import RunJournal, open_journal
 from trefed.runtime.link.grid import LinkGrid
 from trefed.runtime.link.internals import HttpGrid
-from trefed.runtime.submission import FAILED, PROGRESS, RESULTS, Submission
-from trefed.strategies.loop.study_run import log
-from trefed.strategies.loop.study_strategy import Deployment, Progress, StudyStrategy
+from trefed.runtime.submission import FAILED, PROGRESS, RESULTS, TURNED_AWAY, Submission
+from trefed.runtime.superlink import HOST_FOLDER
+from trefed.site.store_faults import StoreError
+from trefed.strategies.loop.study_run import log, log_fault
+from trefed.strategies.loop.study_strategy import Progress, StudyStrategy
 
 _CHUNK = 2**21
 _PROGRESS_EVERY = 0.5
@@ -32,68 +41,82 @@ def main(grid: Grid, context: Context) -> None:
         from trefed.runtime.flower_simulation import run_simulated_study
 
         run_simulated_study(grid, context)
-    else:
-        run_submission(grid, str(context.run_config["submission"]))
+        return
+    try:
+        host = stock_host()
+    except TrefedError as error:
+        LinkGrid(grid).publish(TURNED_AWAY, {"error": str(error)})
+        raise
+    run_submission(host, grid, str(context.run_config["submission"]))
 
 
-def run_submission(grid: HttpGrid, text: str) -> None:
-    """Run or resume a researcher's study, and publish its sealed results."""
+def stock_host() -> Host:
+    """Find the host from the environment of Flower's own executor, which no run can change."""
+    if HOST_FOLDER not in os.environ:
+        raise FederationError(
+            f"it started the run itself, but {HOST_FOLDER} in its environment does not name the "
+            "folder of project.toml and host.key"
+        )
+    return Host.load(Path(os.environ[HOST_FOLDER], "project.toml"))
+
+
+def run_submission(host: Host, grid: HttpGrid, text: str) -> None:
+    """Run or resume a researcher's study, and publish its results."""
     link = LinkGrid(grid)
     try:
-        submission = _read(text)
-        with open_journal(submission.run) as journal:
-            sealed = journal.results or _run(link, submission, journal)
-            for start in range(0, len(sealed), _CHUNK):
-                chunk = base64.b64encode(sealed[start : start + _CHUNK]).decode()
-                link.publish(RESULTS, {"chunk": chunk, "last": start + _CHUNK >= len(sealed)})
-    except (TrefedError, OSError) as error:
-        link.publish(FAILED, {"error": str(error)})
+        submission = host.admit(base64.b64decode(text))
+    except (FederationError, ValueError) as error:
+        link.publish(TURNED_AWAY, {"error": str(error)})
         raise
-
-
-def _read(text: str) -> Submission:
+    stream = _Stream(link, host, submission)
     try:
-        submission = Submission.from_text(text)
-    except ValueError:
-        raise FederationError(
-            f"a SuperLink runs only a study sent by `trefed run` of trefed {__version__}"
-        ) from None
-    if submission.version != __version__:
-        raise FederationError(
-            f"the coordinator runs trefed {__version__}, and the study came from trefed "
-            f"{submission.version}"
-        )
-    return submission
+        with open_journal(submission.run, host.key.identity) as journal:
+            stream.publish(RESULTS, journal.results or _run(host, submission, journal, stream))
+    except (TrefedError, OSError) as error:
+        stream.publish(FAILED, host.tell(submission, FAILED, str(error).encode()))
+        if isinstance(error, OSError | StoreError):
+            raise
+        raise FederationError("the run failed, and its researcher has been told why") from None
+    except httpx.HTTPError:
+        raise
+    except Exception as error:
+        log_fault("a run", error)
+        raise FederationError(f"the run met an unexpected {type(error).__name__}") from None
 
 
-def _run(link: LinkGrid, submission: Submission, journal: RunJournal) -> bytes:
-    # The run's own log is open to every researcher, and a traceback may quote a total.
-    own_log = logging.FileHandler(journal.folder / "coordinator.log", encoding="utf-8", delay=True)
-    log.addHandler(own_log)
-    study = parse_study(json.loads(submission.opening.study))
-    deployment = Deployment(
-        submission.run, submission.opening, submission.sites_by_key(), submission.patience, journal
-    )
-    sites = submission.opening.sites
-    strategy = StudyStrategy(study, strategies_for(study), sites, _Reporter(link), deployment)
-    strategy.start(link)
-    sealed = submission.seal(strategy.results().model_dump_json(by_alias=True).encode())
-    if not strategy.interrupted:
-        journal.finish(sealed)
-    return sealed
+class _Stream:
+    """A run's events, each of which is a chunk of an envelope."""
 
-
-class _Reporter:
-    """Publishes progress less often as a run ages, since each poll fetches all of it."""
-
-    def __init__(self, link: LinkGrid) -> None:
-        self._link = link
+    def __init__(self, link: LinkGrid, host: Host, submission: Submission) -> None:
+        self.link, self._host, self._submission = link, host, submission
         self._last: Progress | None = None
         self._began = self._when = time.monotonic()
 
-    def __call__(self, progress: Progress) -> None:
+    def publish(self, kind: str, sealed: bytes) -> None:
+        for start in range(0, len(sealed), _CHUNK):
+            chunk = base64.b64encode(sealed[start : start + _CHUNK]).decode()
+            is_last = start + _CHUNK >= len(sealed)
+            self.link.publish(kind, {"start": start, "chunk": chunk, "last": is_last})
+
+    def report(self, progress: Progress) -> None:
+        """Publish progress less often as a run ages, since each poll fetches all of it."""
         reviewing = progress.in_review != (self._last.in_review if self._last else [])
         due = time.monotonic() - self._when > max(_PROGRESS_EVERY, (self._when - self._began) / 50)
         if progress != self._last and (due or reviewing):
-            self._link.publish(PROGRESS, asdict(progress))
+            text = json.dumps(asdict(progress)).encode()
+            self.publish(PROGRESS, self._host.tell(self._submission, PROGRESS, text))
             self._last, self._when = progress, time.monotonic()
+
+
+def _run(host: Host, submission: Submission, journal: RunJournal, stream: _Stream) -> bytes:
+    own_log = logging.FileHandler(journal.folder / "coordinator.log", encoding="utf-8", delay=True)
+    log.addHandler(own_log)
+    study, deployment = host.study(submission), host.deployment(submission, journal)
+    sites = list(host.project.sites)
+    strategy = StudyStrategy(study, strategies_for(study), sites, stream.report, deployment)
+    strategy.start(stream.link)
+    results = strategy.results().model_dump_json(by_alias=True).encode()
+    sealed = host.tell(submission, RESULTS, results)
+    if not strategy.interrupted:
+        journal.finish(sealed)
+    return sealed

@@ -10,6 +10,7 @@ from trefed.data.dataset import Dataset
 from trefed.data.source import DatasetSettings
 from trefed.errors import StudyError
 from trefed.options.settings import Settings
+from trefed.privacy.envelope import site_address
 from trefed.privacy.policy import Policy
 from trefed.runtime.keys import SITE_KEY, Key
 from trefed.runtime.project import Project, SiteCard
@@ -33,6 +34,11 @@ class SiteSettings(Settings):
     def state_folder(self, path: Path) -> StateFolder:
         """Return the state folder, given where these settings were read from."""
         return StateFolder(path, self.state, self.policy, simulated=self.simulated)
+
+    def web_proxy(self, path: Path) -> ProxySettings:
+        """Return the web proxy's settings, with the whole path to its certificate authority."""
+        ca = self.proxy.ca and path.absolute().parent / self.proxy.ca
+        return ProxySettings(url=self.proxy.url, ca=ca)
 
 
 class _CurrentDatasets(Mapping[str, Dataset]):
@@ -69,6 +75,7 @@ class SiteFile:
         self.settings = settings = SiteSettings.load(path)
         self.folder = path.absolute().parent
         self.state = settings.state_folder(path)
+        self.proxy = settings.web_proxy(path)
         self.key = Key.load(self.folder / settings.key)
         project = self.folder / settings.project
         self.project = Project.load(project)
@@ -79,15 +86,10 @@ class SiteFile:
                 f"{project} lists another key for site '{settings.name}' than {settings.key}"
             )
 
-    @property
-    def proxy(self) -> ProxySettings:
-        """The web proxy's settings, with the whole path to its certificate authority."""
-        given = self.settings.proxy
-        return ProxySettings(url=given.url, ca=given.ca and self.folder / given.ca)
-
     def open(self) -> Site:
         """Return the site. No data is read until it is used."""
-        settings = self.settings
+        settings, project = self.settings, self.project
+        in_the_clear = settings.simulated and project.host is None
         return Site(
             name=settings.name,
             identity=self.key.identity,
@@ -97,6 +99,7 @@ class SiteFile:
             store=self.state.open(),
             simulated=settings.simulated,
             researchers=self.project.researchers,
+            post=None if in_the_clear else project.post(site_address(settings.name), self.key),
         )
 
 

@@ -1,43 +1,47 @@
-"""What a researcher hands the coordinator, and the results that only that researcher can open."""
+"""What a researcher hands the host, and what comes back. All of it travels in envelopes."""
 
-import base64
 import os
 import time
 import zlib
-from collections.abc import Mapping
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from pydantic import model_validator
 
 from trefed import __version__
 from trefed.errors import FederationError
 from trefed.privacy.approval import approve
-from trefed.privacy.hashing import derive, digest
-from trefed.privacy.identity import Identity, agree
+from trefed.privacy.envelope import HOST, EnvelopeError, Post
+from trefed.privacy.hashing import digest
+from trefed.privacy.identity import Identity
 from trefed.protocol import Open, Packed
 from trefed.runtime.project import Project
 from trefed.strategies.loop.transport import Patience
 
-# The kinds of event in a run's stream.
+STUDY = "study"
+# The kinds of event in a run's stream, and of the envelopes in them.
 PROGRESS, RESULTS, FAILED = "trefed.progress", "trefed.results", "trefed.failed"
+# The one event that is not sealed, since the host could not tell whose study it was.
+TURNED_AWAY = "trefed.turned-away"
 
 VALID_FOR = 24 * 3600
-# Each key encrypts one message.
-_NONCE = bytes(12)
 
 
 class Submission(Packed):
-    """It travels as the run's configuration, so anyone who can list runs can read it."""
+    """One signed run of a study."""
 
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     version: str
     nonce: bytes
     reply_key: bytes
     opening: Open
-    node_keys: dict[str, bytes]
     patience: Patience
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_first_format(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("format") == 1:
+            return {k: v for k, v in given.items() if k not in ("format", "node_keys")}
+        return given
 
     @classmethod
     def sign(
@@ -49,7 +53,6 @@ class Submission(Packed):
             nonce=os.urandom(16),
             reply_key=bytes.fromhex(identity.card.exchange_key),
             opening=Open(study=study, sites=[]),
-            node_keys={site: card.node_pem for site, card in project.sites.items()},
             patience=patience,
         )
         expires = int(time.time()) + VALID_FOR
@@ -61,34 +64,18 @@ class Submission(Packed):
         """The run's id. The researcher signs it, so no one else can redirect the results."""
         return digest("run id", self.nonce, self.reply_key, self.opening.study)[:16].hex()
 
-    def text(self) -> str:
-        """Return the submission as a value for a run's configuration."""
-        return base64.b64encode(self.pack()).decode()
+    @property
+    def researcher(self) -> str:
+        """The name that it is signed with."""
+        return self.opening.approval.researcher if self.opening.approval else ""
 
-    @classmethod
-    def from_text(cls, text: str) -> Self:
-        """Read what `text` wrote, raising `ValueError` if it is malformed."""
-        return cls.unpack(base64.b64decode(text))
+    def seal(self, researcher: Post) -> bytes:
+        """Return the submission as only the host can open it."""
+        return researcher.seal(STUDY, self.run, 0, self.pack(), [HOST])
 
-    def seal(self, results: bytes) -> bytes:
-        """Compress results, and encrypt them to the researcher's key."""
-        ephemeral = X25519PrivateKey.generate()
-        public = ephemeral.public_key().public_bytes_raw()
-        cipher = self._cipher(agree(ephemeral, self.reply_key), public)
-        return public + cipher.encrypt(_NONCE, zlib.compress(results, 1), None)
-
-    def unseal(self, sealed: bytes, identity: Identity) -> bytes:
-        """Open what `seal` made."""
-        public, ciphertext = sealed[:32], sealed[32:]
+    def told(self, researcher: Post, kind: str, sealed: bytes) -> bytes:
+        """Open what the host has said of this run."""
         try:
-            cipher = self._cipher(agree(identity.exchange_key, public), public)
-            return zlib.decompress(cipher.decrypt(_NONCE, ciphertext, None))
-        except (InvalidTag, ValueError):
-            raise FederationError("the results are damaged, or are for another key") from None
-
-    def sites_by_key(self) -> Mapping[bytes, str]:
-        """Return the site that each node key stands for."""
-        return {key: site for site, key in self.node_keys.items()}
-
-    def _cipher(self, shared: bytes, public: bytes) -> AESGCM:
-        return AESGCM(derive(shared, "results", public, self.reply_key, self.run))
+            return zlib.decompress(researcher.open(sealed, kind, sender=HOST, run=self.run).content)
+        except EnvelopeError as error:
+            raise FederationError(f"what came from the host cannot be opened: {error}") from None

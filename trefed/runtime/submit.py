@@ -1,6 +1,7 @@
 """Running a study on a real federation, from the researcher's machine."""
 
 import base64
+import json
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,9 +11,10 @@ from typing import Any, Literal
 import httpx
 
 from trefed.analyses import parse_results
-from trefed.errors import FederationError, StudyError
+from trefed.errors import FederationError, StudyError, printable
 from trefed.options.placement import PlacedStudy
 from trefed.options.study import Study, study_text
+from trefed.privacy.envelope import Post, researcher_address
 from trefed.protocol import Packed
 from trefed.results.study import StudyResults
 from trefed.runtime.bundle import app_config, bundle
@@ -21,7 +23,7 @@ from trefed.runtime.keys import RESEARCHER_KEY, Key
 from trefed.runtime.link.control import Control, connect
 from trefed.runtime.link.internals import Status, SubStatus
 from trefed.runtime.project import Project
-from trefed.runtime.submission import FAILED, PROGRESS, RESULTS, Submission
+from trefed.runtime.submission import FAILED, PROGRESS, RESULTS, TURNED_AWAY, Submission
 from trefed.strategies.loop.study_strategy import Progress
 from trefed.strategies.loop.transport import Patience
 from trefed.whole_files import write_whole
@@ -55,6 +57,8 @@ class Researcher:
         if (name := self.project.researcher(self._key)) is None:
             raise StudyError(f"{project} lists no researcher with the key {key}")
         self._name, self._identity = name, self._key.identity
+        self.project.named_host()
+        self.post = self.project.post(researcher_address(name), self._key)
 
     def sites(self) -> dict[str, str]:
         """Return the status of each site's node."""
@@ -100,21 +104,22 @@ class Researcher:
     def follow(self, ticket: Ticket, progress: Report = lambda progress: None) -> StudyResults:
         """Wait for a run's results, through a dropped link and a restart of the SuperLink."""
         limit = ticket.submission.patience.offline
-        reader, crashes = _Reader(progress), _Crashes(ticket.submission.patience.round)
-        last_alive = time.monotonic()
+        reader = _Reader(ticket.submission, self.post, progress)
+        crashes, last_alive = _Crashes(ticket.submission.patience.round), time.monotonic()
         with connect(self.project, self._key) as control:
             while True:
                 try:
                     run = control.find(ticket.flower_run)
-                    if run is not None and (sealed := reader.take(control.events(run))):
-                        return parse_results(ticket.submission.unseal(sealed, self._identity))
+                    if run is not None and (text := reader.take(control.events(run))):
+                        return parse_results(text)
                     if run is None or run.status.status == Status.FINISHED:
                         if run is not None and run.status.sub_status == SubStatus.STOPPED:
                             raise FederationError(f"run {ticket.name} was stopped")
                         if run is not None:
                             crashes.count(reader.latest.exchanges, run.status.details)
                         self._submit(control, ticket)
-                        reader, last_alive = _Reader(progress), time.monotonic()
+                        reader = _Reader(ticket.submission, self.post, progress)
+                        last_alive = time.monotonic()
                     elif run.status.status == Status.RUNNING:
                         last_alive = time.monotonic()
                     elif time.monotonic() - last_alive > max(limit, 60):
@@ -133,7 +138,8 @@ class Researcher:
     def _submit(self, control: Control, ticket: Ticket) -> None:
         control.register()
         app = bundle(app_config({"submission": ""}))
-        ticket.flower_run = control.start(app, {"submission": ticket.submission.text()})
+        sealed = base64.b64encode(ticket.submission.seal(self.post)).decode()
+        ticket.flower_run = control.start(app, {"submission": sealed})
         self._save(ticket)
 
     def _save(self, ticket: Ticket) -> None:
@@ -143,24 +149,35 @@ class Researcher:
 class _Reader:
     """Takes the events of one Flower run, in order."""
 
-    def __init__(self, progress: Report) -> None:
-        self._progress = progress
+    def __init__(self, submission: Submission, post: Post, progress: Report) -> None:
+        self._submission, self._post, self._progress = submission, post, progress
+        self._chunks: dict[int, bytes] = {}
         self._taken, self._last_news = 0, time.monotonic()
         self.latest = Progress(0, [], [], [])
 
     def take(self, events: list[tuple[str, dict[str, Any]]]) -> bytes | None:
-        """Return the sealed results, once they are whole among all the run's events."""
+        """Return the results, once they are whole among all the run's events."""
         for kind, data in events[self._taken :]:
             self._taken, self._last_news = self._taken + 1, time.monotonic()
+            if kind == TURNED_AWAY:
+                raise FederationError(f"the SuperLink reports that {printable(data['error'])}")
+            if kind not in (PROGRESS, RESULTS, FAILED) or (text := self._open(kind, data)) is None:
+                continue
             if kind == FAILED:
-                raise FederationError(data["error"])
-            if kind == PROGRESS:
-                self.latest = Progress(**data)
-                self._progress(self.latest)
-            if kind == RESULTS and data["last"]:
-                chunks = (data["chunk"] for kind, data in events if kind == RESULTS)
-                return b"".join(map(base64.b64decode, chunks))
+                raise FederationError(text.decode())
+            if kind == RESULTS:
+                return text
+            self.latest = Progress(**json.loads(text))
+            self._progress(self.latest)
         return None
+
+    def _open(self, kind: str, data: dict[str, Any]) -> bytes | None:
+        # A host whose link falters may publish a chunk twice.
+        self._chunks[data["start"]] = base64.b64decode(data["chunk"])
+        if not data["last"]:
+            return None
+        sealed = b"".join(chunk for start, chunk in self._chunks.items() if start <= data["start"])
+        return self._submission.told(self._post, kind, sealed)
 
     def pause(self) -> float:
         """Return how long to wait before asking again, which grows while there is no news."""

@@ -6,6 +6,8 @@ from pathlib import Path
 from trefed.runtime.certificates import CA, CERTIFICATE, KEY
 
 LOOPBACK = "127.0.0.1"
+# Where a ServerApp that Flower itself starts finds project.toml and host.key.
+HOST_FOLDER = "TREFED_HOST_FOLDER"
 
 # The SuperLink otherwise logs every poll.
 SUPERLINK_ENVIRONMENT = {"FLWR_LOG_LEVEL": "WARNING"}

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from trefed.data.dataset import Dataset
 from trefed.errors import Reason, Refusal, nearest
+from trefed.privacy.envelope import Post
 from trefed.privacy.hashing import derive
 from trefed.privacy.identity import Card, Identity
 from trefed.privacy.policy import Policy
@@ -24,6 +25,7 @@ class Site:
 
     A `simulated` site has one dataset, which answers to any name. If it lists no `researchers`, it
     needs no signature on a study. It waits for a person only if its policy states a `review` mode.
+    With a `post`, it deals only in envelopes, and only with the host that is pinned there.
     """
 
     name: str
@@ -34,6 +36,7 @@ class Site:
     store: Store
     simulated: bool = False
     researchers: Mapping[str, Card] = field(default_factory=dict)
+    post: Post | None = None
 
     def __post_init__(self) -> None:
         if self.simulated and "review" not in self.policy.model_fields_set:

@@ -33,14 +33,17 @@ from trefed.runtime.faults import describe_fault, has_status
 from trefed.runtime.keys import Key
 from trefed.runtime.link.route import Route
 from trefed.runtime.project import Project
+from trefed.runtime.proxy import ProxySettings
 
 
 class Control:
     """Every call may raise `httpx.HTTPError`."""
 
-    def __init__(self, project: Project, key: Key | None) -> None:
+    def __init__(
+        self, project: Project, key: Key | None, proxy: ProxySettings | None = None
+    ) -> None:
         self._project = project
-        self._client = _route(project, key).client(ControlHttpClient)
+        self._client = route_for(project, key, proxy).client(ControlHttpClient)
 
     def close(self) -> None:
         """End the connection."""
@@ -119,15 +122,16 @@ def connect(project: Project, key: Key | None = None) -> Iterator[Control]:
         raise FederationError(fault) from None
 
 
-def _route(project: Project, key: Key | None) -> Route:
-    route = Route.to(project.superlink)
-    if key and (name := project.researcher(key)):
+def route_for(project: Project, key: Key | None, proxy: ProxySettings | None = None) -> Route:
+    """Return a route on which a researcher or the host shows the certificate on its card."""
+    route = Route.to(project.superlink, proxy)
+    if key and (certificate := project.certificate(key)):
         # `ssl` reads keys only from files, so this copy is encrypted with a throwaway password.
         password = secrets.token_hex(32).encode()
         locked = BestAvailableEncryption(password)
         private = key.private.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, locked)
         with tempfile.TemporaryDirectory() as folder:
             chain = Path(folder, "chain.pem")
-            chain.write_bytes(private + project.researchers[name].certificate.encode())
+            chain.write_bytes(private + certificate.encode())
             route.tls.load_cert_chain(chain, password=password)
     return route

@@ -4,6 +4,7 @@ It has no connection and never waits, so anything can carry a round: Flower, or 
 """
 
 import logging
+import traceback
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from graphlib import TopologicalSorter
@@ -13,8 +14,9 @@ from trefed import __version__
 from trefed.errors import FederationError
 from trefed.options.placement import PlacedStudy
 from trefed.options.study import Study, study_text
+from trefed.privacy.envelope import REPLY, REQUEST, EnvelopeError, Post, site_address
 from trefed.privacy.hashing import digest
-from trefed.protocol import Greeting, Open, Packed, Reply, Request
+from trefed.protocol import Envelope, Greeting, Open, Packed, Reply, Request
 from trefed.results.base import Failure
 from trefed.results.study import Provenance, StudyResults
 from trefed.strategies.loop.analysis_run import Algorithm, AnalysisRun, describe_refusals
@@ -51,7 +53,8 @@ class Journal(Protocol):
 class StudyRun:
     """All of a study's analyses, in one request a round that is the same for every site.
 
-    `run` is an id that the sites have not seen, and `opening` is the signed study.
+    `run` is an id that the sites have not seen, and `opening` is the signed study. With the
+    host's `post`, requests and replies are in envelopes.
     """
 
     def __init__(
@@ -61,8 +64,9 @@ class StudyRun:
         sites: Sequence[str],
         run: str,
         opening: Open | None = None,
+        post: Post | None = None,
     ) -> None:
-        self._study, self._run, self._opening = study, run, opening
+        self._study, self._run, self._opening, self._post = study, run, opening, post
         self.sites = sorted(sites)
         self.exchanges = 0
         self._placed = placed = PlacedStudy.of(study, sites)
@@ -77,7 +81,7 @@ class StudyRun:
         self._resumable = {k: a for k, a in algorithms.items() if isinstance(a, Resumable)}
         self._greetings: list[Greeting] = []
         self._journal: Journal | None = None
-        self._sent = b""
+        self._sent = self._sealed = b""
 
     @property
     def running(self) -> dict[str, AnalysisRun]:
@@ -99,7 +103,7 @@ class StudyRun:
         for entry in journal.entries():
             answered = next(iter(entry.replies.values())).parts.keys()
             is_whole = self._resumable.keys() & self.asking.keys() <= answered
-            if is_whole and entry.request != digest("request", self.request()):
+            if is_whole and entry.request != digest("request", self._plain_request()):
                 raise FederationError(
                     "the run cannot be resumed, because the coordinator's software has changed "
                     "since it began; start the study again"
@@ -108,6 +112,14 @@ class StudyRun:
 
     def request(self) -> bytes:
         """Return the next request. It stays the same until its replies are received."""
+        if self._post is None:
+            return self._plain_request()
+        if not self._sealed:
+            plain, sites = self._plain_request(), map(site_address, self.sites)
+            self._sealed = self._post.seal(REQUEST, self._run, self.exchanges, plain, sites)
+        return self._sealed
+
+    def _plain_request(self) -> bytes:
         request = Request(version=__version__, run=self._run, round=self.exchanges)
         if self.exchanges == 0:
             request.open = self._opening or Open(study=study_text(self._study), sites=self.sites)
@@ -130,7 +142,7 @@ class StudyRun:
             raise FederationError(f"site {', '.join(silent)} did not answer")
         by_site = {site: by_site[site] for site in self.sites}
         if self._journal:
-            request = digest("request", self._sent or self.request())
+            request = digest("request", self._sent or self._plain_request())
             self._journal.append(FinishedRound(request=request, replies=by_site))
         self._advance(by_site)
 
@@ -154,19 +166,45 @@ class StudyRun:
             },
         )
 
+    def sender(self, payload: bytes) -> str:
+        """Return the site that a reply claims to be from, raising `ValueError` if it names none."""
+        if self._post is None:
+            return Reply.unpack(payload).site
+        addresses = list(map(site_address, self.sites))
+        return self.sites[addresses.index(Envelope.unpack(payload).sender)]
+
+    def _opened(self, site: str, payload: bytes) -> bytes:
+        if self._post is None:
+            return payload
+        try:
+            letter = self._post.open(payload, REPLY, sender=site_address(site))
+        except EnvelopeError as error:
+            if error.fault == "damaged":
+                raise malformed_reply(site) from None
+            if error.fault == "misplaced":
+                raise self._misplaced(site) from None
+            raise FederationError(f"the reply of site {site} cannot be opened: {error}") from None
+        # A site that could not open the request does not know its run, and can only refuse.
+        if (letter.run, letter.round) not in ((self._run, self.exchanges), ("", 0)):
+            raise self._misplaced(site)
+        return letter.content
+
+    def _misplaced(self, site: str) -> FederationError:
+        return FederationError(
+            f"the reply given for site {site} is not its answer to round {self.exchanges} "
+            "of this run"
+        )
+
     def _read(self, site: str, payload: bytes) -> Reply:
         try:
-            reply = Reply.unpack(payload)
+            reply = Reply.unpack(self._opened(site, payload))
         except ValueError:
             raise malformed_reply(site) from None
         if reply.refused:
             return reply
         # Masks cancel in any whole round, so an old one would add up to a plausible total.
         if (reply.site, reply.run, reply.round) != (site, self._run, self.exchanges):
-            raise FederationError(
-                f"the reply given for site {site} is not its answer to round {self.exchanges} "
-                "of this run"
-            )
+            raise self._misplaced(site)
         if reply.parts.keys() != self.asking.keys():
             raise malformed_reply(site)
         return reply
@@ -176,7 +214,7 @@ class StudyRun:
             self._greetings = [reply.greeting for reply in by_site.values() if reply.greeting]
             for analysis in self._analyses.values():
                 analysis.greet(self._greetings)
-        self.exchanges, self._sent = self.exchanges + 1, b""
+        self.exchanges, self._sent, self._sealed = self.exchanges + 1, b"", b""
         # A later analysis may repeat an earlier one's measures, which must be settled first.
         may_try = True
         for name, analysis in self.asking.items():
@@ -205,8 +243,13 @@ class StudyRun:
         try:
             yield
         except Exception as error:
-            log.exception("analysis %r failed", name)
-            self._fail(name, f"the coordinator met an unexpected {error!r}")
+            # An error's words have not passed the gate, and may quote a total.
+            if self._post:
+                log_fault("an analysis", error)
+            else:
+                log.exception("analysis %r failed", name)
+            words = type(error).__name__ if self._post else repr(error)
+            self._fail(name, f"the coordinator met an unexpected {words}")
 
     def _fail(self, name: str, error: str) -> None:
         self._analyses[name].outcome = Failure(
@@ -225,6 +268,12 @@ def _branches(
         )
         for name, branch in placed.branches.items()
     }
+
+
+def log_fault(what: str, error: Exception) -> None:
+    """Log where a fault arose, but not its words."""
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    log.error("%s met an unexpected %s at\n%s", what, type(error).__name__, frames)
 
 
 def malformed_reply(site: str) -> FederationError:

@@ -11,7 +11,8 @@ from flwr.serverapp.strategy import Result as FlowerResult
 
 from trefed.errors import FederationError
 from trefed.options.study import Study
-from trefed.protocol import Open, Reply, from_content, to_content
+from trefed.privacy.envelope import Post
+from trefed.protocol import Open, from_content, to_content
 from trefed.results.study import StudyResults
 from trefed.strategies.loop.analysis_run import Algorithm, AnalysisRun
 from trefed.strategies.loop.flower import TrainingStrategy
@@ -37,6 +38,7 @@ class Deployment:
     """What a run on a real federation adds to a study.
 
     `opening` is the signed study, and `node_keys` gives the site for each node's public key.
+    `post` is the host's, which seals each request and opens each reply.
     """
 
     run: str = field(default_factory=lambda: secrets.token_hex(16))
@@ -44,6 +46,7 @@ class Deployment:
     node_keys: Mapping[bytes, str] = field(default_factory=dict)
     patience: Patience = field(default_factory=Patience)
     journal: Journal | None = None
+    post: Post | None = None
 
 
 class StudyStrategy(TrainingStrategy):
@@ -61,7 +64,7 @@ class StudyStrategy(TrainingStrategy):
         deployment: Deployment | None = None,
     ) -> None:
         self._deployment = given = deployment or Deployment()
-        self._run = StudyRun(study, algorithms, sites, given.run, given.opening)
+        self._run = StudyRun(study, algorithms, sites, given.run, given.opening, given.post)
         self._progress, self._patience = progress, given.patience
         self._courier = Courier(self._run.sites, given.node_keys, self._report)
         self._first_request = self._last_reply = 0.0
@@ -140,7 +143,7 @@ class StudyStrategy(TrainingStrategy):
         try:
             payload = from_content(message.content)
             if node not in site_of:
-                site_of[node] = Reply.unpack(payload).site
+                site_of[node] = self._run.sender(payload)
         except ValueError:
             raise malformed_reply(*self._courier.names([node])) from None
         return site_of[node], payload
