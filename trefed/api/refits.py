@@ -77,6 +77,7 @@ def _check_setting(study: Study, name: str, fit: Result) -> None:
         or before.variables.get(variable) != study.variables.get(variable)
     ]
     differing += [k for k in ("cohort", "outside") if getattr(before, k) != getattr(study, k)]
+    differing += [f"'{k}'" for k, v in before.codelists.items() if study.codelists.get(k, v) != v]
     if differing:
         raise StudyError(
             f"'{name}' was fitted with another {differing[0]}; keep the tables that it had, and "

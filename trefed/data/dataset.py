@@ -9,6 +9,7 @@ import polars as pl
 
 from trefed.arrays import Integers
 from trefed.data.completion import AS_IT_IS, Completion
+from trefed.data.linked.links import Linked, Links
 from trefed.data.rows import Predictors, Rows, dense_codes
 from trefed.data.tables import Table
 from trefed.data.variables import refuse_outside, study_rows
@@ -27,12 +28,16 @@ RowOrder = Callable[[Rows], Integers | None]
 
 @dataclass
 class Dataset:
-    """One of a site's tables. With no `person` column, each row is a person."""
+    """One of a site's tables. With no `person` column, each row is a person.
+
+    As a run's cohort it has `links` to the site's other tables.
+    """
 
     table: Table
     person: str | None = None
     units: Mapping[str, str] = field(default_factory=dict)
     is_real: bool = False
+    links: Links | None = None
     _read_for: Study | None = field(default=None, init=False, repr=False, compare=False)
 
     def select(
@@ -67,7 +72,7 @@ class Dataset:
         def is_awaited(node: Node) -> bool:
             return any(name in study.needed([node]) for name in completion.awaited)
 
-        rows = study_rows(self.table, study, names, site, predictors, completion)
+        rows = study_rows(self.table, study, names, site, predictors, completion, self.links)
         rows.people = self.people(person)
         for condition in study.conditions(options):
             holds = rows.holds(condition)
@@ -86,14 +91,22 @@ class Dataset:
         # Names that differ only in case find one column.
         columns = {folded(name): name for name in sorted(names)}.values()
         table = Table(pl.DataFrame(schema=dict.fromkeys(columns, pl.Null)))
-        return replace(self, table=table, units={})
+        links = Links(study, Linked(table, None), lambda name: Linked(table, None), is_idle=True)
+        return replace(self, table=table, units={}, links=links)
+
+    def as_linked(self, study: Study) -> Linked:
+        """Return what a summary needs to know of it."""
+        return Linked(self.table, self.person_in(study), self.units)
 
     def check_units(self, study: Study, options: Options) -> None:
         """Refuse a column that the site records in another unit than the study's."""
         units = {folded(name): unit for name, unit in self.units.items()}
-        for name in study.columns(options):
+        for name in study.names(options):
             unit = study.variables[name].unit if name in study.variables else None
-            if unit and units.get(folded(name), unit) != unit:
+            stated = None if name in study.derive else units.get(folded(name))
+            if unit and self.links and study.summary(name):
+                stated = self.links.unit_of(name)
+            if unit and stated not in (None, unit):
                 raise Refusal(WRONG_UNIT, name)
 
     def person_in(self, study: Study) -> str | None:

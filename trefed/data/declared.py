@@ -41,6 +41,8 @@ def declared_rows(study: Study, options: Options, levels: Levels) -> Rows:
             return level_values(variable.levels).gather(
                 rng.integers(len(variable.levels), size=_ROWS)
             )
+        if (summary := study.summary(name)) and summary.counts:
+            return pl.Series(rng.integers(2, size=_ROWS))
         if name in study.dates(options):
             return from_days(spread(*_YEARS_1900_TO_2100))
         return pl.Series(rng.choice(sites, _ROWS) if name == SITE else np.arange(_ROWS).astype(str))

@@ -8,6 +8,7 @@ from functools import reduce
 import polars as pl
 
 from trefed.arrays import AnyArray
+from trefed.data.codes import categories, check_numbered
 from trefed.data.codings import Coding, coding_of
 from trefed.data.columns import as_text
 from trefed.data.dates import DATE, MOST_DAYS, from_days, to_days
@@ -20,6 +21,7 @@ from trefed.formula.factors import recoding, separator_of, stated_levels, values
 from trefed.formula.inputs import TEXT_IN_NUMBERS, Levels
 from trefed.formula.literals import constant, day_of, flag, is_code, level_name, level_number
 from trefed.formula.syntax import Node
+from trefed.options.codelists import CodeList
 
 NOT_A_CONDITION = Reason(
     "not_a_condition", "'{subject}' must be a comparison, or hold only 0 and 1"
@@ -68,9 +70,10 @@ class Evaluator:
         declared: Levels,
         codings: Mapping[str, Coding],
         *,
+        codelists: Mapping[str, CodeList],
         lenient: bool = False,
     ) -> None:
-        self._codings, self._lenient = codings, lenient
+        self._codings, self._codelists, self._lenient = codings, codelists, lenient
         self._frame, self._learned, self._declared = frame, learned, declared
 
     def values(self, node: Node) -> pl.Series:
@@ -107,6 +110,8 @@ class Evaluator:
         if node.kind == "na":
             return pl.repeat(None, self._frame.height, dtype=pl.Int8, eager=True)
         name, args = node.value, node.args
+        if args[-1].kind == "codes":
+            return self._listed(node)
         if name == "I":
             return self._any(args[0])
         if name in grammar.MISSINGNESS:
@@ -135,6 +140,14 @@ class Evaluator:
         if len(args) == 1 and name in FUNCTIONS:
             return FUNCTIONS[name](self._number(args[0]))
         return self._arithmetic(node) if name in ARITHMETIC else self._logical(node)
+
+    def _listed(self, node: Node) -> pl.Series:
+        """Evaluate `x in LIST` or `category(x, LIST)`."""
+        values, codelist = self._any(node.args[0]), self._codelists[node.args[1].value]
+        if values.dtype.is_numeric() and values.count() and not self._lenient:
+            check_numbered(codelist, node.text)
+        found = categories(values, codelist)
+        return found if node.kind == "call" else found.is_not_null().set(values.is_null(), None)
 
     def _recoded(self, call: Node, kept: list[tuple[Node, str]]) -> pl.Series:
         """Match levels as `in` does, with its checks on the site's coding."""

@@ -24,8 +24,8 @@ def new_rows(
     `len(rows) + len(rows.dropped)` is the number of rows given.
     """
     table = Table(source)
-    # A result holds no other analysis's model, so the rows bring its predictions with them.
-    given = {k: v for k, v in setting.derive.items() if setting.prediction(k)}
+    # A result holds no other analysis's model and no records, so the rows bring what those give.
+    given = {k: v for k, v in setting.derive.items() if setting.prediction(k) or setting.summary(k)}
     derive = {k: v for k, v in setting.derive.items() if k not in given}
     setting = setting.model_copy(update={"derive": derive})
     names = setting.needed(item.node for item in inputs)

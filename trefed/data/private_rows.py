@@ -5,17 +5,21 @@ refusal: types come from the study, a number is clipped to its bounds, and any o
 does not fit becomes missing.
 """
 
+from collections.abc import Sequence
+from functools import partial
+
 import numpy as np
 import polars as pl
 
 from trefed.data.columns import as_text
 from trefed.data.dataset import Dataset
-from trefed.data.dates import DATE, is_impossible
+from trefed.data.dates import DATE, from_days, is_impossible
 from trefed.data.declared import is_usable, level_values
 from trefed.data.rows import Rows, dense_codes, level_codes
 from trefed.data.variables import derive_rows
 from trefed.errors import Reason, Refusal
 from trefed.formula.inputs import SITE
+from trefed.formula.syntax import column
 from trefed.options.base import Options
 from trefed.options.study import Study
 
@@ -29,20 +33,36 @@ def private_rows(dataset: Dataset, study: Study, options: Options, site: str) ->
     table = dataset.table
     dataset.check_units(study, options)
 
-    def read(name: str) -> pl.Series:
-        variable = study.variables.get(name)
+    # Summaries are computed once for all the private analyses, and so are read alike for all.
+    dates, links = study.dates(options), dataset.links
+    all_dates = {k for one in study.analyses.values() if one.privacy for k in study.dates(one)}
+
+    def variables(wanted: Sequence[str]) -> pl.DataFrame:
+        names = study.needed(map(column, wanted))
+        given = partial(read, dates=all_dates)
+        return derive_rows(given, table.height, study, names, site, lenient=True).frame
+
+    def read(name: str, dates: set[str] = dates) -> pl.Series:
+        variable, summary = study.variables.get(name), study.summary(name)
         if name == SITE and not (variable and variable.levels and table.has(SITE)):
             if table.has(SITE):
                 raise Refusal(OWN_SITE_COLUMN)
             return pl.repeat(site, table.height, eager=True)
-        values = table.values(name, variable)
+        if summary and links:
+            values = links.column(name, variables, lenient=True)
+        else:
+            values = table.values(name, variable)
         if variable and variable.levels:
             numeric = values.dtype.is_numeric()
             codes = level_codes(values if numeric else as_text(values), variable.levels)
             return level_values(variable.levels).gather(codes)
         if variable and variable.bounds:
             return _numbers(values)
-        return _dates(values) if name in study.dates(options) else as_text(values)
+        if summary and summary.counts:
+            return values
+        if name not in dates:
+            return as_text(values)
+        return _dates(from_days(values) if summary and values.dtype.is_float() else values)
 
     rows = derive_rows(read, table.height, study, study.names(options), site, lenient=True)
     keep = np.ones(len(rows), bool)

@@ -20,6 +20,7 @@ from trefed.formula.inputs import Levels
 from trefed.formula.literals import is_code, level_number
 from trefed.formula.predictions import Prediction
 from trefed.formula.syntax import Node
+from trefed.options.codelists import CodeList
 
 NOT_FINITE = Reason(
     "not_finite",
@@ -68,6 +69,7 @@ class Rows:
     excluded: list[Integers] = field(default_factory=list)
     declared: Levels = field(default_factory=dict)
     codings: Mapping[str, Coding] = field(default_factory=dict)
+    codelists: Mapping[str, CodeList] = field(default_factory=dict)
     eligible: Integers | None = None
     site: str = ""
     lenient: bool = False
@@ -87,7 +89,12 @@ class Rows:
     @property
     def _evaluator(self) -> Evaluator:
         return Evaluator(
-            self.frame, self.learned, self.declared, self.codings, lenient=self.lenient
+            self.frame,
+            self.learned,
+            self.declared,
+            self.codings,
+            codelists=self.codelists,
+            lenient=self.lenient,
         )
 
     def values(self, node: Node) -> pl.Series:

@@ -57,7 +57,7 @@ class Table:
     @cached_property
     def names(self) -> list[str]:
         """The names of the columns, as the site has renamed them. An unnamed one has ''."""
-        names = [name.strip() for name in self._reader.names]
+        names = [name.strip() for name in self.reader.names]
         check_size(columns=len(names))
         for position, (name, _) in self._settings.items():
             # A column that has been given a name hides any other that had it.
@@ -68,7 +68,7 @@ class Table:
     @property
     def header_is_certain(self) -> bool:
         """Whether the names may be shown. In a file with no header they are someone's values."""
-        return self._reader.header_is_certain
+        return self.reader.header_is_certain
 
     @cached_property
     def height(self) -> int:
@@ -116,7 +116,7 @@ class Table:
         treatment = self._treatment(position, variable) if variable else None
         if treatment is None or treatment == self._treatment(position):
             return self.column(name), self._codings[position]
-        raw = self._reader.read_as_written(position).alias(name)
+        raw = self.reader.read_as_written(position).alias(name)
         column = typed(raw, treatment)
         return column, coding(raw, column, treatment)
 
@@ -125,10 +125,21 @@ class Table:
         position = self._position(name)
         treatment = replace(self._treatment(position, variable), marks=self._decimal)
         if treatment.kept:
-            return untyped(self._reader.read_as_written(position).alias(name), treatment)
+            return untyped(self.reader.read_as_written(position).alias(name), treatment)
         if position not in self._raw:
-            (self._raw[position],) = self._reader.read([position])
+            (self._raw[position],) = self.reader.read([position])
         return untyped(self._raw[position].alias(name), treatment)
+
+    def written(self, name: str) -> pl.Series:
+        """Do what `values` does, with a text file's figures kept as text: '007' and '250.0'."""
+        position = self._position(name)
+        treatment = replace(self._treatment(position), marks=self._decimal)
+        return untyped(self.reader.read_as_written(position).alias(name), treatment)
+
+    def stored(self, name: str) -> tuple[str, ColumnReading]:
+        """Return a column's name in the data, and how the site wants it read."""
+        position = self._position(name)
+        return self.reader.names[position], self._treatment(position).how
 
     def each_column(
         self, names: Iterable[str] | None = None
@@ -145,20 +156,21 @@ class Table:
         """A digest of the data that this table reads, and of the settings it reads them with."""
         how = set(Reading.model_fields) - {"path", "catalog", "postgres"}
         settings = self._reading.model_dump_json(include=how) if self._reading else ""
-        return hashlib.sha256(self._reader.digest() + settings.encode()).digest()
+        return hashlib.sha256(self.reader.digest() + settings.encode()).digest()
 
     @cached_property
     def _index(self) -> Names:
         return Names(self.names)
 
     @cached_property
-    def _reader(self) -> Reader:
+    def reader(self) -> Reader:
+        """What reads its format."""
         reading = self._reading
         return reader_for(reading)(reading) if reading else FrameReader(self._source)
 
     @cached_property
     def _settings(self) -> dict[int, tuple[str, ColumnReading]]:
-        settings, found = {}, Names([name.strip() for name in self._reader.names])
+        settings, found = {}, Names([name.strip() for name in self.reader.names])
         for name, how in (self._reading.columns if self._reading else {}).items():
             position = found.position(how.source or name)
             if position is None or position in settings:
@@ -177,9 +189,9 @@ class Table:
         everywhere = self._reading.missing if self._reading else []
         how = how.model_copy(update={"missing": how.missing + everywhere})
         treatment = Treatment(
-            self._reader.declared(position),
+            self.reader.declared(position),
             how,
-            self._decimal or self._reader.marks,
+            self._decimal or self.reader.marks,
             self._reading.time_zone if self._reading else None,
             {word for word in (variable and variable.levels) or () if word and word in MISSING},
         )
@@ -190,7 +202,7 @@ class Table:
     def _load(self, positions: Iterable[int]) -> None:
         wanted = sorted(k for k in set(positions) if k not in self._raw and k not in self._typed)
         if wanted:
-            columns = self._reader.read(wanted)
+            columns = self.reader.read(wanted)
             check_size(rows=len(columns[0]))
             self._raw |= dict(zip(wanted, columns, strict=True))
 

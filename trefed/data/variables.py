@@ -11,11 +11,11 @@ from trefed.data.columns import as_text
 from trefed.data.completion import AS_IT_IS, Completion, Filling
 from trefed.data.dates import DATE
 from trefed.data.expressions import Evaluator
+from trefed.data.linked.links import Links
 from trefed.data.rows import Predictors, Rows, level_codes
 from trefed.data.tables import Table
 from trefed.data.text import MISSING, as_numbers
 from trefed.errors import Reason, Refusal
-from trefed.formula.grammar import parse_condition
 from trefed.formula.inputs import SITE, TEXT_IN_NUMBERS, Levels
 from trefed.formula.literals import level_name, level_number
 from trefed.formula.syntax import column
@@ -41,13 +41,23 @@ def study_rows(
     site: str = "",
     predictors: Predictors | None = None,
     completion: Completion = AS_IT_IS,
+    links: Links | None = None,
 ) -> Rows:
-    """Return all of a table's rows, with the variables that `Setting.needed` named."""
+    """Return all of a table's rows, with the variables that `Setting.needed` named.
+
+    Without `links`, the table holds any summaries as columns.
+    """
 
     codings: dict[str, Coding] = {}
     absent = frozenset(name for name in completion.may_lack if not table.has(name))
 
+    def variables(wanted: Sequence[str]) -> pl.DataFrame:
+        needed = setting.needed(map(column, wanted))
+        return study_rows(table, setting, needed, site, links=links).frame
+
     def read(name: str) -> pl.Series:
+        if links and setting.summary(name):
+            return links.column(name, variables)
         # `site` is the site's name, unless the table has such a column.
         if name == SITE and site and not table.has(SITE):
             return pl.repeat(site, table.height, eager=True)
@@ -69,6 +79,9 @@ def study_rows(
         fillings=completion.fillings,
     )
     rows.absent = absent
+    if links:
+        pieces = (k for name in names for k in setting.pieces(name))
+        rows.frame = rows.frame.hstack([links.column(k.value, variables) for k in pieces])
     return rows
 
 
@@ -91,14 +104,18 @@ def derive_rows(
     frame = pl.DataFrame(height=height)
     declared: Levels = {}
     codings = {} if codings is None else codings
-    predictors = {} if predictors is None else predictors
+    predictors, codelists = {} if predictors is None else predictors, setting.codelists
     for name in names:
         if asked := setting.prediction(name):
-            so_far = Rows(frame, np.arange(height), declared=declared, codings=codings)
+            so_far = Rows(
+                frame, np.arange(height), declared=declared, codings=codings, codelists=codelists
+            )
             values = predictors[asked.analysis].variable(asked, so_far)
-        elif name in setting.derive:
-            definition = parse_condition(setting.derive[name])
-            values = Evaluator(frame, {}, declared, codings, lenient=lenient).values(definition)
+        elif definition := setting.definition(name):
+            evaluator = Evaluator(
+                frame, {}, declared, codings, codelists=codelists, lenient=lenient
+            )
+            values = evaluator.values(definition)
             if coding := coding_of(definition, codings):
                 codings[name] = coding
         else:
@@ -115,6 +132,7 @@ def derive_rows(
         np.arange(height),
         declared=declared,
         codings=codings,
+        codelists=codelists,
         site=site,
         lenient=lenient,
         predictors=predictors,
@@ -122,7 +140,10 @@ def derive_rows(
 
 
 def with_value(rows: Rows, setting: Setting, name: str, value: float | str) -> Rows:
-    """Set a variable to a number or a level in every row, and derive again what depends on it."""
+    """Set a variable to a number or a level in every row, and derive again what depends on it.
+
+    A summary is of records, which stay as they were.
+    """
     frame = rows.frame
     is_text = frame.schema[name] == pl.String
     given = level_name(value) if is_text else level_number(level_name(value))
@@ -148,7 +169,7 @@ def leaves_out(study: Study, options: Options, site: str) -> bool:
     """Tell whether a condition on the site's name alone leaves all of a site's rows out."""
     for condition in study.conditions(options):
         names = study.needed([condition])
-        if set(names) - study.derive.keys() == {SITE} and not any(map(study.prediction, names)):
+        if study.sources([condition]) == [SITE] and not any(map(study.prediction, names)):
             row = derive_rows(lambda name: pl.Series([site]), 1, study, names, site)
             if not row.holds(condition).any():
                 return True

@@ -31,7 +31,7 @@ FUNCTIONS = {
     **dict.fromkeys(("I", "log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "scale"), 1),
     **dict.fromkeys(("floor", "ceiling", "round", "as.numeric"), 1),
     **dict.fromkeys((*_OF_ONE_DATE, *MISSINGNESS), 1),
-    **dict.fromkeys(("pmin", "pmax", "coalesce", *_OF_TWO_DATES), 2),
+    **dict.fromkeys(("pmin", "pmax", "coalesce", "category", *_OF_TWO_DATES), 2),
     "ifelse": 3,
 }
 _SPLINE = "write ns(x, 4), a natural spline with 4 degrees of freedom"
@@ -67,6 +67,13 @@ def check_expression(node: Node, depth: int = 0) -> Node:
     elif recoding(node) or node.calls("interaction"):
         operands = tuple(map(values_of, node.args[:1] if recoding(node) else node.args))
         _check_factor(node)
+    elif node.calls("category") or (operands and operands[-1].kind == "codes"):
+        operands = ()
+        if [arg.kind for arg in node.args] != ["name", "codes"] or node.keywords:
+            raise StudyError(
+                f"{node.text} needs a column and a code list, as in `code in diabetes` or "
+                "`category(code, diabetes)`"
+            )
     elif node.kind == "call":
         _check_call(node)
     elif node.kind == "number" and not math.isfinite(float(node.value)):

@@ -43,7 +43,7 @@ _CONSTANTS = {
 _WORD_OPERATORS = ("and", "or", "not", "in")
 _RESERVED = {*_CONSTANTS, *_WORD_OPERATORS, "NA"}
 
-Kind = Literal["name", "number", "text", "na", "call", "list", "prefix", "infix"]
+Kind = Literal["name", "number", "text", "na", "call", "list", "codes", "prefix", "infix"]
 
 
 @dataclass(frozen=True)
@@ -112,6 +112,11 @@ def parse(source: str) -> Node:
     return _Parser(source).whole()
 
 
+def _as_codes(node: Node) -> Node:
+    """Take a name for a code list's, and not a column's."""
+    return Node(node.text, "codes", node.value) if node.kind == "name" else node
+
+
 def _bracket(node: Node, binding: int) -> str:
     return node.text if node.binding >= binding else f"({node.text})"
 
@@ -156,7 +161,8 @@ class _Parser:
                 self._nesting -= 1
                 return left
             self._tokens.pop()
-            left = infix(operator, left, self._expression(binding - (operator in ("^", "**"))))
+            right = self._expression(binding - (operator in ("^", "**")))
+            left = infix(operator, left, _as_codes(right) if operator in ("in", "%in%") else right)
 
     def _operand(self) -> Node:
         kind, value = self._tokens[-1]
@@ -199,6 +205,8 @@ class _Parser:
                 args.append(argument)
         if function in OF_AN_ANALYSIS and args and args[0].kind == "name":
             args[0] = Node(args[0].text, "text", args[0].value)
+        if function == "category" and args:
+            args[-1] = _as_codes(args[-1])
         written = [arg.text for arg in args] + [f"{k}={v.text}" for k, v in keywords.items()]
         kind: Kind = "list" if function == "c" else "call"
         return Node(opening + ", ".join(written) + closing, kind, function, tuple(args), keywords)

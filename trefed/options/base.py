@@ -17,18 +17,12 @@ from trefed.options.settings import Settings
 from trefed.options.weights import RowWeights
 
 
-def _checked_definition(source: str) -> str:
-    parse_condition(source)
-    return source
-
-
 def _checked_condition(source: str) -> str:
     check_expression(parse_condition(source))
     return source
 
 
 Condition = Annotated[str, AfterValidator(_checked_condition)]
-Definition = Annotated[str, AfterValidator(_checked_definition)]
 
 
 def _checked_sites(sites: list[str]) -> list[str]:

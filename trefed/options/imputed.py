@@ -40,6 +40,11 @@ def fault_in(study: "Study", options: Options) -> str | None:
     if isinstance(options, ImputeOptions):
         for name in set(options.columns).intersection(study.cohort.complete):
             return f"'{name}' cannot be imputed, since the cohort's `complete` lists it"
+        for name in filter(study.summary, study.derive):
+            if reads(study, study.made_from(name), options.columns) or {
+                *options.columns
+            }.intersection(study.summaries[name].columns(name, study.derive)) - {name}:
+                return f"the summary '{name}' uses a column that is imputed; leave one of them out"
     by, imputation = study.imputed_by(options), study.imputation(options)
     each = options.at_each_site(study.analyses, "")
     if each and any(refit and refit.imputed for refit in (each.own, each.without)):
@@ -113,7 +118,7 @@ def never_negative(study: "Study", imputation: ImputeOptions) -> set[str]:
     nodes = []
     for user in users_of(study, imputation):
         inputs = [item.node for item in user.inputs()]
-        derived = [parse_condition(study.derive[k]) for k in study.names(user) if k in study.derive]
+        derived = list(filter(None, map(study.definition, study.names(user))))
         parts = (part for node in inputs + derived for part in node.walk())
         nodes += [part for part in parts if part.calls(*_LOGS, "log1p", "sqrt")]
         is_size = isinstance(user, FamilyOptions) and user.family != "gaussian"

@@ -5,7 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 from numbers import Real
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, SerializeAsAny, field_validator, model_validator
+from pydantic import Field, PlainValidator, SerializeAsAny, field_validator, model_validator
 
 from trefed.errors import StudyError, did_you_mean, nearest
 from trefed.formula.factors import MAX_LEVELS, recoding, source_of, stated_levels, values_of
@@ -25,8 +25,10 @@ from trefed.formula.names import folded
 from trefed.formula.predictions import Prediction, prediction_of
 from trefed.formula.syntax import Node, column
 from trefed.options import imputed
-from trefed.options.base import Condition, Definition, Options, Sites
+from trefed.options.base import Condition, Options, Sites
+from trefed.options.codelists import MAX_CODELISTS, CodeList
 from trefed.options.impute import ImputeOptions
+from trefed.options.linked import Summary
 from trefed.options.measured import measured
 from trefed.options.report import Label, ReportOptions, is_none
 from trefed.options.settings import Settings
@@ -107,11 +109,24 @@ class Cohort(Settings):
         return conjuncts(parse_condition(self.where)) if self.where else []
 
 
+def _derivation(given: object) -> str:
+    if not isinstance(given, str):
+        raise ValueError("it must be an expression in quotes")
+    parse_condition(given)
+    return given
+
+
+Derivation = Annotated[SerializeAsAny[str], PlainValidator(_derivation)]
+
+
 class Setting(Settings):
     """All of a study but its analyses. `few_exchanges` spends bytes to save exchanges."""
 
     variables: dict[str, Variable] = {}
-    derive: Annotated[dict[str, Definition], Field(max_length=MAX_DERIVED)] = {}
+    derive: Annotated[dict[str, Derivation], Field(max_length=MAX_DERIVED)] = {}
+    codelists: dict[str, CodeList] = Field(
+        default={}, max_length=MAX_CODELISTS, exclude_if=lambda given: not given
+    )
     cohort: Cohort = Field(default_factory=Cohort)
     outside: Outside = "error"
     secure_aggregation: bool = True
@@ -124,8 +139,44 @@ class Setting(Settings):
         if self.cohort.person in self.derive:
             raise ValueError("the cohort's person must be a real column")
         self.needed(map(column, self.derive))
-        self._check_tests(map(parse_condition, self.derive.values()))
+        self._check_tests(filter(None, map(self.definition, self.derive)))
+        for name, summary in self.summaries.items():
+            self._check_codelists(summary.nodes)
+            for other in filter(self.prediction, self.needed([column(name)])):
+                raise ValueError(f"the summary '{name}' cannot use the prediction '{other}'")
         return self
+
+    def definition(self, name: str) -> Node | None:
+        """Return the expression that defines a variable, if one does."""
+        given = self.derive.get(name)
+        return parse_condition(given) if isinstance(given, str) else None
+
+    def summary(self, name: str) -> Summary | None:
+        """Return what a variable takes from another table, if that is where it comes from."""
+        given: object = self.derive.get(name)
+        return given if isinstance(given, Summary) else None
+
+    @property
+    def summaries(self) -> dict[str, Summary]:
+        """The variables that come from other tables."""
+        return {name: summary for name in self.derive if (summary := self.summary(name))}
+
+    def pieces(self, name: str) -> list[Node]:
+        """Return the hidden variables that stand for what is written inside a summary."""
+        return list(summary.pieces(name)) if (summary := self.summary(name)) else []
+
+    def sources(self, nodes: Iterable[Node]) -> list[str]:
+        """Return the real columns and the summaries behind some expressions."""
+        return [name for name in self.needed(nodes) if not self.definition(name)]
+
+    def codes_in(self, nodes: Iterable[Node]) -> list[str]:
+        """Return a digest of each code list behind some expressions, whatever it is called."""
+        written = list(nodes)
+        for name in self.needed(written):
+            summary = self.summary(name)
+            written += summary.nodes if summary else self.made_from(name)
+        used = {part.value for node in written for part in node.walk() if part.kind == "codes"}
+        return sorted(self.codelists[name].digest for name in used)
 
     def needed(self, nodes: Iterable[Node]) -> list[str]:
         """Return the names behind some expressions, each after those that it is derived from."""
@@ -150,11 +201,16 @@ class Setting(Settings):
 
     def prediction(self, name: str) -> Prediction | None:
         """Return what a variable asks of another analysis, if that is where it comes from."""
-        return prediction_of(parse_condition(self.derive[name])) if name in self.derive else None
+        return prediction_of(definition) if (definition := self.definition(name)) else None
 
     def made_from(self, name: str) -> list[Node]:
-        """Return the expressions that a variable is computed from. A real column has none."""
-        return [parse_condition(self.derive[name])] if name in self.derive else []
+        """Return the expressions that a variable is computed from. A real column has none.
+
+        For a summary they are its derived variables. Only a site can place its other names.
+        """
+        if summary := self.summary(name):
+            return list(map(column, summary.variables(name, self.derive).values()))
+        return list(filter(None, [self.definition(name)]))
 
     def declared_levels(self, node: Node) -> list[str] | None:
         """Return the levels that the study gives a variable, or that a call like `cut()` makes."""
@@ -165,12 +221,15 @@ class Setting(Settings):
         return ["0", "1"] if is_test else self._listed(node)
 
     def _listed(self, node: Node) -> list[str] | None:
+        if node.calls("category") and node.args[1].value in self.codelists:
+            return self.codelists[node.args[1].value].levels
         if node.kind != "name":
             return None
         variable = self.variables.get(node.value) or Variable()
-        levels = variable.levels
-        if not levels and node.value in self.derive:
-            definition = parse_condition(self.derive[node.value])
+        levels, summary = variable.levels, self.summary(node.value)
+        if not levels and summary and summary.order_by and summary.ranking[-1].calls("category"):
+            levels = self._listed(summary.ranking[-1])
+        if not levels and (definition := self.definition(node.value)):
             levels = self.declared_levels(definition) if definition.kind == "call" else None
         if levels and variable.missing:
             return list(dict.fromkeys([*levels, variable.missing]))
@@ -181,8 +240,19 @@ class Setting(Settings):
         variable = self.variables.get(node.value) if node.kind == "name" else None
         return variable.missing if variable else None
 
+    def _check_codelists(self, nodes: Iterable[Node]) -> None:
+        for use in (part for node in nodes for part in node.walk()):
+            if use.kind == "codes" and use.value not in self.codelists:
+                near = did_you_mean(nearest(use.value, self.codelists))
+                raise ValueError(f"there is no '{use.value}' under [codelists]{near}")
+            listed = self.codelists.get(use.args[1].value) if use.calls("category") else None
+            if listed and not listed.categories:
+                raise ValueError(f"{use.text} needs a code list that gives each code a category")
+
     def _check_tests(self, nodes: Iterable[Node]) -> None:
         """Refuse a test that the study's own declarations make false of every row."""
+        nodes = list(nodes)
+        self._check_codelists(nodes)
         for test in (part for node in nodes for part in node.walk()):
             self.declared_levels(test)  # An interaction may have too many.
             if test.calls(*MISSINGNESS) and (level := self.missing_level(test.args[0])):
@@ -353,15 +423,24 @@ class Study(Setting):
         """Return the real columns that an analysis reads, through filters and `derive` too."""
         return [name for name in self.names(options) if name not in self.derive]
 
+    def linked_tables(self, options: Options) -> list[str]:
+        """Name the tables that an analysis summarises."""
+        summaries = filter(None, map(self.summary, self.names(options)))
+        return list(dict.fromkeys(summary.table for summary in summaries))
+
+    def linked_columns(self, options: Options) -> list[str]:
+        """Return the real columns that its summaries read, of those tables or the cohort's."""
+        summaries = {k: summary for k in self.names(options) if (summary := self.summary(k))}
+        read = (k for name, one in summaries.items() for k in one.columns(name, self.derive))
+        return list(dict.fromkeys(read))
+
     def all_columns(self) -> set[str]:
         """Return the real columns that any of the analyses reads."""
         return {name for options in self.analyses.values() for name in self.columns(options)}
 
     def dates(self, options: Options) -> set[str]:
         """Return the real columns that an analysis gives to a date function or sets by a date."""
-        derived = {
-            k: parse_condition(self.derive[k]) for k in self.names(options) if k in self.derive
-        }
+        derived = {k: node for k in self.names(options) if (node := self.definition(k))}
         parts = [
             part for node in [*self._nodes(options), *derived.values()] for part in node.walk()
         ]
@@ -404,7 +483,9 @@ class Study(Setting):
             ):
                 return f"'{node.label}' needs bounds, not levels, to be used as a number"
         valued = [item.node for item in inputs if item.role != "group"] + self.conditions(options)
-        free = {SITE, *self.derive, *self.dates(options)}
+        # Like a column, a summary has no type or range until the study gives it one.
+        typed = {k for k, v in self.summaries.items() if v.counts or self._listed(column(k))}
+        free = {SITE, *filter(self.definition, self.derive), *typed, *self.dates(options)}
         for name in self.needed(valued):
             variable = self.variables.get(name) or Variable()
             if name not in free and not (variable.bounds or variable.levels):
@@ -414,7 +495,7 @@ class Study(Setting):
             is_declared = self.variables.get(node.value, Variable()).bounds or self.declared_levels(
                 node
             )
-            sources = set(self.needed([node])) - {SITE, *self.derive, *self.dates(options)}
+            sources = set(self.sources([node])) - {SITE, *self.dates(options)}
             if sources and not is_declared:
                 return f"the derived '{node.label}' needs bounds or levels under [variables]"
         return None

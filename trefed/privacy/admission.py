@@ -60,6 +60,8 @@ def objections(
         yield Refusal(METHOD_NOT_ALLOWED, options.method)
     if dataset is not None and policy.datasets is not None and dataset not in policy.datasets:
         yield Refusal(DATASET_NOT_ALLOWED, dataset)
+    for name in filter(study.summary, study.names(options)):
+        yield from objections_to_summary(policy, study, name)
     for name in study.columns(options):
         may_be_free = name == SITE and SITE not in policy.forbidden_columns
         if not policy.allows_column(name) and (not may_be_free or is_column(name)):
@@ -72,6 +74,16 @@ def objections(
             yield Refusal(INGRESS_NOT_ACCEPTED, str(kind))
     if policy.requires_dp(options.method) and not options.privacy:
         yield Refusal(DP_REQUIRED, options.method)
+
+
+def objections_to_summary(policy: Policy, study: Study, name: str) -> Iterator[Refusal]:
+    """Yield each reason for which the policy refuses a summary. Its lists cover every table."""
+    summary = study.summaries[name]
+    if policy.datasets is not None and summary.table not in policy.datasets:
+        yield Refusal(DATASET_NOT_ALLOWED, summary.table)
+    for read in summary.columns(name, study.derive):
+        if not policy.allows_column(read):
+            yield Refusal(COLUMN_NOT_ALLOWED, read)
 
 
 def objections_if_not_chosen(

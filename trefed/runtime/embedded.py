@@ -12,6 +12,7 @@ from threadpoolctl import ThreadpoolController
 
 from trefed.analyses import strategies_for
 from trefed.data.dataset import Dataset
+from trefed.data.site_tables import ONLY_TABLE
 from trefed.mods.turn import TurnMod
 from trefed.options.study import Study
 from trefed.privacy.identity import Identity
@@ -27,13 +28,16 @@ from trefed.strategies.loop.study_strategy import Progress, StudyStrategy
 _FIRST_NODE = 2  # Flower keeps 1 for the SuperLink.
 
 
-def simulated_sites(datasets: Mapping[str, Dataset], policy: Policy) -> list[Site]:
-    """Make a site in memory for each dataset, with fresh keys that all the others pin."""
+def simulated_sites(
+    datasets: Mapping[str, Dataset | Mapping[str, Dataset]], policy: Policy
+) -> list[Site]:
+    """Make a site in memory for each dataset or mapping of them, with keys that the others pin."""
+    held = {k: v if isinstance(v, Mapping) else {ONLY_TABLE: v} for k, v in datasets.items()}
     identities = {site: Identity.generate() for site in datasets}
     roster = {site: identity.card for site, identity in identities.items()}
     return [
-        Site(site, identities[site], roster, {"data": dataset}, policy, Store(None), simulated=True)
-        for site, dataset in datasets.items()
+        Site(site, identities[site], roster, held[site], policy, Store(None), simulated=True)
+        for site in datasets
     ]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import tomli_w
 
+from trefed.data.site_tables import tables_of
 from trefed.privacy.policy import Policy
 from trefed.runtime.certificates import write_certificates
 from trefed.runtime.keys import HOST_KEY, RESEARCHER_KEY, SITE_KEY, Key
@@ -75,7 +76,10 @@ def write_federation(
             "project": "../project.toml",
             "simulated": True,
             "policy": policy_table(policy),
-            "datasets": {"data": {"path": str(files[name].absolute()), "one_row_per_person": True}},
+            "datasets": {
+                table: {"path": str(file.absolute()), "one_row_per_person": True}
+                for table, file in tables_of(files[name]).items()
+            },
         }
         path.write_text(tomli_w.dumps(settings), encoding="utf-8")
         StateFolder(path, Path("state"), policy, simulated=True).prepare()

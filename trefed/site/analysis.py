@@ -78,6 +78,12 @@ class SiteAnalysis:
         self._rules: dict[int, DesignRules] = {}
         self.allowed_by: Policy | None = None
 
+    @property
+    def datasets_read(self) -> list[str]:
+        """Its cohort's dataset, and those that it summarises."""
+        linked = [k for k in self.study.linked_tables(self.options) if k in self.site.datasets]
+        return list(dict.fromkeys([self.dataset_name, *linked]))
+
     @cached_property
     def predictors(self) -> dict[str, AnyPredictor]:
         """Those that it has been sent, by their analyses' names. Its rows share the mapping."""

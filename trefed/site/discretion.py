@@ -110,7 +110,11 @@ class Discretion:
     def written(self) -> list[str]:
         """Return all that the study computes for the analysis, as it wrote it."""
         nodes = self._within([*self._variables, *self._conditions])
-        return sorted({node.text for node in nodes if self._is_computed(node)})
+        study = self._analysis.study
+        summaries = filter(study.summary, study.names(self._analysis.options))
+        texts = {node.text for node in nodes if self._is_computed(node)}
+        listed = study.codes_in([*self._variables, *self._conditions])
+        return sorted({*texts, *(str(study.derive[name]) for name in summaries), *listed})
 
     def _names_computed(self, subject: str, nodes: list[Node]) -> bool:
         return any(
@@ -151,7 +155,9 @@ class Discretion:
         # The fault may come up again here, and then only the filters before it count.
         with suppress(Refusal):
             names, site = study.names(options), analysis.site.name
-            rows = study_rows(dataset.table, study, names, site, analysis.predictors)
+            rows = study_rows(
+                dataset.table, study, names, site, analysis.predictors, links=dataset.links
+            )
             rows.people = dataset.people(dataset.person_in(study))
             required = [item.node for item in study.inputs(options) if item.required]
             # The test that leaves out a weight of zero is none of the study's own.

@@ -2,14 +2,17 @@
 
 import json
 import os
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
 from trefed.analyses import parse_study
 from trefed.data.dataset import Dataset
+from trefed.data.linked.links import Linked, Links
 from trefed.data.tables import Table
 from trefed.errors import Reason, Refusal, StudyError
 from trefed.options.placement import PlacedStudy
+from trefed.privacy.admission import objections_to_summary
 from trefed.privacy.approval import check_approval
 from trefed.privacy.run_keys import Handshake, RunKeys
 from trefed.protocol import Open, Packed
@@ -44,6 +47,7 @@ class SiteRun:
             # The message comes from the study's own text alone.
             raise Refusal(BAD_STUDY, str(error)) from None
         self.dataset_name, self.dataset = self._find_dataset()
+        self.cohort = self._with_links(self.dataset)
         self._analyses: dict[str, SiteAnalysis] = {}
 
     def _find_dataset(self) -> tuple[str, Dataset]:
@@ -56,6 +60,33 @@ class SiteRun:
                 raise
             return "", Dataset(Table({})).stand_in(study)
         return name, site.datasets[name]
+
+    def _with_links(self, dataset: Dataset) -> Dataset:
+        """Return the dataset as this run reads it."""
+        site, study, run = self.site, self.study, self.id
+        if not study.summaries:
+            return dataset
+
+        def linked(found: Dataset) -> Linked:
+            return replace(found, is_real=not site.simulated).as_linked(study)
+
+        def find(asked: str) -> Linked:
+            is_own = asked == (study.cohort.dataset or self.dataset_name)
+            return linked(dataset if is_own else site.datasets[site.held(asked)])
+
+        def may_read(name: str) -> bool:
+            return not any(objections_to_summary(site.policy, study, name))
+
+        def witness(name: str, digest: bytes) -> None:
+            """A database has no fingerprint short of a scan, so a run is tied to what it gave."""
+            if (site.store.get(run, f"summary {name}") or digest) != digest:
+                raise Refusal(DATA_CHANGED)
+            site.store.put(run, f"summary {name}", digest)
+
+        links = Links(
+            study, linked(dataset), find, may_read, witness if site.store.folder else None
+        )
+        return replace(dataset, links=links)
 
     @classmethod
     def begin(cls, site: Site, run: str, opening: Open) -> Self:
@@ -111,7 +142,7 @@ class SiteRun:
         """Return one of the study's analyses."""
         if name not in self._analyses:
             self._analyses[name] = SiteAnalysis(
-                self.site, self.id, self.study, self.dataset_name, self.dataset, name
+                self.site, self.id, self.study, self.dataset_name, self.cohort, name
             )
         return self._analyses[name]
 

@@ -23,7 +23,7 @@ _DRAWS = "draws"
 class Site:
     """`roster` pins the card of every site in the project, this one included.
 
-    A `simulated` site has one dataset, which answers to any name. If it lists no `researchers`, it
+    A `simulated` site's only dataset answers to any name. If it lists no `researchers`, it
     needs no signature on a study. It waits for a person only if its policy states a `review` mode.
     With a `post`, it deals only in envelopes, and only with the host that is pinned there.
     """
@@ -61,12 +61,16 @@ class Site:
 
     def dataset_name(self, asked: str | None) -> str:
         """Return the name of the dataset that a study means."""
-        asked = None if self.simulated else asked
+        asked = None if self.simulated and len(self.datasets) == 1 else asked
         if asked is None and len(self.datasets) > 1:
             raise Refusal(WHICH_DATASET)
-        if asked is not None and asked not in self.datasets:
-            raise Refusal(NO_DATASET, asked, nearest(asked, self.datasets))
-        return asked or next(iter(self.datasets))
+        return next(iter(self.datasets)) if asked is None else self.held(asked)
+
+    def held(self, name: str) -> str:
+        """Return a name, unless it has no such dataset."""
+        if name not in self.datasets:
+            raise Refusal(NO_DATASET, name, nearest(name, self.datasets))
+        return name
 
 
 def keep_secrets(store: Store, name: str, identity: Identity | None) -> None:

@@ -78,7 +78,7 @@ class FileReader(Reader):
         assert reading.path is not None
         self.reading, self.path = reading, reading.path
         self._stamp = self.stamp(reading)
-        with self._guarded():
+        with self.guarded():
             check_size(size=sum(path.stat().st_size for path in files_of(self.path)))
             self.open()
 
@@ -100,12 +100,12 @@ class FileReader(Reader):
         """Read some columns from the file."""
 
     def read(self, positions: Sequence[int]) -> list[pl.Series]:
-        with self._guarded():
+        with self.guarded():
             return self.load(positions)
 
     def digest(self) -> bytes:
         digests = []
-        with self._guarded():
+        with self.guarded():
             for path in _files(self.reading):
                 with path.open("rb") as file:
                     digests.append(hashlib.file_digest(file, "sha256").digest())
@@ -115,7 +115,8 @@ class FileReader(Reader):
         return b"".join(digests)
 
     @contextmanager
-    def _guarded(self) -> Iterator[None]:
+    def guarded(self) -> Iterator[None]:
+        """Refuse if what is done within finds the file faulty, or changed."""
         # A library's message quotes the file, so it stays in the site's log as the cause.
         faults: tuple[type[Exception], ...] = (OSError, pl.exceptions.PolarsError, *self.faults)
         try:

@@ -27,20 +27,19 @@ class ParquetReader(FileReader):
     def open(self) -> None:
         if (self.path / "_delta_log").is_dir():
             raise Refusal(VERSIONED_FOLDER)
-        self._files = files_of(self.path)
-        if not self._files:
+        self.files = files_of(self.path)
+        if not self.files:
             raise Refusal(NO_FILE)
-        with pq.ParquetFile(self._files[0]) as first:
+        with pq.ParquetFile(self.files[0]) as first:
             self._schema = first.schema_arrow
             self._by_polars = (first.metadata.created_by or "").startswith("Polars")
             self._wide_stamps = {c.path for c in first.schema if c.physical_type == "INT96"}
-        folders = self._files[0].relative_to(self.path).parts[:-1]
-        self._keys = [part.partition("=")[0] for part in folders if "=" in part]
-        self._keys = [key for key in self._keys if key not in self._schema.names]
-        self._scan = pl.concat(map(self._scan_of, self._files), how="diagonal_relaxed")
+        folders = self.files[0].relative_to(self.path).parts[:-1]
+        self.keys = [part.partition("=")[0] for part in folders if "=" in part]
+        self.keys = [key for key in self.keys if key not in self._schema.names]
+        self._scan = pl.concat(map(self._scan_of, self.files), how="diagonal_relaxed")
         self.names = self._scan.collect_schema().names()
         self._height = self._scan.select(pl.len()).collect().item()
-        check_size(rows=self._height)
 
     def _scan_of(self, file: Path) -> pl.LazyFrame:
         if any(map(_has_bare_offset, self._schema)):
@@ -48,7 +47,7 @@ class ParquetReader(FileReader):
         else:
             scan = pl.scan_parquet(file, glob=False, hive_partitioning=False)
         named = dict(part.partition("=")[::2] for part in file.relative_to(self.path).parts[:-1])
-        values = {key: unquote(named.get(key, _NO_VALUE)) for key in self._keys}
+        values = {key: unquote(named.get(key, _NO_VALUE)) for key in self.keys}
         return scan.with_columns(
             pl.lit(None if value == _NO_VALUE else value, pl.String).alias(key)
             for key, value in values.items()
@@ -66,10 +65,16 @@ class ParquetReader(FileReader):
                 table = table.set_column(position, field.name, times)
         return pl.DataFrame(table).lazy()
 
+    def arrow_type(self, name: str) -> Any:
+        """Return a column's type in the first file, if it is there."""
+        return self._schema.field(name).type if name in self._schema.names else None
+
     def declared(self, position: int) -> Declared:
-        return Declared(is_text=self.names[position] not in self._keys)
+        return Declared(is_text=self.names[position] not in self.keys)
 
     def load(self, positions: Sequence[int]) -> list[pl.Series]:
+        # A table that is only summarised may be of any length.
+        check_size(rows=self._height)
         # NumPy needs each column in one piece. Joining a few at a time never holds all twice.
         step = max(_VALUES_AT_ONCE // max(self._height, 1), 1)
         queries = (pl.nth(positions[k : k + step]) for k in range(0, len(positions), step))
@@ -78,8 +83,7 @@ class ParquetReader(FileReader):
 
     def _as_written(self, column: pl.Series) -> pl.Series:
         name = column.name
-        kind = self._schema.field(name).type if name in self._schema.names else None
-        if kind == pa.uuid():
+        if self.arrow_type(name) == pa.uuid():
             return column.bin.encode("hex")
         if name in self._wide_stamps:
             # Polars holds these in nanoseconds, which end in 2262.
@@ -96,7 +100,7 @@ class ParquetReader(FileReader):
 
     def _by_arrow(self, name: str) -> Any:
         tables = []
-        for path in self._files:
+        for path in self.files:
             with pq.ParquetFile(path, coerce_int96_timestamp_unit="us") as file:
                 tables.append(file.read([name]))
         return pa.concat_tables(tables, promote_options="permissive").column(0)

@@ -81,7 +81,7 @@ def treatments(
             one.member.nodes,
             len(found) < len(options.columns),
         )
-        own = set(study.needed(nodes)) - study.derive.keys()
+        own = set(study.sources(nodes))
         treatment = replace(_scaled(study, options, one, label in sizes), imputed=one.count < rows)
         restates = not one.member.hazard and (reads(study, nodes, incomplete) or own in sources)
         if not is_listed and (restates or not one.sd):

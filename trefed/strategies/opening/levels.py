@@ -5,7 +5,6 @@ from collections.abc import Mapping
 
 from trefed.errors import AnalysisError, Refusal, did_you_mean, nearest
 from trefed.formula.factors import in_crossed_order, references_of, values_of
-from trefed.formula.grammar import parse_condition
 from trefed.formula.inputs import (
     LIMITS_IN_NUMBERS,
     NUMBERS_AS_TEXT,
@@ -106,7 +105,7 @@ def _levels(study: Study, item: Input, offers: Mapping[str, Offer]) -> list[str]
     are_numbers = all(level_number(name) is not None for name in others)
     ordered = sorted(others, key=lambda name: (are_numbers and level_number(name), name))
     made = values_of(item.node)
-    made = parse_condition(study.derive[made.label]) if made.label in study.derive else made
+    made = study.definition(made.label) or made
     if made.calls("interaction"):
         ordered = in_crossed_order(made, ordered, study.declared_levels)
     return in_declared_order(label, ordered + sorted(named - others), offers)

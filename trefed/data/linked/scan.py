@@ -1,0 +1,238 @@
+"""One pass over a table that computes many summaries, and returns a row for each cohort row.
+
+SELECT c.row, AGGREGATE(...) FILTER (WHERE ...), ...
+FROM (SELECT ... FROM records LEFT JOIN codes ... WHERE some summary wants it) AS r
+JOIN cohort AS c ON r.person = c.person GROUP BY c.row
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import polars as pl
+from sqlglot import exp
+
+from trefed.data.codes import categories, check_numbered
+from trefed.data.dates import MOST_DAYS, from_days
+from trefed.data.linked.lookups import Lookups
+from trefed.data.linked.records import SOURCE, Records, ids_like, uploaded
+from trefed.data.linked.sql import Sql, Value, columns_of, filtered, named, sql
+from trefed.data.linked.translation import ROUNDER, Translator
+from trefed.data.text import tidy
+from trefed.errors import Reason, Refusal
+from trefed.formula.syntax import Node
+from trefed.options.codelists import CodeList
+from trefed.options.linked import Summary
+
+SUM_OF_DATES = Reason("sum_of_dates", "'{subject}' adds up dates; take their mean, or days between")
+
+COHORT, _RECORDS = "cohort", "r"
+_ROW, _PERSON = "row", "person"
+# PostgreSQL selects at most 1,664 columns.
+MOST_COLUMNS = 1_000
+
+Finish = Callable[[pl.DataFrame], pl.Series]
+
+
+@dataclass(frozen=True)
+class Names:
+    """What the names in one summary stand for: a column of the records, or the cohort's values."""
+
+    records: Mapping[str, str]
+    cohort: Mapping[str, pl.Series]
+
+
+class Scan:
+    """Summaries of one table for the cohort's rows, whose people are `ids`."""
+
+    def __init__(
+        self,
+        records: Records,
+        person: str,
+        ids: pl.Series,
+        codelists: Mapping[str, CodeList],
+        *,
+        lenient: bool,
+    ) -> None:
+        self._records, self._codelists, self._lenient = records, codelists, lenient
+        self._ids, self._person = ids_like(ids, records.column(person), lenient=lenient)
+        self._lookups = Lookups()
+        self._cohort: dict[str, pl.Series] = {}
+        self._sent: dict[str, Value] = {}
+        self._gates: list[Sql] = []
+        self._aggregates: dict[Sql, str] = {}
+        self._finishes: dict[str, Finish] = {}
+        self._names = Names({}, {})
+        self._translator = Translator(self, records.engine.dialect, lenient=lenient)
+        self.found_any = False
+
+    @property
+    def is_full(self) -> bool:
+        """Whether further summaries need a scan of their own."""
+        return len(self._aggregates) >= MOST_COLUMNS
+
+    def add(self, name: str, summary: Summary, names: Names) -> None:
+        """Add a summary, and the hidden variables that go with it. A refusal adds neither."""
+        self._names, translator = names, self._translator
+        conditions = {node: self._holds(node) for node in summary.conditions}
+        keys = [translator.number(node) for node in summary.ranking[:-1]]
+        if summary.value:
+            read = translator.taken if summary.order_by else translator.number
+            keys.append(read(summary.ranking[-1]))
+        if summary.take == "sum" and keys[0].kind == "date":
+            raise Refusal(SUM_OF_DATES, name)
+        pieces = {k.value: translator.value(node) for k, node in summary.pieces(name).items()}
+        present = [sql("x IS NOT NULL", x=key.sql) for key in keys]
+        where = exp.and_(exp.true(), *conditions.values(), *present)
+        self._finishes[name] = self._summarised(summary, keys, where)
+        for hidden, piece in pieces.items():
+            self._finishes[hidden] = self._both_ends(summary, piece, where)
+        own = (
+            tree for node, tree in conditions.items() if not names.cohort.keys() & node.columns()
+        )
+        self._gates.append(exp.and_(exp.true(), *own))
+
+    def run(self) -> dict[str, pl.Series]:
+        """Return each variable, in the cohort's order."""
+        if not self._finishes:
+            return {}
+        rows = pl.DataFrame({_ROW: np.arange(len(self._ids))})
+        cohort = rows.with_columns(**{_PERSON: self._ids}, **self._cohort).drop_nulls(_PERSON)
+        uploads = {COHORT: cohort, **self._lookups.tables()}
+        found = self._records.engine.fetch(self._query(), uploads)
+        self.found_any = found.height > 0
+        places = pl.repeat(None, rows.height, dtype=pl.Int64, eager=True)
+        places = places.scatter(found[_ROW].cast(pl.Int64), np.arange(found.height))
+        found = pl.DataFrame([found.drop_in_place(k).gather(places) for k in found.columns])
+        return {name: finish(found).alias(name) for name, finish in self._finishes.items()}
+
+    def links_anyone(self) -> bool:
+        """Tell whether any record is of a person in the cohort, or else there is none."""
+        people = exp.select(named(_PERSON, COHORT)).from_(exp.table_(COHORT, quoted=True))
+        is_linked = exp.In(this=sql("x", x=self._person), query=people.subquery())
+        uploads = {COHORT: pl.DataFrame({_PERSON: self._ids}).drop_nulls()}
+        return self._records.any(is_linked, uploads) or not self._records.any(exp.true(), {})
+
+    def column(self, node: Node, *, as_written: bool = False) -> Value:
+        """Return a column of the records or of the cohort."""
+        if node.value in self._names.records:
+            return self._records.column(self._names.records[node.value], as_written=as_written)
+        values = self._names.cohort[node.value]
+        return self._send(values.name, lambda: values)
+
+    def listed(self, test: Node) -> Value:
+        """Return `x in LIST` or `category(x, LIST)`."""
+        subject, name = test.args[0], test.args[1].value
+        codelist = self._codelists[name]
+        if subject.value in self._names.cohort:
+            values = self._names.cohort[subject.value]
+            if values.dtype.is_numeric() and values.count() and not self._lenient:
+                check_numbered(codelist, test.text)
+            found = self._send(f"{values.name} in {name}", partial(categories, values, codelist))
+            if test.kind == "call":
+                return found
+            holds = sql("x IS NOT NULL", x=found.sql)
+        else:
+            code = self.column(subject, as_written=True)
+            if test.kind == "call":
+                return Value("text", self._lookups.category(test.text, code, name, codelist))
+            holds = self._lookups.holds(test.text, code, name, codelist)
+        template = "CASE WHEN x IS NOT NULL THEN COALESCE(holds, FALSE) END"
+        code = self.column(subject, as_written=True)
+        return Value("condition", sql(template, x=code.sql, holds=holds))
+
+    def _holds(self, node: Node) -> Sql:
+        """Where false and missing are alike, a list's test need not look at the code again."""
+        is_listed = node.kind == "infix" and node.args[1].kind == "codes"
+        if not is_listed or node.args[0].value not in self._names.records:
+            return self._translator.condition(node)
+        code, name = self.column(node.args[0], as_written=True), node.args[1].value
+        return self._lookups.holds(node.text, code, name, self._codelists[name])
+
+    def _send(self, key: str, values: Callable[[], pl.Series]) -> Value:
+        if key not in self._sent:
+            own = f"c{len(self._sent)}"
+            tree = named(own, COHORT)
+            self._cohort[own], self._sent[key] = uploaded(values(), tree, lenient=self._lenient)
+        return self._sent[key]
+
+    def _aggregate(self, tree: Sql) -> str:
+        return self._aggregates.setdefault(tree, f"a{len(self._aggregates)}")
+
+    def _of(self, template: str, x: Sql, where: Sql) -> pl.Expr:
+        return pl.col(self._aggregate(filtered(sql(template, x=x), where))).cast(pl.Float64)
+
+    def _summarised(self, summary: Summary, keys: list[Value], where: Sql) -> Finish:
+        take = summary.take
+        if summary.counts:
+            count = self._of("COUNT(*)", exp.null(), where).fill_null(0)
+            return _evaluated((count > 0).cast(pl.Int8) if take == "any" else count.cast(pl.Int64))
+        value = keys[-1]
+        if take in ("sum", "mean"):
+            result = self._sum(value, where)
+            if take == "mean":
+                result = result / self._of("COUNT(*)", exp.null(), where)
+        elif take in ("min", "max"):
+            result = self._of("MIN(x)" if take == "min" else "MAX(x)", value.sql, where)
+        else:
+            is_text, extreme = value.kind == "text", self._records.engine.dialect.extreme
+            tree = extreme([key.sql for key in keys], take == "last", where, is_text)
+            chosen = self._aggregate(tree)
+            if is_text:
+                return lambda found: tidy(found[chosen].cast(pl.String), [""])
+            result = pl.col(chosen).cast(pl.Float64)
+        # Engines differ on which of -0.0 and 0.0 is the less.
+        numbers = _evaluated(pl.when(result == 0).then(0.0).otherwise(result))
+        if value.kind != "date":
+            return numbers
+        return lambda found: from_days(numbers(found).clip(-MOST_DAYS, MOST_DAYS))
+
+    def _sum(self, value: Value, where: Sql) -> pl.Expr:
+        """Add so that the order of the records changes no digit, as Demmel and Nguyen do.
+
+        Each value is cut into a whole number, a multiple of 2⁻³³ and a multiple of 2⁻⁶⁶, and each
+        of those adds up without rounding.
+        """
+        if value.is_integer:
+            return self._of("SUM(x)", value.sql, where)
+        rest, sums = value.sql, []
+        for unit in (1.0, 2.0**-33, 2.0**-66):
+            piece = sql("(x + rounder) - rounder", x=rest, rounder=ROUNDER * unit)
+            sums.append(self._of("SUM(x)", piece, where))
+            rest = sql("x - piece", x=rest, piece=piece)
+        return sums[0] + (sums[1] + sums[2])
+
+    def _both_ends(self, summary: Summary, piece: Value, where: Sql) -> Finish:
+        """Return a number that is unusual for a person if the piece is, in any of their records."""
+        if piece.kind == "text":
+            return lambda found: pl.repeat(None, found.height, dtype=pl.Int8, eager=True)
+        x = self._translator.as_number(summary.nodes[0], replace(piece, spells=None)).sql
+        return _evaluated((self._of("MIN(x)", x, where) + self._of("MAX(x)", x, where)) / 2)
+
+    def _query(self) -> exp.Select:
+        inner: dict[Sql, str] = {self._person: _PERSON}
+
+        def lifted(tree: Sql) -> Sql:
+            """Have the inner query read what is the records' own."""
+            if isinstance(tree, exp.Column) and tree.table != COHORT:
+                return named(inner.setdefault(tree.copy(), f"r{len(inner)}"), _RECORDS)
+            return tree
+
+        outer = {name: tree.transform(lifted) for tree, name in self._aggregates.items()}
+        source = exp.alias_(self._records.engine.source, SOURCE, table=True, quoted=True)
+        records = exp.select(*columns_of({name: tree for tree, name in inner.items()}))
+        records = self._lookups.joined(records.from_(source))
+        records = records.where(exp.or_(*dict.fromkeys(self._gates)))
+        row = named(_ROW, COHORT)
+        is_theirs = sql("x = y", x=named(_PERSON, _RECORDS), y=named(_PERSON, COHORT))
+        return (
+            exp.select(*columns_of({_ROW: row, **outer}))
+            .from_(records.subquery(exp.to_identifier(_RECORDS, quoted=True)))
+            .join(exp.table_(COHORT, quoted=True), on=is_theirs)
+            .group_by(row)
+        )
+
+
+def _evaluated(expression: pl.Expr) -> Finish:
+    return lambda found: found.select(expression).to_series()
