@@ -1,5 +1,7 @@
 """Differential privacy at the site: clip each person's part, pay, and add noise before masking."""
 
+from importlib.util import find_spec
+
 import numpy as np
 from flwr.app import Context, Message
 from flwr.clientapp.typing import ClientAppCallable
@@ -10,13 +12,17 @@ from trefed.clients.declaration import Step, Value
 from trefed.clients.private.base import PrivateClient
 from trefed.clients.private.clipping import ClippingAccumulator
 from trefed.clients.private.sampling import Sampled, SamplingAccumulator, has_samples
-from trefed.errors import Refusal
+from trefed.errors import Reason, Refusal
 from trefed.privacy.noise import add_noise, noise_sd
 from trefed.protocol import NOISE, NORMS, Refused
 from trefed.site.ledger import Charge, Ledger
 from trefed.site.sampled_releases import SampledReleases, take_release
 from trefed.site.turn import Answer, Turn, current_turn
 
+NO_NOISE = Reason(
+    "no_noise",
+    "it cannot add noise; install trefed there with the `privacy` extra, as 'trefed[privacy]'",
+)
 # Shares that add up to 1 may pass it by rounding, so each buys this much less.
 _WHOLE = 1 + 1e-9
 
@@ -40,12 +46,14 @@ def _charge(turn: Turn, answer: Answer) -> Charge | None:
 
 
 def _check_budget(turn: Turn) -> None:
-    """Refuse a study's private analyses at the opening if the budget cannot meet them all."""
+    """Refuse a study's private analyses at the opening if the site cannot pay for them all."""
     paying = (a for a in turn.answers.values() if a.opens and a.analysis.is_chosen)
     opening = [(answer, charge) for answer in paying if (charge := _charge(turn, answer))]
     if not opening:
         return
     try:
+        if not all(map(find_spec, ("opendp", "dp_accounting"))):
+            raise Refusal(NO_NOISE)
         charges = [charge for _, charge in opening]
         Ledger(turn.site.store).check(turn.run.dataset_name, charges, turn.site.policy.budget)
     except Refusal as refusal:

@@ -1,5 +1,6 @@
 """A PyTorch module whose weights are one vector, on a GPU where there is one."""
 
+import os
 from collections.abc import Iterable
 from typing import ClassVar
 
@@ -26,7 +27,7 @@ class Network:
 
     def __init__(self, options: NeuralNetworkOptions, inputs: int, outputs: int) -> None:
         self.options, self.inputs, self.outputs = options, inputs, outputs
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.device = torch.device(os.environ.get("TREFED_DEVICE", "cpu"))
         self._generator = torch.Generator(self.device)
         kind = Installed if options.module else Perceptron
         self.module = kind(options, inputs, outputs, self._generator)
