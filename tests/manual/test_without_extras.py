@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import trefed
+from trefed.errors import TrefedError
 from trefed.privacy.policy import Policy
 
 WITHOUT_EXTRAS = """
@@ -31,6 +32,6 @@ def test_a_site_that_cannot_add_noise_says_so_and_is_charged_nothing(monkeypatch
     privacy = {"epsilon": 1.0, "delta": 1e-6}
     with monkeypatch.context() as patched:
         patched.setitem(sys.modules, "opendp", None)
-        with pytest.raises(trefed.TrefedError, match="with the `privacy` extra"):
+        with pytest.raises(TrefedError, match="with the `privacy` extra"):
             fed.standardise(columns=["x"], privacy=privacy)
-    assert fed.standardise(columns=["x"], privacy=privacy).privacy.epsilon == 1.0
+    assert fed.standardise(columns=["x"], privacy=privacy).options.privacy.epsilon == 1.0
