@@ -31,7 +31,7 @@ FUNCTIONS = {
     **dict.fromkeys(("I", "log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "scale"), 1),
     **dict.fromkeys(("floor", "ceiling", "round", "as.numeric"), 1),
     **dict.fromkeys((*_OF_ONE_DATE, *MISSINGNESS), 1),
-    **dict.fromkeys(("pmin", "pmax", "coalesce", "category", *_OF_TWO_DATES), 2),
+    **dict.fromkeys(("pmin", "pmax", "coalesce", *_OF_TWO_DATES), 2),
     "ifelse": 3,
 }
 _SPLINE = "write ns(x, 4), a natural spline with 4 degrees of freedom"
@@ -152,7 +152,7 @@ def _check_call(call: Node) -> None:
             f'{call.text} must be a variable of its own under [derive], as in p = "{call.text}"'
         )
     if name not in FUNCTIONS:
-        terms = [*BASES, *FACTOR_FUNCTIONS, "offset", "cut", "interaction", "cluster"]
+        terms = [*BASES, *FACTOR_FUNCTIONS, "offset", "cut", "category", "interaction", "cluster"]
         near = nearest(name, [*FUNCTIONS, *OF_AN_ANALYSIS, *terms])
         raise StudyError(f"{name}() is not one of the allowed functions{did_you_mean(near)}")
     if name == "scale":
