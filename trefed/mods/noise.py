@@ -54,8 +54,9 @@ def _check_budget(turn: Turn) -> None:
     try:
         if not all(map(find_spec, ("opendp", "dp_accounting"))):
             raise Refusal(NO_NOISE)
-        charges = [charge for _, charge in opening]
-        Ledger(turn.site.store).check(turn.run.dataset_name, charges, turn.site.policy.budget)
+        for dataset in {name for answer, _ in opening for name in answer.analysis.datasets_read}:
+            due = [charge for answer, charge in opening if dataset in answer.analysis.datasets_read]
+            Ledger(turn.site.store).check(dataset, due, turn.site.policy.budget)
     except Refusal as refusal:
         for answer, _ in opening:
             answer.refuse(Refused.of(refusal))
@@ -72,7 +73,11 @@ def _pay_and_clip(turn: Turn, answer: Answer) -> None:
         raise Refusal(BAD_REQUEST, "(spend)")
     if not record.spent and answer.analysis.is_chosen:
         # The ledger and the reply are committed together, before the reply leaves.
-        Ledger(turn.site.store).charge(turn.run.dataset_name, charge, turn.site.policy.budget)
+        ledger, budget = Ledger(turn.site.store), turn.site.policy.budget
+        for dataset in answer.analysis.datasets_read:
+            ledger.check(dataset, [charge], budget)
+        for dataset in answer.analysis.datasets_read:
+            ledger.charge(dataset, charge, budget)
         answer.decisions.append(f"charged epsilon {charge.epsilon:g}, delta {charge.delta:g}")
     record.spent += share
 
