@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+from deployment.relay import NGINX, RelayedFederation
 from deployment.rig import MAX_REQUEST_MIB, Gate, write_sites
 
 from benchmarks.walk import installed
@@ -17,11 +18,18 @@ def gated_method(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def shared_federation(tmp_path_factory, gated_method):
-    root = tmp_path_factory.mktemp("federation")
-    with LocalFederation(
-        root, write_sites(root), Policy(max_request_mib=MAX_REQUEST_MIB)
-    ) as federation:
+def layout():
+    return "coordinator"
+
+
+@pytest.fixture(scope="module")
+def shared_federation(tmp_path_factory, gated_method, layout):
+    if layout == "relay" and not NGINX:
+        pytest.skip("nginx is not installed")
+    root, policy = tmp_path_factory.mktemp("federation"), Policy(max_request_mib=MAX_REQUEST_MIB)
+    kind = RelayedFederation if layout == "relay" else LocalFederation
+    lead = None if layout == "coordinator" else "leeds"
+    with kind(root, write_sites(root), policy, lead=lead) as federation:
         federation.start_all()
         yield federation
 

@@ -1,5 +1,6 @@
 """What the tests of real processes share. Waits are long, since the machine may be busy."""
 
+import shlex
 import subprocess
 import sys
 import threading
@@ -10,9 +11,11 @@ import numpy as np
 import polars as pl
 import psutil
 import pytest
+from typer.testing import CliRunner
 
 from benchmarks.walk import RATE
 from trefed.analyses import parse_study
+from trefed.cli import app
 from trefed.polling import polls
 
 SITES = ("cardiff", "dundee", "leeds")
@@ -62,6 +65,20 @@ def in_background(work, *arguments):
 def trefed(*arguments, cwd=None):
     command = [*TREFED, *map(str, arguments)]
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=PATIENCE)
+
+
+def init(*arguments):
+    done = CliRunner().invoke(app, ["init", *map(str, arguments)], catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+
+
+def start_unit(processes, path):
+    """Start a systemd unit's command in its environment."""
+    pairs = [line.split("=", 1) for line in path.read_text().splitlines() if "=" in line]
+    words = [word for key, value in pairs if key == "Environment" for word in shlex.split(value)]
+    environment = dict(word.split("=", 1) for word in words)
+    name = f"{path.parent.name}-{path.stem}"
+    processes.start(name, *shlex.split(dict(pairs)["ExecStart"]), environment=environment)
 
 
 def is_alive(process):

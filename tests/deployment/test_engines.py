@@ -60,7 +60,7 @@ class Watched:
         self.process.wait(PATIENCE)
 
 
-@pytest.mark.parametrize("engine", ["nodes", "flwr", "supernodes"])
+@pytest.mark.parametrize("engine", ["nodes", "direct", "flwr", "supernodes"])
 def test_an_engine_gives_the_embedded_numbers(engine, tmp_path):
     if engine == "flwr":
         pytest.importorskip("ray")

@@ -1,6 +1,8 @@
 """Real processes. Each fault ends in the undisturbed answer, or in an error that names its cause.
 
-The `federation` fixture also checks, after each test, that no node has died.
+The `federation` fixture also checks, after each test, that no node has died. The host is a
+lead TRE, first beside the SuperLink and then through a relay. A coordinator runs the same processes
+as the first.
 """
 
 import base64
@@ -9,6 +11,7 @@ import signal
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import replace
 
 import httpx
 import pytest
@@ -42,8 +45,14 @@ from trefed.runtime.node import Node
 from trefed.runtime.site_file import SiteFile, load_site
 from trefed.runtime.submission import RESULTS
 from trefed.runtime.submit import Researcher, run_remote
+from trefed.runtime.superlink import HOST_FOLDER
 from trefed.site.reviews import Reviews
 from trefed.strategies.loop.transport import Patience
+
+
+@pytest.fixture(scope="module", params=["lead", "relay"])
+def layout(request):
+    return request.param
 
 
 def assert_undisturbed(results):
@@ -72,17 +81,19 @@ def test_a_node_that_never_returns_is_named_and_the_run_can_resume(federation, r
     assert_undisturbed(researcher.attach(ticket))
 
 
-def test_a_dropped_link_loses_nothing(federation, gate, tmp_path):
+def test_a_dropped_link_loses_nothing(federation, gate, tmp_path, layout):
     with closing(Link(federation.port)) as node_link, closing(Link(federation.port)) as own_link:
         federation.project.at(own_link.address).save(tmp_path / "project.toml")
         key = federation.folders.project.with_name("researcher.key")
         with relayed(federation, "cardiff", node_link):
             _, results = start_held(Researcher(tmp_path / "project.toml", key), gate)
-            for link in (node_link, own_link):
+            links = [node_link, own_link, *([federation.link] if layout == "relay" else [])]
+            for link in links:
                 link.cut()
             gate.open()
-            wait_until(lambda: min(node_link.refused, own_link.refused) >= 4)
-            node_link.up = own_link.up = True
+            wait_until(lambda: min(link.refused for link in links) >= 4)
+            for link in links:
+                link.up = True
             assert_undisturbed(results.result(PATIENCE))
             federation.check()
 
@@ -191,7 +202,9 @@ def test_bad_requests_are_refused_and_the_nodes_serve_another_server_app(
 ):
     out = tmp_path / "outcome.json"
     config = {
-        "submission": researcher.sign(walk(2)).submission.text(),
+        "submission": base64.b64encode(
+            researcher.sign(walk(2)).submission.seal(researcher.post)
+        ).decode(),
         "too-large": (MAX_REQUEST_MIB << 20) + 1,
         "out": str(out),
     }
@@ -208,7 +221,8 @@ def test_bad_requests_are_refused_and_the_nodes_serve_another_server_app(
             federation.folders.coordinator / "ca.crt",
         )
         options = [f"--runtime-api-address={address}", f"--root-certificates={ca}"]
-        federation.start("superexec", "flower-superexec", *options)
+        host = {HOST_FOLDER: str(federation.folders.host)}
+        federation.start("superexec", "flower-superexec", *options, environment=host)
         control.start(bundle(app), {})
     try:
         wait_until(out.exists)
@@ -294,8 +308,9 @@ def test_large_messages_and_results_arrive_and_only_the_researcher_can_read_them
     with connect(federation.project) as control:
         events = control.events(control.find(ticket.flower_run))
     sealed = b"".join(base64.b64decode(data["chunk"]) for kind, data in events if kind == RESULTS)
+    stranger = replace(researcher.post, identity=Identity.generate())
     with pytest.raises(FederationError, match="for another key"):
-        ticket.submission.unseal(sealed, Identity.generate())
+        ticket.submission.told(stranger, RESULTS, sealed)
     public = json.dumps(events) + federation.log("superlink").read_text()
     assert repr(result.point) not in public
 

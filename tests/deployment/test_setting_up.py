@@ -1,7 +1,6 @@
 """From nothing to a result with the commands in the manual, through the coordinator's proxy."""
 
 import json
-import shlex
 import shutil
 import ssl
 import stat
@@ -10,10 +9,17 @@ from functools import partial
 
 import httpx
 import pytest
-from deployment.rig import in_background, trefed, undisturbed, wait_until, write_sites
-from typer.testing import CliRunner
+from deployment.relay import NGINX, start_nginx
+from deployment.rig import (
+    in_background,
+    init,
+    start_unit,
+    trefed,
+    undisturbed,
+    wait_until,
+    write_sites,
+)
 
-from trefed.cli import app
 from trefed.errors import FederationError, StudyError
 from trefed.runtime.keys import Key
 from trefed.runtime.link.control import connect
@@ -23,12 +29,6 @@ from trefed.runtime.site_file import load_site
 from trefed.runtime.submit import Researcher
 
 NAMES = ("cardiff", "leeds")
-NGINX = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
-
-
-def init(*arguments):
-    done = CliRunner().invoke(app, ["init", *map(str, arguments)], catch_exceptions=False)
-    assert done.exit_code == 0, done.output
 
 
 @pytest.fixture
@@ -44,15 +44,6 @@ def root(tmp_path, gated_method):
     for name in (*NAMES, "analyst"):
         shutil.copy(tmp_path / "hub" / "project.toml", tmp_path / name)
     return tmp_path
-
-
-def start_unit(processes, path):
-    """Start a systemd unit's command in its environment."""
-    pairs = [line.split("=", 1) for line in path.read_text().splitlines() if "=" in line]
-    words = [word for key, value in pairs if key == "Environment" for word in shlex.split(value)]
-    environment = dict(word.split("=", 1) for word in words)
-    name = f"{path.parent.name}-{path.stem}"
-    processes.start(name, *shlex.split(dict(pairs)["ExecStart"]), environment=environment)
 
 
 def test_keys_are_private_and_cards_hold_none(root):
@@ -109,16 +100,10 @@ def test_systemd_accepts_the_units(root):
 def test_a_study_runs_through_the_proxy_which_keeps_each_role_to_its_own_api(root):
     hub = root / "hub"
     project = Project.load(hub / "project.toml")
-    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    temporary = "".join(f"{kind}_temp_path {hub}/{kind};" for kind in kinds)
-    (hub / "main.conf").write_text(
-        f"daemon off; master_process off; pid {hub}/nginx.pid; error_log stderr; events {{}}"
-        f"http {{ access_log off; {temporary} include {hub}/nginx.conf; }}"
-    )
     (root / "analyst" / "study.toml").write_text('[analyses.main]\nmethod = "gated"\nrounds = 3')
 
     with Processes(root) as processes:
-        processes.start("nginx", NGINX, "-e", "stderr", "-c", hub / "main.conf")
+        start_nginx(processes, hub)
         for unit in root.glob("*/*.service"):
             start_unit(processes, unit)
         online = "cardiff: online\nleeds: online\n"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from copy import copy
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self, overload
 
 from trefed.analyses import find_analysis, load_study, parse_results, parse_study
 from trefed.api import comparisons, refits
@@ -45,8 +45,13 @@ class Federation(Methods):
     whose analyses share their rounds.
     """
 
-    def __init__(self, runner: Callable[[Study], StudyResults], setting: Mapping[str, Any]) -> None:
-        self._runner = runner
+    def __init__(
+        self,
+        runner: Callable[[Study], StudyResults],
+        setting: Mapping[str, Any],
+        release: Callable[[], object] = lambda: None,
+    ) -> None:
+        self._runner, self._release = runner, release
         self.setting = Setting.checked(setting, "setting")
         self.fits: dict[str, Result] = {}
 
@@ -89,6 +94,7 @@ class Federation(Methods):
 
     def close(self) -> None:
         """Release what the federation holds."""
+        self._release()
 
     def __enter__(self) -> Self:
         return self
@@ -101,11 +107,31 @@ class Simulation(Federation):
     """A federation in this process. `grid` is a Flower Grid that any Strategy can start on."""
 
     def __init__(self, grid: EmbeddedGrid, setting: Mapping[str, Any]) -> None:
-        super().__init__(grid.run_study, setting)
+        super().__init__(grid.run_study, setting, grid.close)
         self.grid = grid
 
-    def close(self) -> None:
-        self.grid.close()
+
+@overload
+def simulate(
+    sites: Mapping[str, Source],
+    policy: Policy | str | Path | None = None,
+    *,
+    exact: bool = False,
+    engine: Literal["embedded"] = "embedded",
+    **setting: Any,
+) -> Simulation: ...
+
+
+@overload
+def simulate(
+    sites: Mapping[str, Source],
+    policy: Policy | str | Path | None = None,
+    *,
+    exact: bool = False,
+    engine: Literal["direct", "nodes"],
+    lead: str | None = None,
+    **setting: Any,
+) -> Federation: ...
 
 
 def simulate(
@@ -113,17 +139,34 @@ def simulate(
     policy: Policy | str | Path | None = None,
     *,
     exact: bool = False,
+    engine: str = "embedded",
+    lead: str | None = None,
     **setting: Any,
-) -> Simulation:
+) -> Federation:
     """Rehearse on this machine, with a file or a pandas or polars frame for each site.
 
     `policy` is the rules of every site, or a file of them. With `exact`, results that differencing
     would blur come as a checker could release them. Other keywords are a study file's
     tables, such as `variables`, `derive` and `cohort`.
+
+    The `engine` "nodes" runs real processes until the federation is closed. So does "direct",
+    whose host is the site `lead`, or else the first.
     """
+    if engine not in ("embedded", "direct", "nodes"):
+        raise StudyError("engine must be 'embedded', 'direct' or 'nodes'")
+    if lead is not None and engine != "direct":
+        raise StudyError("lead needs engine='direct'")
     if not isinstance(sites, Mapping) or not sites or not all(isinstance(k, str) for k in sites):
         raise StudyError("sites must map each site's name to its file or data frame")
     rules = Policy.load(Path(policy)) if isinstance(policy, str | Path) else policy or Policy()
+    if engine != "embedded":
+        from trefed.runtime.engines import Rehearsal
+
+        Setting.checked(setting, "setting")  # Fail before any process starts.
+        if engine == "direct" and lead is None:
+            lead = next(iter(sites))
+        rehearsal = Rehearsal(sites, rules.rehearsed(exact=exact), lead=lead)
+        return Federation(rehearsal.run_study, setting, rehearsal.close)
     datasets = {name: Dataset(Table(source)) for name, source in sites.items()}
     return Simulation(
         EmbeddedGrid(simulated_sites(datasets, rules.rehearsed(exact=exact))), setting

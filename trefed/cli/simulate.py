@@ -1,7 +1,7 @@
 """`trefed simulate`."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -25,6 +25,7 @@ class Engine(StrEnum):
     """What runs the ServerApp and the ClientApps."""
 
     EMBEDDED = "embedded"
+    DIRECT = "direct"
     FLWR = "flwr"
     NODES = "nodes"
     SUPERNODES = "supernodes"
@@ -38,6 +39,9 @@ def simulate(
     study: StudyFile,
     files: Annotated[list[Path], typer.Argument(help="A data file a site, named by its stem.")],
     engine: Annotated[Engine, typer.Option(help="What runs the federation.")] = Engine.EMBEDDED,
+    lead: Annotated[
+        str | None, typer.Option(help="With --engine direct, the lead TRE if not the first.")
+    ] = None,
     policy: Annotated[Path | None, typer.Option(help="A policy for every site.")] = None,
     out: Out = RESULTS,
     exact: Annotated[
@@ -56,6 +60,8 @@ def simulate(
     """Rehearse a study on this machine."""
     from trefed.report.painter import warm_painter
 
+    if lead is not None and engine != Engine.DIRECT:
+        raise StudyError("--lead needs --engine direct")
     with warm_painter() as painter:
         from trefed.analyses import load_study
         from trefed.privacy.policy import Policy
@@ -69,7 +75,7 @@ def simulate(
         splitting |= {"together": together, "seed": seed}
         out.mkdir(parents=True, exist_ok=True)
         with _sites(files, parsed, splitting) as by_name, show_progress() as progress:
-            results = _run(engine, parsed, by_name, rules, progress, site_logs)
+            results = _run(engine, parsed, by_name, rules, progress, site_logs, lead)
         finish(results, out, painter)
 
 
@@ -80,6 +86,7 @@ def _run(
     policy: "Policy",
     progress: "Report",
     site_logs: bool,
+    lead: str | None,
 ) -> "StudyResults":
     if engine == Engine.EMBEDDED:
         from trefed.api.federation import simulate as embed
@@ -89,12 +96,18 @@ def _run(
         with embed(sites, policy) as federation:
             return federation.grid.run_study(study, progress)
 
-    from trefed.runtime.engines import run_on_flwr, run_on_nodes
+    from trefed.runtime.engines import Rehearsal, run_on_flwr
 
     if engine == Engine.FLWR:
         return run_on_flwr(study, sites, policy, progress, site_logs=site_logs)
+    if engine == Engine.DIRECT and lead is None:
+        lead = next(iter(sites))
     stock = engine == Engine.SUPERNODES
-    return run_on_nodes(study, sites, policy, progress, stock=stock, site_logs=site_logs)
+    with closing(Rehearsal(sites, policy, stock=stock, lead=lead)) as rehearsal:
+        results = rehearsal.run_study(study, progress)
+        if site_logs:
+            rehearsal.print_site_logs()
+        return results
 
 
 @contextmanager

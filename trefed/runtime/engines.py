@@ -3,14 +3,20 @@
 import json
 import site
 import sys
+import weakref
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from importlib.util import find_spec
+from os import PathLike
 from pathlib import Path
 
 import httpx
+import polars as pl
 import tomli_w
 
 from trefed.analyses import parse_results
+from trefed.data.readers.frames import FrameReader
+from trefed.data.tables import Source
 from trefed.errors import StudyError
 from trefed.options.study import Study, study_text
 from trefed.polling import polls
@@ -21,37 +27,66 @@ from trefed.runtime.flower_simulation import DEFAULTS, PROGRESS_LINE
 from trefed.runtime.folders import policy_table
 from trefed.runtime.local import LocalFederation
 from trefed.runtime.processes import Processes, free_port, scratch_folder
-from trefed.runtime.submit import Report, Researcher
+from trefed.runtime.submit import Report, run_remote
 from trefed.runtime.superlink import LOOPBACK, SUPERLINK_ENVIRONMENT
 from trefed.strategies.loop.study_strategy import Progress
 
 _STARTUP = 300.0
 
 
-def run_on_nodes(
-    study: Study,
-    files: Mapping[str, Path],
-    policy: Policy,
-    progress: Report,
-    *,
-    stock: bool = False,
-    site_logs: bool = False,
-) -> StudyResults:
-    """Run a study as `trefed run` does, on a federation that lasts only as long."""
-    with scratch_folder() as root, LocalFederation(root, files, policy, stock=stock) as federation:
+class Rehearsal:
+    """Runs studies as `trefed run` does, on a federation that lasts until it is closed.
+
+    With a `lead`, that site is the host. A site's data may be a file or a frame.
+    """
+
+    def __init__(
+        self,
+        sites: Mapping[str, Source],
+        policy: Policy,
+        *,
+        stock: bool = False,
+        lead: str | None = None,
+    ) -> None:
+        if lead is not None and lead not in sites:
+            raise StudyError(f"the lead '{lead}' is not one of the sites {', '.join(sites)}")
+        with ExitStack() as starting:
+            root = starting.enter_context(scratch_folder())
+            files = {
+                name: _as_file(source, root / f"data{k}.parquet")
+                for k, (name, source) in enumerate(sites.items())
+            }
+            self._local = LocalFederation(root, files, policy, stock=stock, lead=lead)
+            starting.enter_context(self._local).start_all()
+            self.close = weakref.finalize(self, starting.pop_all().close)
+
+    def run_study(self, study: Study, progress: Report = lambda progress: None) -> StudyResults:
+        """Run a study to its end."""
 
         def watch(latest: Progress) -> None:
-            federation.check()
+            self._local.check()
             progress(latest)
 
-        federation.start_all()
-        researcher = Researcher(federation.folders.project)
-        ticket = researcher.sign(study)
-        researcher.submit(ticket)
-        results = researcher.follow(ticket, watch)
-        if site_logs:
-            _print_logs(federation.log(federation.process_of(name)) for name in files)
+        if not self.close.alive:
+            raise StudyError("the federation has been closed")
+        results = run_remote(study, self._local.folders.project, watch)
         return results.model_copy(update={"simulated": True})
+
+    def print_site_logs(self) -> None:
+        """Show what real sites would keep to themselves."""
+        local = self._local
+        _print_logs(local.log(local.process_of(site)) for site in local.folders.sites)
+
+
+def _as_file(source: Source, spare: Path) -> Path:
+    if isinstance(source, str | PathLike):
+        return Path(source)
+    frame = FrameReader(source)
+    if len(set(frame.names)) < len(frame.names):
+        raise StudyError("a frame has two columns of one name; rename or drop one")
+    columns = frame.read(range(len(frame.names)))
+    pl.DataFrame(dict(zip(frame.names, columns, strict=True))).write_parquet(spare)
+    return spare
 
 
 def run_on_flwr(

@@ -11,11 +11,16 @@ from flwr.proto.runtime_pb2 import AcquireTaskRequest, PullTaskInputRequest, Pus
 from flwr.supercore.constant import TaskType
 from flwr.supercore.heartbeat import HeartbeatSender, make_task_heartbeat_fn_http
 from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor
+from flwr.supercore.retry.retry_invoker import constant
 from flwr.supercore.runtime.runtime_http_client import RuntimeHttpClient
 from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.grid import HttpGrid
 
+from trefed.runtime.faults import is_passing
 from trefed.runtime.link.route import Route
+
+# Seconds. After a longer outage the SuperLink has given the run up, and its researcher resumes it.
+_RETRY, _LONGEST_OUTAGE = 0.5, 60.0
 
 log = logging.getLogger("trefed.coordinator")
 
@@ -36,9 +41,11 @@ def carry_out(route: Route, token: str, run: Callable[[HttpGrid, str], object]) 
     """Call `run` with the Grid and the submission. The run's bundle is never opened."""
     grid = HttpGrid(route.address, token=token)
     grid._client = client = route.client(RuntimeHttpClient, [RuntimeTokenHttpInterceptor(token)])
-    # If the SuperLink is gone so is the run, and its successor needs the journal.
-    client._retry_invoker = grid._retry_invoker
-    client._retry_invoker.max_tries = 3
+    # A SuperLink that has restarted refuses the token, which ends this and frees the journal.
+    client._retry_invoker = retry = grid._retry_invoker
+    is_final = retry.should_giveup or bool
+    retry.should_giveup = lambda error: not is_passing(error) and is_final(error)
+    retry.wait_gen_factory, retry.max_time = lambda: constant(_RETRY), _LONGEST_OUTAGE
     outcome = PushTaskOutputRequest(sub_status=SubStatus.COMPLETED)
     try:
         HeartbeatSender(make_task_heartbeat_fn_http(client)).start()
