@@ -10,7 +10,9 @@ from typing import Any, Literal, Self, overload
 from trefed.analyses import find_analysis, load_study, parse_results, parse_study
 from trefed.api import comparisons, refits
 from trefed.api.methods import Methods
+from trefed.data.codelist_files import with_codes_read
 from trefed.data.dataset import Dataset
+from trefed.data.site_tables import tables_of
 from trefed.data.tables import Source, Table
 from trefed.errors import StudyError
 from trefed.options.base import Options
@@ -52,7 +54,7 @@ class Federation(Methods):
         release: Callable[[], object] = lambda: None,
     ) -> None:
         self._runner, self._release = runner, release
-        self.setting = Setting.checked(setting, "setting")
+        self.setting = Setting.checked(with_codes_read(setting, Path()), "setting")
         self.fits: dict[str, Result] = {}
 
     def using(self, *, fits: Mapping[str, Result] | None = None, **setting: Any) -> Self:
@@ -62,13 +64,15 @@ class Federation(Methods):
         """
         other = copy(self)
         other.fits = self.fits | refits.checked(fits or {})
-        other.setting = Setting.checked({**dict(self.setting), **setting}, "setting")
+        tables = {**dict(self.setting), **with_codes_read(setting, Path())}
+        other.setting = Setting.checked(tables, "setting")
         return other
 
     def run(self, study: Study | Mapping[str, Any] | str | Path) -> StudyReport:
         """Run a study file as it is, or a mapping of the same tables on top of `setting`."""
         if isinstance(study, Mapping):
-            return StudyReport.of(self._run_tables({**dict(self.setting), **study}))
+            tables = {**dict(self.setting), **with_codes_read(study, Path())}
+            return StudyReport.of(self._run_tables(tables))
         whole = study if isinstance(study, Study) else load_study(Path(study))
         return StudyReport.of(self._runner(whole))
 
@@ -145,6 +149,7 @@ def simulate(
 ) -> Federation:
     """Rehearse on this machine, with a file or a pandas or polars frame for each site.
 
+    A site with several tables is a folder of files, or a mapping from their names to frames.
     `policy` is the rules of every site, or a file of them. With `exact`, results that differencing
     would blur come as a checker could release them. Other keywords are a study file's
     tables, such as `variables`, `derive` and `cohort`.
@@ -167,7 +172,10 @@ def simulate(
             lead = next(iter(sites))
         rehearsal = Rehearsal(sites, rules.rehearsed(exact=exact), lead=lead)
         return Federation(rehearsal.run_study, setting, rehearsal.close)
-    datasets = {name: Dataset(Table(source)) for name, source in sites.items()}
+    datasets = {
+        site: {name: Dataset(Table(table)) for name, table in tables_of(source).items()}
+        for site, source in sites.items()
+    }
     return Simulation(
         EmbeddedGrid(simulated_sites(datasets, rules.rehearsed(exact=exact))), setting
     )

@@ -37,7 +37,9 @@ def _splitting(meaning: str) -> object:
 
 def simulate(
     study: StudyFile,
-    files: Annotated[list[Path], typer.Argument(help="A data file a site, named by its stem.")],
+    files: Annotated[
+        list[Path], typer.Argument(help="A data file, or a folder of tables, a site.")
+    ],
     engine: Annotated[Engine, typer.Option(help="What runs the federation.")] = Engine.EMBEDDED,
     lead: Annotated[
         str | None, typer.Option(help="With --engine direct, the lead TRE if not the first.")
@@ -129,13 +131,13 @@ def _sites(
 
 
 def _by_stem(files: list[Path]) -> dict[str, Path]:
-    from trefed.data.reading import COMPRESSIONS
+    from trefed.data.site_tables import name_of
 
     sites: dict[str, Path] = {}
     for file in files:
         if not file.exists():
             raise StudyError(f"there is no data file {file}")
-        name = Path(file.stem).stem if file.suffix.lower() in COMPRESSIONS else file.stem
+        name = name_of(file)
         if name in sites:
             raise StudyError(f"{sites[name]} and {file} would both be site '{name}'")
         sites[name] = file
