@@ -13,9 +13,8 @@ from flwr.supercore.protobuf.client import ProtobufClient
 
 from trefed.errors import FederationError, StudyError
 from trefed.runtime.certificates import CA, CERTIFICATE, KEY, write_certificates
-from trefed.runtime.faults import describe_fault
+from trefed.runtime.faults import describe_fault, describe_node_fault
 from trefed.runtime.link.route import Route
-from trefed.runtime.node import _describe
 from trefed.runtime.processes import free_port
 from trefed.runtime.project import SuperLinkCard
 from trefed.runtime.proxy import ProxySettings
@@ -155,6 +154,6 @@ def test_a_proxy_that_inspects_tls_is_trusted_only_when_the_site_says(hub, tmp_p
         assert fetch(hub, url=address, ca=own / CA) == 204
         with pytest.raises(httpx.HTTPError) as raised:
             fetch(hub, url=address)
-    assert _describe(raised.value, hub.address).endswith("as `ca` under [proxy]")
+    assert describe_node_fault(raised.value, hub.address).endswith("as `ca` under [proxy]")
     with pytest.raises(StudyError, match="not a readable file of PEM certificates"):
         fetch(hub, url=address, ca=own / "missing.pem")

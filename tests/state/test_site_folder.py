@@ -114,7 +114,7 @@ def files_in(folder):
 
 def refused_by_every_command(site, match):
     before = files_in(site.parent)
-    for words in (["node"], ["review"], ["audit"], ["audit", "--verify"], ["init", "key"]):
+    for words in (["node"], ["review"], ["audit"], ["audit", "--verify"], ["renew", "key"]):
         with pytest.raises(StoreError, match=match):
             command(*words, site)
     assert files_in(site.parent) == before
@@ -202,7 +202,7 @@ def test_no_store_is_made_where_its_loss_could_not_be_noticed(used):
 
 def test_a_new_key_keeps_the_policy_and_the_history(used):
     settings, log, key = used.read_bytes(), log_of(used), used.with_name("site.key").read_bytes()
-    command("init", "key", used)
+    command("renew", "key", used)
     with pytest.raises(StudyError, match="lists another key"):
         load_site(used)
     share_cards(used.parents[1])
@@ -228,8 +228,11 @@ def test_a_store_moved_under_a_fresh_site_file_does_not_lose_the_policy(used):
     with pytest.raises(StudyError, match=r"policy with another .*min_count"):
         load_site(used)
     shutil.copy(old / "site.toml", used)
+    with pytest.raises(StoreError, match="trefed accept move"):
+        load_site(used)
+    command("accept", "move", used, "--by=operator", "--why=a new folder")
     assert load_site(used).policy.min_count == 17
-    assert log_of(used) == log
+    assert log_of(used)[: len(log)] == log
 
 
 @pytest.mark.parametrize(
@@ -273,7 +276,7 @@ def test_an_emptied_log_is_not_intact(used, tampering):
 def test_a_read_only_copy_is_verified_with_no_key(used, tmp_path, copied):
     node = load_site(used)
     if copied != "state.db":
-        command("init", "key", used)  # The entry stays in the write-ahead log while a node runs.
+        command("renew", "key", used)  # The entry stays in the write-ahead log while a node runs.
     copy = tmp_path / "archive"
     (copy / "state").mkdir(parents=True)
     shutil.copy(used, copy)

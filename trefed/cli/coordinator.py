@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from trefed.cli.arguments import PROJECT, ProjectFile
+from trefed.cli.arguments import PROJECT, Monitor, ProjectFile
 
 
 def coordinator(
@@ -22,10 +22,12 @@ def coordinator(
     key: Annotated[
         Path | None, typer.Option(help="The host's key, if not host.key beside the project.")
     ] = None,
+    monitor: Monitor = None,
 ) -> None:
     """At the host: register the project's sites, and start each submitted study."""
-    from trefed.runtime.coordinator import coordinate
+    from trefed.runtime.coordinator import Coordinator
     from trefed.runtime.host import Host
+    from trefed.runtime.hub_folder import HubFolder
     from trefed.runtime.logs import log_to_stderr
     from trefed.runtime.processes import exit_on_termination
     from trefed.runtime.site_file import SiteSettings
@@ -33,9 +35,11 @@ def coordinator(
 
     log_to_stderr("trefed.coordinator")
     keep_loopback_local()
-    host = Host.load(project, key)
-    if not relayed:
-        host = replace(host, project=host.project.at(f"{LOOPBACK}:{port}"))
+
+    def load() -> Host:
+        host = Host.load(project, key)
+        return host if relayed else replace(host, project=host.project.at(f"{LOOPBACK}:{port}"))
+
     proxy = SiteSettings.load(site).web_proxy(site) if site and relayed else None
     with suppress(KeyboardInterrupt, SystemExit), exit_on_termination():
-        coordinate(host, proxy)
+        Coordinator(HubFolder(project.parent, project.name), load, proxy).serve(monitor)

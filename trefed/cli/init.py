@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from trefed.cli.arguments import SITE, SiteToml
+from trefed.cli.arguments import HERE, SITE, By, SiteToml, Why
 from trefed.errors import StudyError
 
 init = typer.Typer(no_args_is_help=True, help="Set up a member of a project, or the project.")
@@ -15,7 +15,6 @@ Name = Annotated[str, typer.Argument(help="The name that the project will use.")
 Address = Annotated[str, typer.Argument(help="The HOST:PORT that everyone will connect to.")]
 Port = Annotated[int, typer.Option(min=1, max=65535, help="The SuperLink's own port, on loopback.")]
 Lead = Annotated[str | None, typer.Option(help="The site whose TRE this is, if it is the lead.")]
-HERE = Path()
 
 
 @init.command()
@@ -39,25 +38,12 @@ def site(
 
 
 @init.command()
-def key(site: SiteToml = SITE) -> None:
-    """Inside a TRE: replace the site's key and card. Its policy and history stay."""
-    from trefed.runtime.roles import replace_key
+def state(by: By, why: Why, site: SiteToml = SITE) -> None:
+    """Inside a TRE: start again with an empty store, if the site's is lost and has no backup."""
+    from trefed.runtime.backups import start_again
 
-    _send(replace_key(site), f"trefed node {site}")
-
-
-@init.command()
-def state(
-    by: Annotated[str, typer.Option(help="Who decides.")],
-    why: Annotated[str, typer.Option(help="The reason, with which the new log begins.")],
-    site: SiteToml = SITE,
-) -> None:
-    """Inside a TRE: start again with an empty store, when the site's own is lost for good."""
-    from trefed.runtime.site_file import SiteSettings
-
-    SiteSettings.load(site).state_folder(site).start_again(by=by, why=why)
-    typer.echo("The site has a new store, which knows of no earlier study or spent budget.")
-    typer.echo("If the policy has a `budget`, lower it by what had been spent.")
+    notes = start_again(site, by=by, why=why)
+    typer.echo("\n".join(["The site has a new store, which knows of no earlier result.", *notes]))
 
 
 @init.command()

@@ -1,6 +1,7 @@
 """`trefed node`."""
 
 import os
+import sys
 from contextlib import suppress
 
 from trefed.cli.arguments import SiteToml
@@ -19,3 +20,5 @@ def node(site: SiteToml) -> None:
     resident = Node(SiteFile(site))
     with suppress(KeyboardInterrupt, SystemExit), exit_on_termination():
         resident.serve()
+        # The same process id, with nothing of the old settings left in memory.
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])

@@ -1,10 +1,13 @@
 """A private certificate authority for one SuperLink, and the certificates of researchers."""
 
 import ipaddress
+import secrets
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID
@@ -12,6 +15,8 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 from trefed.runtime.keys import Key, write_private
 
 CA, CERTIFICATE, KEY = "ca.crt", "superlink.crt", "superlink.key"
+# The folder in which renewed ones wait.
+NEXT = "next-certificates"
 _LIFE = timedelta(days=5 * 365)
 
 
@@ -21,7 +26,8 @@ def write_certificates(folder: Path, host: str) -> str:
     The authority's key is never stored, so it can sign nothing else.
     """
     authority, server = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
-    issuer = x509.Name.from_rfc4514_string("CN=trefed project authority")
+    # While one takes over from another, a project trusts both, and must tell them apart.
+    issuer = x509.Name.from_rfc4514_string(f"CN=trefed project authority {secrets.token_hex(4)}")
     signs_certificates = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
     ca = (
         _certificate(issuer, issuer, authority)
@@ -44,6 +50,16 @@ def write_certificates(folder: Path, host: str) -> str:
     for name, builder in ((CA, ca), (CERTIFICATE, leaf)):
         (folder / name).write_bytes(builder.sign(authority, hashes.SHA256()).public_bytes(pem))
     return (folder / CA).read_text()
+
+
+def issuer_of(certificate: str, authorities: str) -> str | None:
+    """Return the one of some authorities that issued a certificate, all in PEM."""
+    issued = x509.load_pem_x509_certificate(certificate.encode())
+    for authority in x509.load_pem_x509_certificates(authorities.encode()):
+        with suppress(ValueError, InvalidSignature):
+            issued.verify_directly_issued_by(authority)
+            return authority.public_bytes(serialization.Encoding.PEM).decode()
+    return None
 
 
 def client_certificate(key: Key) -> str:

@@ -2,6 +2,8 @@
 
 import httpx
 
+from trefed.errors import TrefedError
+
 
 def has_status(error: BaseException, *codes: int) -> bool:
     """Tell whether a call was answered with one of these HTTP statuses."""
@@ -35,3 +37,23 @@ def describe_fault(error: httpx.HTTPError, address: str) -> str:
         status = f"HTTP {error.response.status_code} {error.response.reason_phrase}"
         return f"{link} answered {status} to {error.request.url.path}"
     return f"{link} cannot be reached: {str(error) or type(error).__name__}"
+
+
+def describe_node_fault(error: Exception, address: str) -> str:
+    """Say why a node is not connected."""
+    if has_status(error, 412):
+        return (
+            f"the SuperLink at {address} refuses this site's key: the coordinator has not "
+            "registered it yet or has removed it, or another node is using the key"
+        )
+    if has_status(error, 401):
+        return (
+            f"the SuperLink at {address} does not accept this node: it has restarted, or this "
+            "machine's clock is wrong"
+        )
+    if isinstance(error, httpx.HTTPError):
+        inspected = "; if a web proxy inspects TLS, give its authority as `ca` under [proxy]"
+        return describe_fault(error, address) + (inspected if is_untrusted(error) else "")
+    if isinstance(error, TrefedError | OSError):
+        return str(error)
+    return f"the node met an unexpected {type(error).__name__}"

@@ -37,8 +37,8 @@ class Key:
         return cls(private)
 
     @classmethod
-    def load(cls, path: Path) -> Self:
-        """Read a key, refusing one that others could have read."""
+    def load(cls, path: Path, *, exposed: bool = False) -> Self:
+        """Read a key, refusing one that others could have read, unless it may be `exposed`."""
         try:
             private = serialization.load_ssh_private_key(path.read_bytes(), None)
         except OSError as error:
@@ -47,7 +47,7 @@ class Key:
             private = None
         if not isinstance(private, ec.EllipticCurvePrivateKey):
             raise StudyError(f"{path} is not a key that `trefed init` made")
-        if os.name == "posix" and path.stat().st_mode & 0o077:
+        if os.name == "posix" and path.stat().st_mode & 0o077 and not exposed:
             raise StudyError(f"others can read the key {path}; run chmod 600 on it")
         return cls(private)
 

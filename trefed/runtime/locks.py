@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from trefed.errors import FederationError
@@ -23,3 +23,18 @@ def exclusive(path: Path, wait: float, busy: str) -> Iterator[None]:
                     raise FederationError(busy) from None
                 raise
         yield
+
+
+def is_held(path: Path) -> bool:
+    """Tell whether a process holds a lock. It needs only to be able to read the file."""
+    if not path.exists():
+        return False
+    uri = f"{path.absolute().as_uri()}?mode=ro"
+    with explained(path), closing(sqlite3.connect(uri, timeout=0, uri=True)) as connection:
+        try:
+            connection.execute("PRAGMA schema_version")
+        except sqlite3.Error as error:
+            if primary_code(error) == sqlite3.SQLITE_BUSY:
+                return True
+            raise
+    return False

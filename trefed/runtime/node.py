@@ -3,7 +3,6 @@
 import logging
 import time
 from contextlib import closing
-from typing import NoReturn
 
 import httpx
 from flwr.app import Context, Message, MessageType, RecordDict
@@ -12,13 +11,14 @@ from trefed.analyses import find_analysis
 from trefed.mods.turn import TurnMod
 from trefed.polling import next_pause
 from trefed.runtime.client_app import make_client_app
-from trefed.runtime.faults import describe_fault, has_status, is_untrusted
+from trefed.runtime.faults import describe_node_fault, has_status
 from trefed.runtime.link.fleet import Fleet
 from trefed.runtime.link.internals import make_message
 from trefed.runtime.link.route import Route
-from trefed.runtime.locks import exclusive
+from trefed.runtime.monitor import monitoring
+from trefed.runtime.node_watch import NodeWatch
+from trefed.runtime.project_changes import take_up
 from trefed.runtime.site_file import SiteFile
-from trefed.runtime.state_folder import NODE_LOCK
 from trefed.site.store_faults import StoreError
 
 _LONGEST_RETRY = 5.0
@@ -39,52 +39,58 @@ class Node:
         # The SuperLink's id for this node outlasts the process, so that a restart need not wait.
         self._id_file = file.state.path / "node-id"
 
-    def serve(self) -> NoReturn:
-        """Run until interrupted."""
-        file = self._file
-        taken = f"another node is already running with the state folder {file.state.path}"
+    def serve(self) -> None:
+        """Run until interrupted, or until a change is accepted, which needs a fresh start."""
+        file, store = self._file, self._site.store
         max_bytes = file.settings.policy.max_request_mib << 20
+        route = Route.to(file.project.superlink, file.proxy)
         # The heartbeat's process starts here, so that it does not hold the lock.
-        fleet = Fleet(Route.to(file.project.superlink, file.proxy), file.key, max_bytes)
-        with closing(fleet), exclusive(file.state.path / NODE_LOCK, 2, taken):
-            self._site.store.check()
+        fleet = Fleet(route, file.key, max_bytes)
+        with closing(fleet), file.state.node_lock(wait=2):
+            store.check()
+            take_up(store, file.project)
             log.info("the project's fingerprint is %s", file.project.fingerprint)
-            # Most of what any method imports, so that no study waits for it.
-            _ = find_analysis("glm").client
-            known = self._id_file.read_bytes() if self._id_file.exists() else b""
-            fleet.node_id = int(known) if known.isdigit() else 0
-            self._stay_connected(fleet)
+            watch = NodeWatch(file, store, route)
+            with monitoring(file.settings.monitor, watch.reading):
+                # Most of what any method imports, so that no study waits for it.
+                _ = find_analysis("glm").client
+                known = self._id_file.read_bytes() if self._id_file.exists() else b""
+                fleet.node_id = int(known) if known.isdigit() else 0
+                self._stay_connected(fleet, watch)
+            log.info("the node starts afresh, to take up what its operator has accepted")
 
-    def _stay_connected(self, fleet: Fleet) -> NoReturn:
+    def _stay_connected(self, fleet: Fleet, watch: NodeWatch) -> None:
         address = self._file.project.superlink.address
         reported, retry = "", 0.2
-        while True:
+        while _goes_on(fleet, watch):
             began = time.monotonic()
             try:
                 fleet.join()
                 self._id_file.write_text(str(fleet.node_id))
                 log.info("site %s is connected to %s", self._file.settings.name, address)
-                reported = ""
-                self._answer_requests(fleet)
+                watch.link(reported := "")
+                self._answer_requests(fleet, watch)
             except Exception as error:
-                if (fault := _describe(error, address)) != reported:
+                if (fault := describe_node_fault(error, address)) != reported:
                     unexpected = not isinstance(error, httpx.HTTPError | StoreError | OSError)
                     log.warning("%s; trying again", fault, exc_info=unexpected)
+                    watch.link(fault)
                 lasted = time.monotonic() - began > _LONGEST_RETRY
                 reported, retry = fault, 0.2 if lasted else min(1.3 * retry, _LONGEST_RETRY)
                 time.sleep(retry)
 
-    def _answer_requests(self, fleet: Fleet) -> NoReturn:
+    def _answer_requests(self, fleet: Fleet, watch: NodeWatch) -> None:
         last_reply = last_tidied = time.monotonic()
         usual = 0.0
-        while True:
+        while _goes_on(fleet, watch):
             time.sleep(next_pause(time.monotonic() - last_reply, usual))
             try:
                 if received := fleet.receive():
                     usual = min(time.monotonic() - last_reply, 2 * usual + 0.01, 0.5)
-                    message, inline = received
+                    (message, inline), began = received, time.monotonic()
                     fleet.send(self.answer(message), inline=inline)
                     last_reply = time.monotonic()
+                    watch.answered(last_reply - began)
             except httpx.HTTPStatusError as error:
                 if not has_status(error, 403) or error.request.url.path.endswith("pull-messages"):
                     raise
@@ -108,20 +114,7 @@ class Node:
             self._site.store.forget_idle_runs()
 
 
-def _describe(error: Exception, address: str) -> str:
-    if has_status(error, 412):
-        return (
-            f"the SuperLink at {address} refuses this site's key: the coordinator has not "
-            "registered it yet, or another node is using the key"
-        )
-    if has_status(error, 401):
-        return (
-            f"the SuperLink at {address} does not accept this node: it has restarted, or this "
-            "machine's clock is wrong"
-        )
-    if isinstance(error, httpx.HTTPError):
-        inspected = "; if a web proxy inspects TLS, give its authority as `ca` under [proxy]"
-        return describe_fault(error, address) + (inspected if is_untrusted(error) else "")
-    if isinstance(error, StoreError | OSError):
-        return str(error)
-    return f"the node met an unexpected {type(error).__name__}"
+def _goes_on(fleet: Fleet, watch: NodeWatch) -> bool:
+    if watch.look():
+        fleet.show(watch.notice)
+    return not watch.must_reload

@@ -17,6 +17,7 @@ import psutil
 from trefed.errors import FederationError
 from trefed.runtime.superlink import LOOPBACK, keep_loopback_local
 
+_TIME_TO_END = 15.0
 _ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
@@ -96,6 +97,19 @@ class Processes:
         self._orphans += process.children(recursive=True)
         process.kill()
         process.wait()
+
+    def stop(self, *names: str) -> None:
+        """Ask processes in turn to end, and kill whatever is left of each after a while."""
+        with handling([signal.SIGINT, *_ENDINGS], signal.SIG_IGN):
+            for name in names:
+                process = self.running.pop(name)
+                with suppress(psutil.NoSuchProcess, psutil.TimeoutExpired):
+                    process.terminate()
+                    process.wait(_TIME_TO_END)
+                # It leads a group, in which its children stay even if it has crashed.
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
 
     def check(self) -> None:
         """Raise an error if any process has ended."""

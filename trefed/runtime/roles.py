@@ -9,7 +9,6 @@ import sysconfig
 import tomllib
 from collections.abc import Sequence
 from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +29,6 @@ from trefed.runtime.project import (
 )
 from trefed.runtime.site_file import SiteSettings
 from trefed.runtime.superlink import HOST_FOLDER, LOOPBACK, SUPERLINK_ENVIRONMENT, superlink_command
-from trefed.site.audit import Audit
 
 _HOST_UNIT = "trefed-coordinator.service"
 
@@ -44,36 +42,18 @@ def init_site(
     for method in methods:
         find_analysis(method)
     given = {"name": name, "data": str(data.absolute()), "person": person, "methods": methods}
-    settings = _render("site.toml", folder, **given)
+    settings = render("site.toml", folder, **given)
     checked = SiteSettings.checked(tomllib.loads(settings), "site.toml")
     if (folder / "site.toml").exists():
         raise StudyError(
             f"{folder / 'site.toml'} already exists; choose another --folder, or give that site a "
-            "new key with `trefed init key`"
+            "new key with `trefed renew key`"
         )
     card = _claim(folder, name, [SITE_KEY])
     Cards(sites={name: SiteCard.of(Key.create(folder / SITE_KEY))}).save(card)
     (folder / "site.toml").write_text(settings, encoding="utf-8")
     checked.state_folder(folder / "site.toml").prepare()
     _write("trefed-node.service", folder)
-    return card
-
-
-def replace_key(site_file: Path) -> Path:
-    """Give a site a new key, and return the path of its new card. Its policy and history stay."""
-    settings = SiteSettings.load(site_file)
-    store = settings.state_folder(site_file).open()
-    path, card = site_file.parent / settings.key, _claim(site_file.parent, settings.name, [])
-    fresh = path.with_name(f"{path.name}.new")
-    fresh.unlink(missing_ok=True)
-    public = SiteCard.of(Key.create(fresh))
-    with store.transaction():
-        Audit(store).add("decision", "the site's key was replaced", card=public.model_dump())
-        Cards(sites={settings.name: public}).save(card)
-        if path.exists():
-            retired = (path.with_name(f"{path.name}.retired-{number}") for number in count(1))
-            path.rename(next(place for place in retired if not place.exists()))
-        fresh.rename(path)
     return card
 
 
@@ -110,6 +90,7 @@ def init_host(folder: Path, lead: str | None = None) -> Path:
     """
     card = _claim(folder, "host", [HOST_KEY])
     Cards(host=_host_card(folder, lead)).save(card)
+    (folder / "flwr").mkdir(mode=0o700, exist_ok=True)
     if not (folder / _HOST_UNIT).exists():
         _write(_HOST_UNIT, folder, port=None, has_site=(folder / "site.toml").exists())
     return card
@@ -129,6 +110,7 @@ def _write_superlink(folder: Path, address: str, port: int, *, is_relay: bool) -
     ca = certificates.write_certificates(folder, host)
     listen = f"{LOOPBACK}:{public_port}" if host in (LOOPBACK, "localhost") else public_port
     _write("nginx.conf", folder, port=port, listen=listen, is_relay=is_relay)
+    (folder / "flwr").mkdir(mode=0o700, exist_ok=True)
     command = superlink_command(folder.absolute(), port)
     beside = {} if is_relay else {HOST_FOLDER: str(folder.absolute())}
     environment = SUPERLINK_ENVIRONMENT | beside
@@ -161,15 +143,16 @@ def init_project(folder: Path, cards: Sequence[Path]) -> Project:
             "folder, or `trefed init host --lead NAME` in the lead TRE, and add host.card"
         )
     project = Project.checked(tables, "the cards")
-    folder.mkdir(parents=True, exist_ok=True)
-    project.save(folder / "project.toml")
-    write_admitted(folder, project)
+    write_project(folder / "project.toml", project)
     return project
 
 
-def write_admitted(folder: Path, project: Project) -> None:
-    """Write the certificates that the proxy admits, and which of them a relay takes as the host."""
-    host = project.named_host()
+def write_project(path: Path, project: Project) -> None:
+    """Write a project, and for the proxy its fingerprint, whom to admit, and who is the host."""
+    folder, host = path.parent, project.named_host()
+    project.save(path)
+    (folder / "fingerprint").write_text(f"{project.fingerprint}\n")
+    (folder / "fingerprint").chmod(0o644)
     cards = [*project.researchers.values(), host]
     (folder / "researchers.pem").write_text("".join(card.certificate for card in cards))
     # nginx gives no other digest of a certificate, and anyone can copy a subject's name.
@@ -188,7 +171,8 @@ def _claim(folder: Path, name: str, files: Sequence[str]) -> Path:
     return folder / f"{name}.card"
 
 
-def _render(template: str, folder: Path, **values: object) -> str:
+def render(template: str, folder: Path, **values: object) -> str:
+    """Fill in a template for a folder on this machine."""
     templates = Environment(
         loader=PackageLoader("trefed.runtime"),
         undefined=StrictUndefined,
@@ -201,4 +185,4 @@ def _render(template: str, folder: Path, **values: object) -> str:
 
 
 def _write(template: str, folder: Path, **values: object) -> None:
-    (folder / template).write_text(_render(template, folder, **values), encoding="utf-8")
+    (folder / template).write_text(render(template, folder, **values), encoding="utf-8")

@@ -2,21 +2,30 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from trefed.data.dataset import Dataset
 from trefed.data.source import DatasetSettings
-from trefed.errors import StudyError
+from trefed.errors import Reason, Refusal, StudyError
 from trefed.options.settings import Settings
 from trefed.privacy.envelope import site_address
 from trefed.privacy.policy import Policy
 from trefed.runtime.keys import SITE_KEY, Key
+from trefed.runtime.monitor import listening_at
 from trefed.runtime.project import Project, SiteCard
+from trefed.runtime.project_changes import take_up
 from trefed.runtime.proxy import ProxySettings
 from trefed.runtime.state_folder import StateFolder
+from trefed.site.facts import EXTRACT, Facts
 from trefed.site.site import Site
+from trefed.site.store import Store
+
+NEW_EXTRACT = Reason(
+    "new_extract",
+    "its dataset '{subject}' has changed, and its operator has yet to run `trefed accept extract`",
+)
 
 
 class SiteSettings(Settings):
@@ -26,19 +35,34 @@ class SiteSettings(Settings):
     key: Path = Path(SITE_KEY)
     project: Path = Path("project.toml")
     state: Path = Path("state")
+    mark: Path | None = None
+    monitor: int | str | None = None
     simulated: bool = False
     proxy: ProxySettings = Field(default_factory=ProxySettings)
     policy: Policy = Field(default_factory=Policy)
     datasets: Annotated[dict[str, DatasetSettings], Field(min_length=1)]
 
+    @field_validator("monitor")
+    @classmethod
+    def _is_an_address(cls, monitor: int | str | None) -> int | str | None:
+        if monitor is not None:
+            listening_at(monitor)
+        return monitor
+
     def state_folder(self, path: Path) -> StateFolder:
         """Return the state folder, given where these settings were read from."""
-        return StateFolder(path, self.state, self.policy, simulated=self.simulated)
+        return StateFolder(path, self.state, self.policy, simulated=self.simulated, mark=self.mark)
 
     def web_proxy(self, path: Path) -> ProxySettings:
         """Return the web proxy's settings, with the whole path to its certificate authority."""
         ca = self.proxy.ca and path.absolute().parent / self.proxy.ca
         return ProxySettings(url=self.proxy.url, ca=ca)
+
+
+def check_extract(name: str, dataset: Dataset, accepted: dict[str, Any] | None) -> None:
+    """Refuse a dataset that is not the extract that the operator accepted, if they did."""
+    if accepted and dataset.table.fingerprint.hex() != accepted["digest"]:
+        raise Refusal(NEW_EXTRACT, name)
 
 
 class _CurrentDatasets(Mapping[str, Dataset]):
@@ -48,15 +72,17 @@ class _CurrentDatasets(Mapping[str, Dataset]):
     are the same.
     """
 
-    def __init__(self, settings: Mapping[str, DatasetSettings], folder: Path) -> None:
-        self._settings, self._folder = settings, folder
+    def __init__(self, settings: Mapping[str, DatasetSettings], folder: Path, store: Store) -> None:
+        self._settings, self._folder, self._store = settings, folder, store
         self._open: dict[str, tuple[object, Dataset]] = {}
 
     def __getitem__(self, name: str) -> Dataset:
         stamp = self._settings[name].stamp(self._folder)
         if name not in self._open or self._open[name][0] != stamp:
             self._open[name] = stamp, self._settings[name].open(self._folder)
-        return self._open[name][1]
+        dataset = self._open[name][1]
+        check_extract(name, dataset, Facts(self._store).get(EXTRACT.format(name)))
+        return dataset
 
     def __contains__(self, name: object) -> bool:
         return name in self._settings
@@ -69,15 +95,16 @@ class _CurrentDatasets(Mapping[str, Dataset]):
 
 
 class SiteFile:
-    """A site.toml, with the key and the project that it names."""
+    """A site.toml, with the key and the project that it names, or another `project`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, project: Path | None = None) -> None:
+        self.path = path.absolute()
         self.settings = settings = SiteSettings.load(path)
         self.folder = path.absolute().parent
         self.state = settings.state_folder(path)
         self.proxy = settings.web_proxy(path)
         self.key = Key.load(self.folder / settings.key)
-        project = self.folder / settings.project
+        project = project or self.folder / settings.project
         self.project = Project.load(project)
         if settings.name not in self.project.sites:
             raise StudyError(f"{project} has no site '{settings.name}'")
@@ -90,13 +117,16 @@ class SiteFile:
         """Return the site. No data is read until it is used."""
         settings, project = self.settings, self.project
         in_the_clear = settings.simulated and project.host is None
+        store = self.state.open_to_answer()
+        if not self.state.has_node():
+            take_up(store, project)
         return Site(
             name=settings.name,
             identity=self.key.identity,
             roster=self.project.sites,
-            datasets=_CurrentDatasets(settings.datasets, self.folder),
+            datasets=_CurrentDatasets(settings.datasets, self.folder, store),
             policy=settings.policy,
-            store=self.state.open(),
+            store=store,
             simulated=settings.simulated,
             researchers=self.project.researchers,
             post=None if in_the_clear else project.post(site_address(settings.name), self.key),

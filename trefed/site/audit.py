@@ -70,6 +70,11 @@ class Audit:
         query = "SELECT number, hash FROM audit ORDER BY number DESC LIMIT 1"
         return self._run(query).fetchone() or (0, GENESIS)
 
+    def last_time(self) -> str:
+        """Return when the last entry was made, in ISO 8601, or '' if there is none."""
+        found = self._run("SELECT text FROM audit ORDER BY number DESC LIMIT 1").fetchone()
+        return str(Entry(0, found[0], "", True).fields.get("time", "")) if found else ""
+
     def hash_of(self, number: int) -> str:
         """Return an entry's hash, or that which starts the chain if there is no such entry."""
         found = self._run("SELECT hash FROM audit WHERE number = ?", (number,)).fetchone()
@@ -117,6 +122,16 @@ class Verification:
             )
         if not holds_head:
             self.faults.append("the audit log lacks that hash: it was cut short or rewritten")
+
+
+def verify(store: Store) -> int:
+    """Check a store's file and its whole chain, and return the number of entries."""
+    store.check()
+    found = Verification()
+    count = sum(1 for _ in found.entries(store))
+    if found.faults:
+        raise BrokenChainError("; ".join(found.faults))
+    return count
 
 
 def _link(previous: str, text: str) -> str:

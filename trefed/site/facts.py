@@ -7,13 +7,15 @@ from trefed.errors import Reason, Refusal
 from trefed.protocol import Open
 from trefed.site.store import Store
 
-# The project that the site last took up, and each dataset's accepted extract.
-PROJECT, EXTRACT = "project", "extract {}"
+# The project that the site last took up, and the fingerprint that its operator last accepted.
+PROJECT, ACCEPTED_PROJECT = "project", "accepted project"
+# Each dataset's accepted extract.
+EXTRACT = "extract {}"
 # When the operator last accepted something that a running node must take up, and last backed up.
 ACCEPTED_AT, BACKED_UP_AT = "accepted at", "backed up at"
 # What a restore could not bring back, until the TRE accepts the loss.
 LOSS = "loss"
-# A signature that expires by this time may be of a study that the store has forgotten.
+# A signature that expires before this time may be of a study that the store has forgotten.
 FORGOTTEN_UNTIL = "forgotten until"
 
 RESTORED = Reason(
@@ -47,5 +49,5 @@ def check_restore(store: Store, opening: Open) -> None:
     facts = Facts(store)
     if facts.get(LOSS):
         raise Refusal(RESTORED)
-    if opening.approval and opening.approval.expires <= (facts.get(FORGOTTEN_UNTIL) or 0):
+    if opening.approval and opening.approval.expires < (facts.get(FORGOTTEN_UNTIL) or 0):
         raise Refusal(SIGNED_BEFORE_RESTORE)

@@ -53,9 +53,9 @@ class Store:
     `after_commit` is part of each transaction: if it raises, the caller must let nothing leave.
     """
 
-    def __init__(self, folder: Path | None, *, read_only: bool = False) -> None:
+    def __init__(self, folder: Path | None, *, read_only: bool = False, file: str = FILE) -> None:
         self.folder, self.read_only = folder, read_only
-        self.path = folder / FILE if folder else Path(":memory:")
+        self.path = folder / file if folder else Path(":memory:")
         self._lock = threading.RLock()
         self._replies: dict[str, tuple[bytes, bytes]] = {}
         self.holds_erased = False

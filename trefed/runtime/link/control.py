@@ -4,7 +4,7 @@ import hashlib
 import json
 import secrets
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives.serialization import (
     Encoding,
     PrivateFormat,
 )
+from flwr.common.constant import Status
 from flwr.common.serde import user_config_to_proto
 from flwr.proto.control_pb2 import (
     ListNodesRequest,
@@ -23,6 +24,7 @@ from flwr.proto.control_pb2 import (
     RegisterNodeRequest,
     StartRunRequest,
     StopRunRequest,
+    UnregisterNodeRequest,
 )
 from flwr.proto.fab_pb2 import Fab
 from flwr.proto.run_pb2 import Run
@@ -64,6 +66,27 @@ class Control:
                 if not has_status(error, 412):  # Someone else has just registered it.
                     raise
         return {name: known.get(key, "registered") for name, key in keys.items()}
+
+    def heartbeat_intervals(self) -> dict[str, float]:
+        """Return each registered site's, which carries its node's notice."""
+        nodes = self._client.ListNodes(ListNodesRequest()).nodes_info
+        sites = {card.node_pem: name for name, card in self._project.sites.items()}
+        return {sites[n.public_key]: n.heartbeat_interval for n in nodes if n.public_key in sites}
+
+    def expel(self, keys: Collection[bytes]) -> None:
+        """Have the SuperLink refuse some nodes' keys. A relay's proxy does not pass this on."""
+        for node in self._client.ListNodes(ListNodesRequest()).nodes_info:
+            if node.public_key in keys and node.status != "unregistered":
+                try:
+                    self._client.UnregisterNode(UnregisterNodeRequest(node_id=node.node_id))
+                except httpx.HTTPStatusError as error:
+                    if not has_status(error, 404):
+                        raise
+
+    def count_runs_going(self) -> int:
+        """Return how many runs have not ended."""
+        runs = self._client.ListRuns(ListRunsRequest()).run_dict.values()
+        return sum(run.status.status != Status.FINISHED for run in runs)
 
     def start(self, bundle: bytes, config: dict[str, Any]) -> int:
         """Start a run of an app, and return Flower's id for it."""

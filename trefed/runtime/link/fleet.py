@@ -8,7 +8,6 @@ from contextlib import suppress
 import httpx
 from flwr.app import Message, RecordDict
 from flwr.app.message.message import make_message
-from flwr.common.constant import HEARTBEAT_MIN_INTERVAL
 from flwr.common.serde_utils import metadata_from_proto
 from flwr.proto.fleet_pb2 import (
     ActivateNodeRequest,
@@ -32,6 +31,7 @@ from trefed.runtime.keys import Key
 from trefed.runtime.link.heartbeat import Heartbeat
 from trefed.runtime.link.route import Route
 from trefed.runtime.link.wire import MAX_INLINE_BYTES, Download, Upload, is_inline, is_small
+from trefed.runtime.notice import Notice
 
 # Beyond its whole pieces, a request is a few more of Flower's objects.
 _SPARE_OBJECTS = 6
@@ -64,10 +64,14 @@ class Fleet:
         """
         self.leave()
         request = ActivateNodeRequest(
-            public_key=self._public_key, heartbeat_interval=HEARTBEAT_MIN_INTERVAL
+            public_key=self._public_key, heartbeat_interval=self._heartbeat.interval
         )
         self.node_id = self._client.ActivateNode(request).node_id
         self._heartbeat.beat_for(self.node_id)
+
+    def show(self, notice: Notice) -> None:
+        """Say this of the node from now on."""
+        self._heartbeat.carry(notice.fraction)
 
     def leave(self) -> None:
         """Go offline, if the SuperLink has this node as online."""

@@ -18,8 +18,18 @@ class Heartbeat:
     def __init__(self, client: FleetHttpClient) -> None:
         forks = multiprocessing.get_context("fork")
         self._node_id = forks.Value("Q", 0, lock=False)
+        self._interval = forks.Value("d", HEARTBEAT_MIN_INTERVAL, lock=False)
         self._process = forks.Process(target=self._beat, args=(client,), daemon=True)
         self._process.start()
+
+    @property
+    def interval(self) -> float:
+        """The seconds between beats that the SuperLink is told to expect."""
+        return float(self._interval.value)
+
+    def carry(self, fraction: float) -> None:
+        """Add a fraction of a second to the interval, from the next beat."""
+        self._interval.value = HEARTBEAT_MIN_INTERVAL + fraction
 
     def beat_for(self, node_id: int) -> None:
         """Keep a node online, or none if its id is 0."""
@@ -37,7 +47,7 @@ class Heartbeat:
         while node and not wait([node.sentinel], HEARTBEAT_MIN_INTERVAL / 2):
             if node_id := self._node_id.value:
                 beat = SendNodeHeartbeatRequest(
-                    node=Node(node_id=node_id), heartbeat_interval=HEARTBEAT_MIN_INTERVAL
+                    node=Node(node_id=node_id), heartbeat_interval=self.interval
                 )
                 # The node meets the same fault at its next poll, and reports it.
                 with suppress(httpx.HTTPError, ValueError):

@@ -39,13 +39,17 @@ class Route:
                 raise StudyError(f"{proxy.ca} is not a readable file of PEM certificates") from None
         return cls(superlink.address, tls, proxy.choose(superlink.address))
 
+    def http(self) -> httpx.Client:
+        """Return a plain client."""
+        return httpx.Client(transport=_Transport(self), timeout=_SILENCE)
+
     def client(
         self, kind: type[Client], interceptors: Sequence[ProtobufClientInterceptor] = ()
     ) -> Client:
         """Return one of Flower's clients. Its constructor would leave the proxy to httpx."""
         made = kind.__new__(kind)
         made._base_url, made._interceptors = f"https://{self.address}", tuple(interceptors)
-        made._client = httpx.Client(transport=_Transport(self), timeout=_SILENCE)
+        made._client = self.http()
         made._retry_invoker = None
         return made
 
