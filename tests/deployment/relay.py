@@ -8,7 +8,7 @@ from benchmarks.links import Link
 from trefed.runtime import certificates
 from trefed.runtime.local import LocalFederation
 from trefed.runtime.processes import free_port
-from trefed.runtime.roles import init_relay, write_admitted
+from trefed.runtime.roles import init_relay, write_project
 
 NGINX = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
 
@@ -34,7 +34,7 @@ class RelayedFederation(LocalFederation):
         init_relay(hub, f"127.0.0.1:{port}", self.port)
         for name in (certificates.CA, certificates.CERTIFICATE, certificates.KEY):
             shutil.copy(self.folders.coordinator / name, hub)
-        write_admitted(hub, self.project)
+        write_project(hub / "project.toml", self.project)
         start_nginx(self, hub)
         self.link = Link(port)
         self.project.at(self.link.address).save(self.folders.host / "project.toml")
