@@ -15,6 +15,7 @@ from trefed.clients.cells import term_cells
 from trefed.clients.declaration import Cells, Disclosure, Step, Value, applicable, step
 from trefed.clients.measures import Measure, input_measures
 from trefed.clients.parts import Part, declared_steps, held_by
+from trefed.data.episodes import rows_with_every_value
 from trefed.data.rows import Rows
 from trefed.errors import Reason, Refusal
 from trefed.formula.inputs import DROPPED, ROWS_USED, Input, calls_to_learn
@@ -197,8 +198,10 @@ class SumClient(NumPyClient, Generic[OptionsT]):
     def level_counts(self, sums: Accumulator) -> None:
         """Find declared levels that no site holds."""
         inputs = {item.node.label: item.node for item in self.options.inputs()}
-        factors = [(self.rows.codes(inputs[k]), len(v)) for k, v in self.rows.levels.items()]
-        people = [self.rows.people_by(codes, size) for codes, size in factors]
+        people = []
+        for label, levels in self.rows.levels.items():
+            rows = rows_with_every_value(self.rows, self.options.clock(), inputs[label])
+            people.append(rows.people_by(rows.codes(inputs[label]), len(levels)))
         sums.add("rows", np.concatenate(people) > 0)
         sums.rests_on(Cells("the levels", np.concatenate(people), hides=("rows",)))
 

@@ -6,6 +6,8 @@ import polars as pl
 from trefed.arrays import Flags, Floats
 from trefed.data.dates import from_days
 from trefed.data.design import Design
+from trefed.data.episodes import at_exit
+from trefed.data.follow_up import is_followed
 from trefed.data.rows import Rows, level_codes
 from trefed.data.variables import derive_rows
 from trefed.errors import Reason, Refusal
@@ -48,6 +50,8 @@ def declared_rows(study: Study, options: Options, levels: Levels) -> Rows:
         return pl.Series(rng.choice(sites, _ROWS) if name == SITE else np.arange(_ROWS).astype(str))
 
     rows = derive_rows(draw, _ROWS, study, study.names(options), "", lenient=True)
+    if (clock := options.clock()) and clock.scales:
+        rows = at_exit(rows.take(np.flatnonzero(is_followed(rows, clock.surv))), clock)
     inputs = study.inputs(options)
     usable = np.logical_and.reduce([is_usable(rows, study, item) for item in inputs])
     if inputs and not usable.any():

@@ -21,6 +21,7 @@ from trefed.formula.factors import recoding, separator_of, stated_levels, values
 from trefed.formula.inputs import TEXT_IN_NUMBERS, Levels
 from trefed.formula.literals import constant, day_of, flag, is_code, level_name, level_number
 from trefed.formula.syntax import Node
+from trefed.formula.time_scales import SINCE, TIME_SCALES, TimeScale
 from trefed.options.codelists import CodeList
 
 NOT_A_CONDITION = Reason(
@@ -123,6 +124,8 @@ class Evaluator:
             return choose(first.is_null(), second, first)
         if name == "cut":
             return bands(self._number(args[0]), Cut.of(node))
+        if name in TIME_SCALES:
+            return self._band(TimeScale.of(node))
         if name == "scale":
             mean, sd = self._learned.get(node.text, (0.0, 1.0))
             divisor = float(sd) if flag(node.keywords.get("scale"), default=True) else 1.0
@@ -148,6 +151,17 @@ class Evaluator:
             check_numbered(codelist, node.text)
         found = categories(values, codelist)
         return found if node.kind == "call" else found.is_not_null().set(values.is_null(), None)
+
+    def _band(self, scale: TimeScale) -> pl.Series:
+        """Until follow-up is split, a row is in the first band, or in none if it has no origin."""
+        if scale.column in self._frame.columns:
+            return self._frame.get_column(scale.column)
+        if scale.call.calls(SINCE):
+            return pl.repeat(False, self._frame.height, eager=True)
+        first = self._repeat(scale.levels[0])
+        if scale.origin is None:
+            return first
+        return first.set(self._number(scale.origin).fill_nan(None).is_null(), None)
 
     def _recoded(self, call: Node, kept: list[tuple[Node, str]]) -> pl.Series:
         """Match levels as `in` does, with its checks on the site's coding."""

@@ -8,6 +8,7 @@ from trefed.errors import StudyError
 from trefed.formula.cuts import Cut
 from trefed.formula.literals import constant, constants, flag, level_name, level_number
 from trefed.formula.syntax import Node
+from trefed.formula.time_scales import BANDS, TimeScale
 
 MAX_LEVELS = 2_000
 FACTOR_FUNCTIONS = ("C", "factor", "as.factor", "relevel")
@@ -81,6 +82,8 @@ def stated_levels(node: Node, of_other: Callable[[Node], list[str] | None]) -> l
     """Return the levels that follow from a call's own text, and from those `of_other` parts."""
     if node.calls("cut"):
         return list(dict.fromkeys(Cut.of(node).labels))
+    if node.calls(*BANDS):
+        return TimeScale.of(node).levels
     if kept := recoding(node):
         return list(dict.fromkeys(name for _, name in kept))
     if not node.calls("interaction"):

@@ -9,6 +9,7 @@ from trefed.formula.factors import FACTOR_FUNCTIONS, recoding, separator_of, val
 from trefed.formula.literals import constants, day_of
 from trefed.formula.predictions import prediction_of
 from trefed.formula.syntax import OF_AN_ANALYSIS, Node, parse
+from trefed.formula.time_scales import SINCE, TIME_SCALES, TimeScale, refuse_time_scales, varies
 
 MAX_DEPTH = 100
 
@@ -21,7 +22,7 @@ DISJUNCTIONS = ("|", "||", "or")
 NEGATIONS = ("!", "not")
 MISSINGNESS = ("is_missing", "is.na")
 _CONDITIONS = ORDERINGS + EQUALITIES + MEMBERSHIPS + CONJUNCTIONS + DISJUNCTIONS
-TESTS = _CONDITIONS + NEGATIONS + MISSINGNESS
+TESTS = (*_CONDITIONS, *NEGATIONS, *MISSINGNESS, SINCE)
 _OF_ONE_DATE = ("date", "as.Date", "year", "month")
 _OF_TWO_DATES = ("days_between", "years_between", "age_at")
 DATE_FUNCTIONS = _OF_ONE_DATE + _OF_TWO_DATES
@@ -47,7 +48,7 @@ _INSTEAD = {
         "an expression sees one row, so have the sites prepare that column",
     ),
     **dict.fromkeys(("mean", "sd"), "write scale(x), or scale(x, scale=FALSE) to centre only"),
-    "tt": "split follow-up into Surv(start, stop, event) rows, and write the term in their times",
+    "tt": "write x:time_band(c(365, 730)) for an effect in each span of follow-up, or since(t)",
     "ordered": "write factor(x, levels=c(...)), which compares each level with the first",
     "as.integer": "write as.numeric(x) or floor(x)",
     "cluster": "add cluster(id) once, as a term of its own, to a model that takes `cluster`",
@@ -64,6 +65,11 @@ def check_expression(node: Node, depth: int = 0) -> Node:
         operands = node.args[:1]
         if learned_calls(node):
             raise StudyError("scale() cannot be used in cut()")
+    elif node.calls(*TIME_SCALES):
+        origin = TimeScale.of(node).origin
+        operands = (origin,) if origin else ()
+        if learned_calls(node):
+            raise StudyError(f"scale() cannot be used in {node.value}()")
     elif recoding(node) or node.calls("interaction"):
         operands = tuple(map(values_of, node.args[:1] if recoding(node) else node.args))
         _check_factor(node)
@@ -100,6 +106,7 @@ def parse_condition(source: str) -> Node:
     check_expression(node)
     if learned_calls(node):
         raise StudyError("scale() can be used only in a formula")
+    refuse_time_scales([node])
     return node
 
 
@@ -134,6 +141,8 @@ def _check_scale(call: Node) -> None:
         )
     if learned_calls(call.args[0]):
         raise StudyError("scale() cannot be nested")
+    if varies(call):
+        raise StudyError("scale() cannot be used on what changes during follow-up")
 
 
 def _check_call(call: Node) -> None:
@@ -153,7 +162,7 @@ def _check_call(call: Node) -> None:
         )
     if name not in FUNCTIONS:
         terms = [*BASES, *FACTOR_FUNCTIONS, "offset", "cut", "category", "interaction", "cluster"]
-        near = nearest(name, [*FUNCTIONS, *OF_AN_ANALYSIS, *terms])
+        near = nearest(name, [*FUNCTIONS, *OF_AN_ANALYSIS, *TIME_SCALES, *terms])
         raise StudyError(f"{name}() is not one of the allowed functions{did_you_mean(near)}")
     if name == "scale":
         _check_scale(call)

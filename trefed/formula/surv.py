@@ -10,6 +10,7 @@ from trefed.formula.inputs import Input
 from trefed.formula.literals import level_name
 from trefed.formula.syntax import Node, infix, parse
 from trefed.formula.terms import Terms
+from trefed.formula.time_scales import TimeScale, TimeUnit, refuse_time_scales
 
 Censoring = Literal["right", "counting", "left", "interval2"]
 
@@ -49,6 +50,23 @@ class Surv:
         return infix(operator, values_of(self.event), value)
 
 
+@dataclass(frozen=True)
+class Clock:
+    """Follow-up, the `scales` on which to split it, and its `unit` if any of those needs one."""
+
+    surv: Surv
+    scales: tuple[TimeScale, ...] = ()
+    unit: TimeUnit | None = None
+
+    def check_unit(self) -> None:
+        """Refuse a unit that is lacking, or that would change nothing."""
+        needing = [scale.call.value for scale in self.scales if scale.needs_unit]
+        if needing and not self.unit:
+            raise StudyError(f"{needing[0]}() needs the time_unit of follow-up, such as 'days'")
+        if self.unit and not needing:
+            raise StudyError("time_unit is only for splitting follow-up by age or calendar period")
+
+
 def parse_surv(response: Node, *allowed: Censoring) -> Surv:
     """Read a response as R's `Surv` does, if it has one of the `allowed` forms."""
     wrong = StudyError("the outcome must be " + " or ".join(FORMS[form] for form in allowed))
@@ -69,6 +87,7 @@ def parse_surv(response: Node, *allowed: Censoring) -> Surv:
         raise wrong
     if learned_calls(response):
         raise StudyError("scale() cannot be used inside Surv()")
+    refuse_time_scales([response])
     match kind, given:
         case "right", [time]:
             return Surv("right", time)

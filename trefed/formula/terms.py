@@ -11,6 +11,7 @@ from trefed.formula.factors import FACTOR_FUNCTIONS, references_of, values_of
 from trefed.formula.grammar import check_expression, learned_calls
 from trefed.formula.inputs import Input
 from trefed.formula.syntax import Node, parse
+from trefed.formula.time_scales import varies
 
 MAX_TERMS = 2_000
 
@@ -114,8 +115,10 @@ def _check_part(part: Node) -> None:
     if is_factor or basis_of(part):
         if not part.args or learned_calls(part.args[0]):
             raise StudyError(f"{part.text} needs a variable first, and cannot hold scale()")
+        if varies(part) and not is_factor:
+            raise StudyError(f"{part.value}() cannot be used on what changes during follow-up")
         part = values_of(part) if is_factor else part.args[0]
-    if not check_expression(part).columns():
+    if not check_expression(part).columns() and not varies(part):
         raise StudyError(f"the term {part.text} uses no column")
 
 

@@ -9,6 +9,7 @@ from trefed.errors import StudyError
 from trefed.formula.grammar import check_expression, conjuncts, parse_condition
 from trefed.formula.inputs import Input, calls_to_learn
 from trefed.formula.predictions import Prediction
+from trefed.formula.surv import Clock
 from trefed.formula.syntax import Node, call, column, infix, parse
 from trefed.formula.terms import Formula, parse_formula, without_cluster
 from trefed.options.privacy import Privacy
@@ -85,6 +86,10 @@ class Options(Settings):
     def conditions(self) -> list[Node]:
         """Return what a row must satisfy to take part."""
         return conjuncts(parse_condition(self.where)) if self.where else []
+
+    def clock(self) -> Clock | None:
+        """Say how its follow-up is split, if it is a method that can split it."""
+        return None
 
     def part_of(self, label: str, derived: Container[str]) -> str:
         """Name the part of the result that can be blurred alone for an input, or return ""."""

@@ -24,6 +24,7 @@ from trefed.formula.literals import day_of, is_code, level_name, level_number
 from trefed.formula.names import folded
 from trefed.formula.predictions import Prediction, prediction_of
 from trefed.formula.syntax import Node, column
+from trefed.formula.time_scales import refuse_time_scales
 from trefed.options import imputed
 from trefed.options.base import Condition, Options, Sites
 from trefed.options.codelists import MAX_CODELISTS, CodeList
@@ -313,6 +314,8 @@ class Study(Setting):
                 if self.cohort.sites and site not in self.cohort.sites:
                     raise ValueError(f"analysis '{name}': '{site}' is not among the cohort's sites")
             self._check_tests(self._nodes(options))
+            if not ((clock := options.clock()) and clock.scales):
+                refuse_time_scales(item.node for item in options.inputs())
             for used in set(self.names(options)) - self.variables.keys():
                 if folded(used) in declared:
                     raise ValueError(

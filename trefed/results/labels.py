@@ -8,6 +8,7 @@ from typing import Self
 
 from trefed.errors import StudyError
 from trefed.formula.syntax import Node, column, parse
+from trefed.formula.time_scales import SINCE, TIME_SCALES, TimeScale
 from trefed.options.study import Setting
 
 # These calls change how a variable is coded, and not what it is.
@@ -46,6 +47,8 @@ class Labels:
         text, inner = variable if isinstance(variable, str) else node.label, _uncoded(node)
         if inner.kind == "name":
             return self.variables.get(inner.value, text)
+        if inner.calls(*TIME_SCALES):
+            return self._of_scale(TimeScale.of(inner))
         if not self.variables.keys() & node.columns():
             return text
         if node.calls("I") and node.args:
@@ -57,6 +60,15 @@ class Labels:
             return self.variables.get(match["quoted"] or match["plain"], match[0])
 
         return _NAME.sub(labelled, text)
+
+    def _of_scale(self, scale: TimeScale) -> str:
+        origin = self.of(scale.origin) if scale.origin else "entry"
+        return {
+            SINCE: f"after {origin}",
+            "age_band": "attained age",
+            "period": "calendar period",
+            "time_band": f"time since {origin}",
+        }[scale.call.value]
 
     def condition(self, condition: Node | str) -> str:
         """Put a condition into words, as far as its variables or their levels have labels."""
@@ -95,7 +107,9 @@ class Labels:
 
     def level(self, variable: Node | str, level: str) -> str:
         """Name one of a factor's levels."""
-        return self.levels.get(_uncoded(self._node(variable)).label, {}).get(level, level)
+        node = _uncoded(self._node(variable))
+        named = {"0": "no", "1": "yes"} if node.calls(SINCE) else self.levels.get(node.label, {})
+        return named.get(level, level)
 
     def group(self, levels: Mapping[str, str], equals: str = "=") -> str:
         """Name the people who have some levels of some factors."""
@@ -106,7 +120,8 @@ class Labels:
 
     def has(self, variable: Node | str) -> bool:
         """Tell whether a variable has a label of its own."""
-        return _uncoded(self._node(variable)).label in self.variables
+        node = _uncoded(self._node(variable))
+        return node.label in self.variables or node.calls(*TIME_SCALES)
 
     def _node(self, variable: Node | str) -> Node:
         if not isinstance(variable, str):

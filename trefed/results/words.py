@@ -10,6 +10,7 @@ from trefed.formula.random_effects import Grouping
 from trefed.formula.surv import Surv
 from trefed.formula.syntax import Node
 from trefed.formula.terms import Term, Terms
+from trefed.formula.time_scales import SINCE, TimeScale
 from trefed.results.labels import Labels
 
 Learned = Mapping[str, Sequence[float]]
@@ -57,6 +58,17 @@ def predictors(terms: Terms, learned: Learned, labels: Labels) -> str:
 def strata(nodes: Iterable[Node], labels: Labels) -> str:
     """Say what a model that each site stratifies is stratified by."""
     return f"stratified by {listed(['site', *map(labels.of, nodes)])}"
+
+
+def splitting(scales: Iterable[TimeScale], labels: Labels) -> str:
+    """Say where follow-up was split."""
+    places = [
+        f"at {labels.of(scale.call.args[0])}"
+        if scale.call.calls(SINCE)
+        else f"by {labels.of(scale.call)} ({', '.join(scale.levels)})"
+        for scale in scales
+    ]
+    return f"Follow-up was split {listed(places)}, so that people's values changed over time"
 
 
 def standard_errors(kind: str, cluster: str | None, labels: Labels) -> str:

@@ -7,7 +7,8 @@ from typing import Self
 import polars as pl
 
 from trefed.data.codings import Coding
-from trefed.data.rows import NOT_FINITE, level_codes
+from trefed.data.episodes import rows_with_every_value
+from trefed.data.rows import NOT_FINITE, Rows, level_codes
 from trefed.errors import Reason, Refusal
 from trefed.formula.factors import values_of
 from trefed.formula.inputs import (
@@ -80,13 +81,14 @@ class HeldFactor:
 
     analysis: SiteAnalysis
     item: Input
+    rows: Rows
     values: pl.Series
     people: dict[str, int]
 
     @classmethod
     def of(cls, analysis: SiteAnalysis, item: Input, *, as_factor: bool = False) -> Self | None:
         """Return None for an input with no levels. `as_factor` takes a few numbers for levels."""
-        rows = analysis.rows
+        rows = rows_with_every_value(analysis.rows, analysis.options.clock(), item.node)
         values, coding = rows.values(item.node), rows.coding(item.node)
         if not values.count() or is_site_factor(analysis, item):
             return None
@@ -99,7 +101,7 @@ class HeldFactor:
         names = names or _own_levels(values, item, coding, analysis.site.policy.max_levels)
         codes = rows.with_levels({item.node.label: names}).codes(item.node)
         people = rows.people_by(codes, len(names)).tolist()
-        return cls(analysis, item, values, dict(zip(names, people, strict=True)))
+        return cls(analysis, item, rows, values, dict(zip(names, people, strict=True)))
 
     def offer(self, proven: Collection[str] = ()) -> Offer:
         """Name the levels that are common here, and those `proven` to be common in total."""
@@ -122,7 +124,7 @@ class HeldFactor:
         by_people = sorted(self._outside(named), key=self.people.__getitem__)
         names = list({name.casefold(): name for name in by_people}.values())
         codes = level_codes(self.values, named + names, padding=True).fill_null(-1).to_numpy()
-        people = self.analysis.rows.people_by(codes, len(named + names))[len(named) :]
+        people = self.rows.people_by(codes, len(named + names))[len(named) :]
         return dict(zip(names, people.tolist(), strict=True))
 
     def _outside(self, levels: list[str]) -> list[str]:

@@ -33,8 +33,12 @@ class PrivateRegressionClient(PrivateClient[RegressionOptionsT]):
     @cached_property
     def scaled(self) -> Floats:
         """The design, with each column's declared range brought to about [-1, 1]."""
+        return self.scaled_to_bounds(self.design)
+
+    def scaled_to_bounds(self, design: Design) -> Floats:
+        """Scale any rows' design in that way."""
         middle, half = design_span(self.declared, self.options.model.predictors)
-        return np.asarray((self.design.block(slice(None)) - middle[:, None]) / half[:, None])
+        return np.asarray((design.block(slice(None)) - middle[:, None]) / half[:, None])
 
     @cached_property
     def weights(self) -> Floats:
@@ -51,12 +55,12 @@ class PrivateRegressionClient(PrivateClient[RegressionOptionsT]):
     def dimensions(self) -> dict[str, int]:
         return super().dimensions() | {"columns": len(self.design.layout)}
 
-    def in_coordinates(self, whitening: Floats) -> Floats:
-        """Return the design in a request's coordinates."""
+    def in_coordinates(self, whitening: Floats, scaled: Floats | None = None) -> Floats:
+        """Return the design, or another that is `scaled` alike, in a request's coordinates."""
         # With more, one row could fill the memory, and the failure would show that it is there.
         if len(whitening) > len(self.scaled):
             raise Refusal(BAD_REQUEST, "(whitening)")
-        return mapped(whitening, self.scaled)
+        return mapped(whitening, self.scaled if scaled is None else scaled)
 
     def whitened(self, whitening: Floats) -> tuple[Floats, Floats]:
         """Return the design in a request's coordinates, and weights that bound its leverage."""
