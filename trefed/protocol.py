@@ -327,7 +327,11 @@ class Task(Packed):
 
 
 class Request(Packed):
-    """What the coordinator broadcasts. Every site gets the same bytes."""
+    """What the coordinator broadcasts. Every site gets the same bytes.
+
+    If it `waits_for_review`, the round does not end while a part is in review. The request is
+    repeated instead, and the reply then holds whatever has since been decided.
+    """
 
     version: str
     run: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
@@ -335,6 +339,7 @@ class Request(Packed):
     open: Open | None = None
     greetings: list[Greeting] = []
     tasks: dict[str, Task] = {}
+    waits_for_review: bool = False
 
 
 class Refused(Packed):
@@ -430,6 +435,11 @@ class Reply(Packed):
     refused: Refused | None = None
     greeting: Greeting | None = None
     parts: dict[str, Part] = {}
+
+    @property
+    def in_review(self) -> list[str]:
+        """The analyses whose parts wait for a person."""
+        return [name for name, part in self.parts.items() if part.status == "review"]
 
 
 def sum_name(ask: int, name: str) -> str:

@@ -148,5 +148,5 @@ def test_a_study_runs_through_the_proxy_which_keeps_each_role_to_its_own_api(roo
         init("coordinator", project.superlink.address, f"--folder={root / 'other'}")
         other = Cards.load(root / "other" / "superlink.card").superlink
         refused = pytest.raises(FederationError, match="does not pass with project")
-        with refused, connect(project.model_copy(update={"superlink": other})) as control:
+        with refused, connect(project.model_copy(update={"link": other})) as control:
             control.register()

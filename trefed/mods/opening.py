@@ -20,7 +20,7 @@ def opening_mod(message: Message, context: Context, call_next: ClientAppCallable
         turn.greeting = run.handshake.greet(
             policy.min_count, policy.honest_sites, policy.round_counts_to
         )
-    elif run.record.keys is None:
+    elif run.record.keys is None and not turn.is_again:
         run.record.keys = run.handshake.finish(turn.request.greetings)
         run.save()
     return call_next(message, context)

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
+from typing import Self
 
 from flwr.app import Context, Message
 from flwr.clientapp.typing import ClientAppCallable
@@ -11,11 +12,12 @@ from trefed import __version__
 from trefed.errors import Reason, Refusal
 from trefed.privacy.envelope import HOST, REPLY, REQUEST, EnvelopeError, Letter
 from trefed.privacy.hashing import digest
-from trefed.protocol import Packed, Refused, Reply, Request, from_content, to_content
+from trefed.protocol import Packed, Part, Refused, Reply, Request, from_content, to_content
 from trefed.site.audit import Audit
 from trefed.site.audit_trail import log_turn
 from trefed.site.run import SiteRun
 from trefed.site.site import Site
+from trefed.site.store import Store
 from trefed.site.turn import STOPS, Turn, current_turn, refusal_for
 
 MALFORMED = Reason("malformed", "it was sent a malformed request")
@@ -41,18 +43,29 @@ class _Head(Packed):
 
 
 class Latest(Packed):
-    """The last round that a site answered in a run. The reply is stored apart, being large."""
+    """The last round that a site answered in a run. The reply is stored apart, being large.
+
+    It is `unfinished` while a request that waits for review has a part in review.
+    """
 
     round: int
     request: bytes
     transcript: bytes
+    unfinished: Reply | None = None
+
+    @classmethod
+    def of(cls, store: Store, run: str) -> Self | None:
+        """Return a run's, if the site has answered any round of it."""
+        stored = store.get(run, "latest")
+        return cls.unpack(stored) if stored else None
 
 
 class TurnMod:
     """Commits each reply to the site's store and its audit log before it leaves.
 
     A repeated request gets the same bytes, and any other use of a past round is refused. So the
-    coordinator can always resend, and no mask ever covers two values.
+    coordinator can always resend, and no mask ever covers two values. Only an unfinished reply
+    changes, as the parts that were masked and held for a person take their places.
 
     A site with a `post` opens each request, and seals each reply for the host and itself.
     """
@@ -90,17 +103,17 @@ class TurnMod:
         request, fingerprint = _read(letter.content)
         if site.post and (request.run, request.round) != (letter.run, letter.round):
             raise Refusal(MALFORMED)
-        stored = site.store.get(request.run, "latest")
-        latest = Latest.unpack(stored) if stored else None
+        latest = Latest.of(site.store, request.run)
         if latest and (request.round, fingerprint) == (latest.round, latest.request):
+            if latest.unfinished:
+                return self._finish(site, letter, request, latest, latest.unfinished, work)
             place = {"run": request.run, "round": request.round}
             Audit(site.store).add("egress", "the stored reply, for a repeated request", **place)
             return site.store.reply(request.run, fingerprint)
         if request.round != (latest.round + 1 if latest else 0):
             raise Refusal(OUT_OF_TURN)
         if latest and not request.open:
-            run = self._warm.pop((site.name, latest.transcript), None)
-            run = run or SiteRun.resume(site, request.run)
+            run = self._resumed(site, request.run, latest)
         elif request.open and not latest:
             run = SiteRun.begin(site, request.run, request.open)
             self._make_room_for(run)
@@ -110,33 +123,74 @@ class TurnMod:
             raise Refusal(MALFORMED)
 
         transcript = digest("transcript", latest.transcript if latest else b"", fingerprint)
-        turn = Turn(run, request, transcript)
-        token = current_turn.set(turn)
-        try:
-            work()
-        finally:
-            current_turn.reset(token)
-        parts = {name: answer.part for name, answer in turn.answers.items()}
+        turn = _played(Turn(run, request, transcript), work)
         reply = Reply(
             site=site.name,
             run=request.run,
             round=request.round,
             greeting=turn.greeting,
-            parts=parts,
-        ).pack()
-        reply = _sealed(site, letter, reply)
+            parts={name: answer.part for name, answer in turn.answers.items()},
+        )
+        return self._commit(turn, fingerprint, reply, _sealed(site, letter, reply.pack()))
 
-        log_turn(turn, fingerprint, reply)
+    def _finish(
+        self,
+        site: Site,
+        letter: Letter,
+        request: Request,
+        latest: Latest,
+        before: Reply,
+        work: Callable[[], Message],
+    ) -> bytes:
+        """Call again for the parts of a reply that were in review."""
+        run = self._resumed(site, request.run, latest)
+        turn = _played(Turn(run, request, latest.transcript, again=before.in_review), work)
+        parts = {k: _in_place_of(before.parts[k], a.part) for k, a in turn.answers.items()}
+        reply = before.model_copy(update={"parts": before.parts | parts})
+        if reply.in_review == before.in_review:
+            sealed = site.store.reply(request.run, latest.request)
+        else:
+            sealed = _sealed(site, letter, reply.pack())
+        return self._commit(turn, latest.request, reply, sealed)
+
+    def _resumed(self, site: Site, run: str, latest: Latest) -> SiteRun:
+        return self._warm.pop((site.name, latest.transcript), None) or SiteRun.resume(site, run)
+
+    def _commit(self, turn: Turn, fingerprint: bytes, reply: Reply, sealed: bytes) -> bytes:
+        site, request = turn.site, turn.request
+        log_turn(turn, fingerprint, sealed)
         for answer in turn.answers.values():
             answer.analysis.save()
-        latest = Latest(round=request.round, request=fingerprint, transcript=transcript)
-        site.store.put(request.run, "latest", latest.pack())
-        site.store.put_reply(request.run, fingerprint, reply)
-        run.keep_only({name for name, part in parts.items() if part.status != "refused"})
-        self._warm[site.name, transcript] = run
+        latest = Latest(
+            round=request.round,
+            request=fingerprint,
+            transcript=turn.transcript,
+            unfinished=reply if request.waits_for_review and reply.in_review else None,
+        )
+        if latest.pack() != site.store.get(request.run, "latest"):
+            site.store.put(request.run, "latest", latest.pack())
+            site.store.put_reply(request.run, fingerprint, sealed)
+        turn.run.keep_only({name for name, part in reply.parts.items() if not part.refused})
+        self._warm[site.name, turn.transcript] = turn.run
         while len(self._warm) > _WARM_RUNS:
             self._warm.popitem(last=False)
-        return reply
+        return sealed
+
+
+def _played(turn: Turn, work: Callable[[], Message]) -> Turn:
+    token = current_turn.set(turn)
+    try:
+        work()
+    finally:
+        current_turn.reset(token)
+    return turn
+
+
+def _in_place_of(held: Part, part: Part) -> Part:
+    """What is for the other sites and the gate did not wait for the checker."""
+    if part.refused:
+        return part
+    return part.model_copy(update={"sealed": held.sealed, "tried": held.tried})
 
 
 def _logged(site: Site | None, refused: Refused) -> Refused:

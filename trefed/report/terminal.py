@@ -39,6 +39,8 @@ def live_progress(console: Console) -> Iterator[Callable[[Progress], None]]:
 def describe(progress: Progress) -> str:
     """Say in a line where a run has got to."""
     line = f"Exchange {progress.exchanges + 1}: {', '.join(progress.running)}"
+    if progress.files_from:
+        line += f"; waiting for the file from {', '.join(progress.files_from)}"
     if progress.in_review:
         return f"{line}; waiting for review at {', '.join(progress.in_review)}"
     return (

@@ -22,17 +22,21 @@ from trefed.strategies.loop.study_strategy import Deployment
 
 @dataclass(frozen=True)
 class Host:
-    """It believes its own project.toml, and nothing that only the SuperLink vouches for."""
+    """It believes its own project.toml, and nothing that only the SuperLink vouches for.
+
+    Its `folder` is that of project.toml.
+    """
 
     project: Project
     key: Key
+    folder: Path = Path()
 
     @classmethod
     def load(cls, project: Path, key: Path | None = None) -> Self:
         """Read the project and the host's key, which defaults to host.key beside it."""
         read = Project.load(project)
         card, key = read.named_host(), key or project.with_name(HOST_KEY)
-        host = cls(read, Key.load(key))
+        host = cls(read, Key.load(key), project.absolute().parent)
         if card.signing_key != host.key.identity.card.signing_key:
             raise StudyError(f"{project} lists another key for the host than {key}")
         return host
@@ -81,7 +85,7 @@ class Host:
 
     def deployment(self, submission: Submission, journal: Journal | None = None) -> Deployment:
         """Return what a `StudyStrategy` needs to run a submission on the project's nodes."""
-        nodes = {card.node_pem: site for site, card in self.project.sites.items()}
+        nodes = {card.node_pem: site for site, card in self.project.connected.items()}
         opening, patience = submission.opening, submission.patience
         return Deployment(submission.run, opening, nodes, patience, journal, self.post)
 

@@ -144,7 +144,7 @@ class RunJournal:
         """Close the rounds' file, and erase it if the run has finished."""
         self._store.connection.close()
         if (self.folder / _RESULTS).exists():
-            _erase(self.folder / _ROUNDS)
+            erase(self.folder / _ROUNDS)
 
 
 def _overwrite(path: Path, content: bytes) -> None:
@@ -155,7 +155,8 @@ def _overwrite(path: Path, content: bytes) -> None:
         os.fsync(file.fileno())
 
 
-def _erase(folder: Path) -> None:
+def erase(folder: Path) -> None:
+    """Delete a folder, once the salt of any journal in it is overwritten."""
     with suppress(OSError):
         for salt in folder.rglob("salt"):
             _overwrite(salt, bytes(2 * _SALT_BYTES))
@@ -186,7 +187,7 @@ def tidy_journals() -> None:
     """Erase the journals that are long idle, and any that an earlier trefed left unencrypted."""
     for folder in _journals().glob("*"):
         if _idle_for(folder) > KEEP_RUNS_FOR or (folder / _IN_THE_CLEAR).exists():
-            _erase(folder)
+            erase(folder)
 
 
 def _journals() -> Path:

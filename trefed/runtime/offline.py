@@ -11,8 +11,11 @@ from trefed.runtime.link.internals import make_message
 from trefed.site.site import Site
 
 
-def answer(site: Site, request: bytes) -> bytes:
-    """Pass a request through the same mods as on a node. The site's store remembers the run."""
+def answer(site: Site, request: bytes, turn_mod: TurnMod | None = None) -> bytes:
+    """Pass a request through the same mods as on a node. The site's store remembers the run.
+
+    A `turn_mod` that is kept between calls saves rebuilding it.
+    """
     unaddressed = Metadata(
         run_id=0,
         message_id="",
@@ -25,5 +28,5 @@ def answer(site: Site, request: bytes) -> bytes:
         message_type=MessageType.TRAIN,
     )
     message = make_message(metadata=unaddressed, content=to_content(request))
-    app = make_client_app(TurnMod(lambda context: site))
+    app = make_client_app(turn_mod or TurnMod(lambda context: site))
     return from_content(app(message, Context(0, 0, {}, RecordDict(), {})).content)

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 
 import tomli_w
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_ssh_public_key
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
 
 from trefed.errors import StudyError
 from trefed.options.settings import Settings
@@ -16,6 +16,7 @@ from trefed.privacy.envelope import HOST, Post, researcher_address, site_address
 from trefed.privacy.hashing import digest
 from trefed.privacy.identity import Card
 from trefed.runtime.keys import Key
+from trefed.site.store import KEEP_RUNS_FOR
 from trefed.whole_files import write_whole
 
 _NO_HOST = (
@@ -23,6 +24,11 @@ _NO_HOST = (
     "`trefed init host` and then `trefed init project project.toml host.card` in its folder, "
     "and send the new project.toml to everyone"
 )
+_NO_NETWORK = (
+    "this project has no SuperLink, and every message is a file that someone carries; see "
+    "`trefed airlock --help`"
+)
+_DAY = 24 * 3600
 
 
 def host_and_port(address: str) -> tuple[str, int]:
@@ -50,14 +56,18 @@ Certificate = Annotated[str, AfterValidator(_certificate)]
 
 
 class SiteCard(Card):
-    """`node_key` is what the SuperLink authenticates the site's node by."""
+    """`node_key` is what the SuperLink authenticates the site's node by.
+
+    A site with an `airlock` has no node, and takes part by files.
+    """
 
     node_key: str
+    airlock: bool | None = None
 
     @classmethod
-    def of(cls, key: Key) -> Self:
+    def of(cls, key: Key, *, airlock: bool | None = None) -> Self:
         """Return the public half of a key."""
-        return cls(**key.identity.card.model_dump(), node_key=key.node_key)
+        return cls(**key.identity.card.model_dump(), node_key=key.node_key, airlock=airlock)
 
     @property
     def node_pem(self) -> bytes:
@@ -101,11 +111,12 @@ class SuperLinkCard(Settings):
     ca: Certificate
 
 
-class Cards(Settings):
-    """Any part of a project, such as a member's public card. Format 1 had no `host`."""
+class _Members(Settings):
+    """Format 1 had no `host`."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
 
     format: Literal[1, 2] = 2
-    superlink: SuperLinkCard | None = None
     host: HostCard | None = None
     sites: dict[str, SiteCard] = {}
     researchers: dict[str, ResearcherCard] = {}
@@ -117,11 +128,44 @@ class Cards(Settings):
         write_whole(path, tomli_w.dumps(tables, multiline_strings=True).encode())
 
 
-class Project(Cards):
-    """A whole federation."""
+class Cards(_Members):
+    """Any part of a project, such as a member's public card."""
 
-    superlink: SuperLinkCard
+    superlink: SuperLinkCard | None = None
+
+
+class Project(_Members):
+    """A whole federation. It needs no SuperLink if every site has an airlock."""
+
+    link: SuperLinkCard | None = Field(default=None, alias="superlink")
     sites: Annotated[dict[str, SiteCard], Field(min_length=1)]
+
+    @property
+    def superlink(self) -> SuperLinkCard:
+        """The SuperLink, for whatever cannot do without one."""
+        if self.link is None:
+            raise StudyError(_NO_NETWORK)
+        return self.link
+
+    @property
+    def airlocks(self) -> list[str]:
+        """The sites that take part by files."""
+        return [name for name, card in self.sites.items() if card.airlock]
+
+    @property
+    def connected(self) -> dict[str, SiteCard]:
+        """The other sites, which have nodes."""
+        return {name: card for name, card in self.sites.items() if not card.airlock}
+
+    @property
+    def valid_for(self) -> int:
+        """The seconds for which a signed study can be begun."""
+        return (90 if self.airlocks else 1) * _DAY
+
+    @property
+    def keeps_runs_for(self) -> int:
+        """The seconds for which a site and the host remember a run that is idle."""
+        return 180 * _DAY if self.airlocks else KEEP_RUNS_FOR
 
     @property
     def fingerprint(self) -> str:
@@ -132,7 +176,7 @@ class Project(Cards):
     def at(self, address: str) -> Self:
         """Return the project with another address for the same SuperLink."""
         moved = SuperLinkCard.checked({"address": address, "ca": self.superlink.ca}, "SuperLink")
-        return self.model_copy(update={"superlink": moved})
+        return self.model_copy(update={"link": moved})
 
     def named_host(self) -> HostCard:
         """Return the host's card, or say how an older project gets one."""
@@ -171,6 +215,14 @@ class Project(Cards):
             for key in (card.signing_key, card.node_key):
                 if holders.setdefault(key, name) != name:
                     raise ValueError(f"sites {holders[key]} and {name} have the same key")
+        return self
+
+    @model_validator(mode="after")
+    def _all_can_be_reached(self) -> Self:
+        if self.link is None and self.connected:
+            raise ValueError(
+                "a project needs a card for its superlink, unless every site has `airlock = true`"
+            )
         return self
 
     @model_validator(mode="after")

@@ -23,8 +23,6 @@ PROGRESS, RESULTS, FAILED = "trefed.progress", "trefed.results", "trefed.failed"
 # The one event that is not sealed, since the host could not tell whose study it was.
 TURNED_AWAY = "trefed.turned-away"
 
-VALID_FOR = 24 * 3600
-
 
 class Submission(Packed):
     """One signed run of a study."""
@@ -47,7 +45,7 @@ class Submission(Packed):
     def sign(
         cls, study: str, project: Project, name: str, identity: Identity, patience: Patience
     ) -> Self:
-        """Sign a new run of a study, which sites will start within a day."""
+        """Sign a new run of a study, which sites will start only until it expires."""
         signed = cls(
             version=__version__,
             nonce=os.urandom(16),
@@ -55,7 +53,7 @@ class Submission(Packed):
             opening=Open(study=study, sites=[]),
             patience=patience,
         )
-        expires = int(time.time()) + VALID_FOR
+        expires = int(time.time()) + project.valid_for
         signed.opening = approve(signed.run, study, project.sites, name, identity, expires)
         return signed
 

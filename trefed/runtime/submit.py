@@ -12,6 +12,7 @@ import httpx
 
 from trefed.analyses import parse_results
 from trefed.errors import FederationError, StudyError, printable
+from trefed.options.exchanges import for_airlock
 from trefed.options.placement import PlacedStudy
 from trefed.options.study import Study, study_text
 from trefed.privacy.envelope import Post, researcher_address
@@ -53,7 +54,7 @@ class Researcher:
     def __init__(self, project: Path, key: Path | None = None) -> None:
         self.project = Project.load(project)
         key = key or project.with_name(RESEARCHER_KEY)
-        self._key, self._tickets = Key.load(key), key.with_name("runs")
+        self._key, self.tickets = Key.load(key), key.with_name("runs")
         if (name := self.project.researcher(self._key)) is None:
             raise StudyError(f"{project} lists no researcher with the key {key}")
         self._name, self._identity = name, self._key.identity
@@ -68,6 +69,7 @@ class Researcher:
     def sign(self, study: Study, patience: Patience | None = None) -> Ticket:
         """Sign a new run of a study."""
         PlacedStudy.of(study, self.project.sites)  # Fail now if it names a site that is not there.
+        study = for_airlock(study) if self.project.airlocks else study
         text, patience = study_text(study), patience or Patience()
         signed = Submission.sign(text, self.project, self._name, self._identity, patience)
         return Ticket(submission=signed)
@@ -79,14 +81,15 @@ class Researcher:
 
     def ticket(self, name: str = "") -> Ticket:
         """Return the latest run whose name starts so."""
-        paths = [path for path in self._tickets.glob("*.run") if path.stem.startswith(name)]
+        paths = [path for path in self.tickets.glob("*.run") if path.stem.startswith(name)]
         if not paths:
-            raise StudyError(f"there is no run {name + ' ' if name else ''}in {self._tickets}")
-        latest = max(paths, key=lambda path: path.stat().st_mtime_ns)
-        try:
-            return Ticket.unpack(latest.read_bytes())
-        except ValueError:
-            raise StudyError(f"{latest} is damaged, or from another version of trefed") from None
+            raise StudyError(f"there is no run {name + ' ' if name else ''}in {self.tickets}")
+        return _read_ticket(max(paths, key=lambda path: path.stat().st_mtime_ns))
+
+    def all_tickets(self) -> list[Ticket]:
+        """Return every run, oldest first."""
+        paths = sorted(self.tickets.glob("*.run"), key=lambda path: path.stat().st_mtime_ns)
+        return list(map(_read_ticket, paths))
 
     def stop(self, ticket: Ticket) -> bool:
         """Stop a run, and tell whether it was still going."""
@@ -140,10 +143,18 @@ class Researcher:
         app = bundle(app_config({"submission": ""}))
         sealed = base64.b64encode(ticket.submission.seal(self.post)).decode()
         ticket.flower_run = control.start(app, {"submission": sealed})
-        self._save(ticket)
+        self.save(ticket)
 
-    def _save(self, ticket: Ticket) -> None:
-        write_whole(self._tickets / f"{ticket.name}.run", ticket.pack())
+    def save(self, ticket: Ticket) -> None:
+        """Keep a ticket, by which its run can be found again."""
+        write_whole(self.tickets / f"{ticket.name}.run", ticket.pack())
+
+
+def _read_ticket(path: Path) -> Ticket:
+    try:
+        return Ticket.unpack(path.read_bytes())
+    except ValueError:
+        raise StudyError(f"{path} is damaged, or from another version of trefed") from None
 
 
 class _Reader:

@@ -34,7 +34,7 @@ def log_turn(turn: Turn, request: bytes, reply: bytes) -> None:
             request=request.hex(),
         )
         audit.add("egress", "the site's signed key for the run", **place)
-    elif turn.request.greetings:
+    elif turn.request.greetings and not turn.is_again:
         audit.add("ingress", "the sites' signed keys for the run", **place)
     sent = {"reply_sha256": hashlib.sha256(reply).hexdigest(), "reply_bytes": len(reply)}
     for name, answer in turn.answers.items():
@@ -43,7 +43,7 @@ def log_turn(turn: Turn, request: bytes, reply: bytes) -> None:
             # What was turned away at the door could be anything, and of any size.
             taken = {}
             audit.add("ingress", "a task that was not taken in", **here, request=request.hex())
-        elif taken := _taken(answer.task):
+        elif taken := taken_in(answer.task):
             steps = dict.fromkeys(ask.step for ask in answer.task.asks)
             summary = ", ".join([*steps, *(key for key in taken if key != "asks")])
             audit.add("ingress", summary, **here, **taken, request=request.hex())
@@ -51,11 +51,12 @@ def log_turn(turn: Turn, request: bytes, reply: bytes) -> None:
         if decisions:
             audit.add("decision", "; ".join(decisions), **here, withheld=answer.withheld)
         if decisions or taken or part.status != "review":
-            summary, details = _leaving(part, run.study.secure_aggregation)
+            summary, details = leaving(part, run.study.secure_aggregation)
             audit.add("egress", summary, **here, **details, **sent)
 
 
-def _taken(task: Task) -> dict[str, Any]:
+def taken_in(task: Task) -> dict[str, Any]:
+    """Return what a task brings, by its name in the log."""
     asks = [
         {"step": ask.step, "parameters": {k: _described(v) for k, v in ask.parameters.items()}}
         for ask in task.asks
@@ -92,7 +93,8 @@ def _described(array: AnyArray) -> Any:
     return {"shape": array.shape, "sha256": hashlib.sha256(array.tobytes()).hexdigest()}
 
 
-def _leaving(part: Part, masked: bool) -> tuple[str, dict[str, Any]]:
+def leaving(part: Part, masked: bool) -> tuple[str, dict[str, Any]]:
+    """Return a summary of what a part holds, and the details."""
     words: list[str] = [part.status]
     details: dict[str, Any] = {}
     if part.offers:

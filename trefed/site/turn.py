@@ -5,7 +5,7 @@ Unmasked sums live here and never in a Message, so no mod can send them by mista
 
 import logging
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -67,13 +67,19 @@ class Answer:
 
 
 class Turn:
-    """`transcript` is a digest of every request of the run so far, this one included."""
+    """`transcript` is a digest of every request of the run so far, this one included.
 
-    def __init__(self, run: SiteRun, request: Request, transcript: bytes) -> None:
-        self.site, self.run, self.request = run.site, run, request
-        self.is_opening = request.round == 0
+    A turn that is taken `again`, for some analyses, only calls for the replies that they hold.
+    """
+
+    def __init__(
+        self, run: SiteRun, request: Request, transcript: bytes, again: Sequence[str] = ()
+    ) -> None:
+        self.site, self.run, self.request, self.transcript = run.site, run, request, transcript
+        self.is_opening, self.is_again = request.round == 0 and not again, bool(again)
         self.greeting: Greeting | None = None
         tasks = dict.fromkeys(run.study.analyses, Task()) if self.is_opening else request.tasks
+        tasks = dict.fromkeys(again, Task()) or tasks
         self.answers = {
             name: Answer(run.analysis(name), task, digest("question", transcript, name))
             for name, task in tasks.items()

@@ -54,7 +54,8 @@ class StudyRun:
     """All of a study's analyses, in one request a round that is the same for every site.
 
     `run` is an id that the sites have not seen, and `opening` is the signed study. With the
-    host's `post`, requests and replies are in envelopes.
+    host's `post`, requests and replies are in envelopes. If it `waits_for_review`, no round is
+    spent on a reply that is in review: the same request must be sent until none is.
     """
 
     def __init__(
@@ -65,9 +66,11 @@ class StudyRun:
         run: str,
         opening: Open | None = None,
         post: Post | None = None,
+        *,
+        waits_for_review: bool = False,
     ) -> None:
         self._study, self._run, self._opening, self._post = study, run, opening, post
-        self.sites = sorted(sites)
+        self.sites, self._waits_for_review = sorted(sites), waits_for_review
         self.exchanges = 0
         self._placed = placed = PlacedStudy.of(study, sites)
         every = {**algorithms, **_branches(study, placed, algorithms)}
@@ -119,14 +122,19 @@ class StudyRun:
             self._sealed = self._post.seal(REQUEST, self._run, self.exchanges, plain, sites)
         return self._sealed
 
-    def _plain_request(self) -> bytes:
+    def next_request(self) -> Request:
+        """Return what the next request holds."""
         request = Request(version=__version__, run=self._run, round=self.exchanges)
+        request.waits_for_review = self._waits_for_review
         if self.exchanges == 0:
             request.open = self._opening or Open(study=study_text(self._study), sites=self.sites)
         else:
             request.tasks = {name: analysis.task for name, analysis in self.asking.items()}
             request.greetings = self._greetings if self.exchanges == 1 else []
-        self._sent = request.pack()
+        return request
+
+    def _plain_request(self) -> bytes:
+        self._sent = self.next_request().pack()
         return self._sent
 
     def receive(self, replies: Mapping[str, bytes]) -> None:
@@ -141,6 +149,8 @@ class StudyRun:
         if silent := [site for site in self.sites if site not in by_site]:
             raise FederationError(f"site {', '.join(silent)} did not answer")
         by_site = {site: by_site[site] for site in self.sites}
+        if self._waits_for_review and (held := [k for k, v in by_site.items() if v.in_review]):
+            raise FederationError(f"the reply of site {', '.join(held)} is still in review")
         if self._journal:
             request = digest("request", self._sent or self._plain_request())
             self._journal.append(FinishedRound(request=request, replies=by_site))

@@ -25,12 +25,13 @@ _LONGEST_REVIEW_PAUSE = 60.0
 
 @dataclass(frozen=True)
 class Progress:
-    """Where a run has got to."""
+    """Where a run has got to. `files_from` are the sites whose files are awaited."""
 
     exchanges: int
     running: list[str]
     waiting_for: list[str]
     in_review: list[str]
+    files_from: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
