@@ -13,6 +13,8 @@ from trefed.formula.grammar import learned_calls
 from trefed.formula.syntax import Node
 
 SITE = "site"
+DUMMY = "trefed_dummy"
+"""A table with a column of this name is made up."""
 ROWS_USED = "the rows used"
 DROPPED = "the rows dropped"
 BASELINE = "the baseline"

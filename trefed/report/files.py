@@ -1,6 +1,7 @@
 """The files that a run leaves in its output folder."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from trefed.report.contents import Contents
@@ -9,6 +10,7 @@ from trefed.report.names import file_stems
 from trefed.report.page import render
 from trefed.report.painter import Painter
 from trefed.report.tidy import overview, tidy_tables
+from trefed.results.base import Table
 from trefed.results.study import StudyResults
 
 REPORT = "report.html"
@@ -24,11 +26,12 @@ def _files(results: StudyResults, painter: Painter) -> Iterator[tuple[str, bytes
     """Yield results.json first, since everything else can be made again from it."""
     yield "results.json", results.model_dump_json(indent=1, by_alias=True).encode()
     contents = Contents(results)
-    painter.order([named.figure for named in contents.figures], contents.options.figures)
+    figures = [named.figure for named in contents.figures]
+    painter.order(figures, contents.options.figures, "DUMMY DATA" if results.dummy else "")
     yield from _tables(contents)
     for name, result in contents.valid.items():
         for suffix, content in result.files().items():
-            yield contents.stems[name] + suffix, content
+            yield contents.stems[name] + (".dummy" if result.dummy else "") + suffix, content
     drawings = {}
     for named, files in zip(contents.figures, painter.collect(), strict=True):
         drawings[named.stem] = files["svg"].decode()
@@ -38,14 +41,20 @@ def _files(results: StudyResults, painter: Painter) -> Iterator[tuple[str, bytes
 
 
 def _tables(contents: Contents) -> Iterator[tuple[str, bytes]]:
-    yield "tables/analyses.csv", overview(contents).csv().encode()
+    def csv(table: Table) -> bytes:
+        if contents.results.dummy:
+            rows = [[*row, "made up"] for row in table.rows]
+            table = replace(table, columns=[*table.columns, "dummy data"], rows=rows)
+        return table.csv().encode()
+
+    yield "tables/analyses.csv", csv(overview(contents))
     for name, result in contents.valid.items():
         tables = tidy_tables(result)
         endings = file_stems(table.name for table in tables)
         for table in tables:
-            yield f"tables/{contents.stems[name]}.{endings[table.name]}.csv", table.csv().encode()
+            yield f"tables/{contents.stems[name]}.{endings[table.name]}.csv", csv(table)
     for number, noted in enumerate(contents.side_by_side, 1):
-        yield f"tables/side_by_side_{number}.csv", noted.table.csv().encode()
+        yield f"tables/side_by_side_{number}.csv", csv(noted.table)
     if contents.main:
         from trefed.report.word import word_file
 

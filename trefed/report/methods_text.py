@@ -30,11 +30,11 @@ def _federation(results: StudyResults, setting: Setting) -> str:
     versions = results.provenance.versions if results.provenance else {}
     software = f"trefed {versions['trefed']} on Flower {versions['flwr']}" if versions else "trefed"
     kind = "simulated site" if results.simulated else "Trusted Research Environment"
-    count = len(results.sites)
+    count, data = len(results.sites), "made-up dummy data" if results.dummy else "data"
     text = (
-        f"We analysed data held in {count} {kind}{'s' * (count != 1)} ({listed(results.sites)}) "
-        f"by federated analysis with {software}. No individual's record left its site: each "
-        "returned sums over its own records, subject to its disclosure policy."
+        f"We analysed {data} held in {count} {kind}{'s' * (count != 1)} "
+        f"({listed(results.sites)}) by federated analysis with {software}. No individual's record "
+        "left its site: each returned sums over its own records, subject to its disclosure policy."
     )
     if setting.secure_aggregation and count > 1:
         but = ", except for analyses of one site alone" if _has_one_site_alone(results) else ""

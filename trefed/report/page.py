@@ -13,7 +13,7 @@ from trefed.errors import printable
 from trefed.report.contents import Contents
 from trefed.report.layout import ShownTable
 from trefed.report.methods_text import methods_paragraphs
-from trefed.results.base import Result
+from trefed.results.base import DUMMY_NOTE, Result
 from trefed.results.study import StudyResults
 from trefed.results.tables import format_cell
 
@@ -31,6 +31,7 @@ def render(contents: Contents, drawings: Mapping[str, str]) -> str:
         contents=contents,
         results=contents.results,
         drawings={stem: _inline(svg) for stem, svg in drawings.items()},
+        dummy_note=DUMMY_NOTE,
         tables=tables,
         shown=ShownTable.of,
         methods=methods_paragraphs(contents.results),

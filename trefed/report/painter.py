@@ -14,11 +14,11 @@ class Painter:
 
     def __init__(self, helper: subprocess.Popen[bytes] | None = None) -> None:
         self._helper = helper
-        self._order: tuple[Sequence[Figure], Sequence[str]] = ([], [])
+        self._order: tuple[Sequence[Figure], Sequence[str], str] = ([], [], "")
 
-    def order(self, figures: Sequence[Figure], formats: Sequence[str]) -> None:
-        """Ask for some figures."""
-        self._order = figures, formats
+    def order(self, figures: Sequence[Figure], formats: Sequence[str], stamp: str = "") -> None:
+        """Ask for some figures, with any `stamp` across each."""
+        self._order = figures, formats, stamp
         if figures and self._helper and self._helper.stdin:
             with suppress(OSError), self._helper.stdin as pipe:
                 pickle.dump(self._order, pipe)

@@ -18,6 +18,7 @@ from trefed.errors import printable
 from trefed.report.contents import Contents, NotedTable
 from trefed.report.layout import ShownTable
 from trefed.report.models import model_table
+from trefed.results.base import DUMMY_NOTE
 from trefed.results.regression import RegressionResult
 from trefed.results.tables import Table
 from trefed.results.words import capitalised
@@ -33,6 +34,8 @@ _RULE = '<w:{} w:val="single" w:sz="{}" w:space="0" w:color="000000"/>'
 def word_file(contents: Contents) -> bytes:
     """Return the document. Every name is plain text, and nothing in it is a field or a link."""
     document = _blank()
+    if contents.results.dummy:
+        document.sections[0].header.paragraphs[0].add_run(DUMMY_NOTE).bold = True
     is_sideways = False
     for number, noted in enumerate(_paper_tables(contents), 1):
         table = ShownTable.of(_without_blanks(noted.table)).with_intervals()

@@ -1,13 +1,14 @@
 """What every result has."""
 
 import json
+import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, computed_field
+from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 from trefed.errors import StudyError, printable
 from trefed.formula.inputs import DROPPED
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 __all__ = ["Blur", "Cell", "Combine", "Failure", "Record", "Result", "Table"]
 
 FORMAT = 1
+DUMMY_NOTE = "Dummy data. These figures come from made-up rows, and mean nothing."
 _SUMMARY_ROWS = 200
 _NAMING_COLUMNS = ("term", "with", "column", "variable", "predictor", "input")
 
@@ -72,8 +74,8 @@ class Result(Record):
     `dropped` counts the rows lost to missing values, and is None when they are too few to show.
     `chosen_sites` is None unless the study names the sites that take part.
     `codes` has the number that each level stands for, where a factor is an outcome, an event or
-    another number. A result is `blurred` if its exact figures could single someone out. Each
-    method narrows `options` to its own class.
+    another number. A result is `blurred` if its exact figures could single someone out, and
+    `dummy` if any site's rows were made up. Each method narrows `options` to its own class.
     """
 
     status: Given[Literal["ok"]] = "ok"
@@ -86,6 +88,7 @@ class Result(Record):
     blurred: Given[bool] = False
     blur_reason: Given[str | None] = None
     counts_rounded_to: Given[int] = 1
+    dummy: Given[bool] = Field(default=False, exclude_if=operator.not_)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -203,6 +206,8 @@ class Result(Record):
         """Return what a reader must know to interpret the result."""
         coded = {k: v for k, v in self.codes.items() if any(f"{v[n]:g}" != n for n in v)}
         notes = [_coding_note(self.labels.of(label), codes) for label, codes in coded.items()]
+        if self.dummy:
+            notes.insert(0, DUMMY_NOTE)
         if self.chosen_sites:
             notes.append(f"Only these sites took part: {', '.join(self.chosen_sites)}.")
         if self.blur_reason:

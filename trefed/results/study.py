@@ -8,7 +8,7 @@ from html import escape
 from importlib.metadata import version
 from typing import Literal, Self
 
-from pydantic import SerializeAsAny
+from pydantic import SerializeAsAny, computed_field
 
 from trefed import __version__
 from trefed.errors import AnalysisError, did_you_mean, nearest
@@ -49,6 +49,12 @@ class StudyResults(Record):
     simulated: bool = False
     provenance: Provenance | None = None
     analyses: dict[str, SerializeAsAny[Result] | Failure]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def dummy(self) -> bool:
+        """Whether any result comes from made-up rows."""
+        return any(isinstance(found, Result) and found.dummy for found in self.analyses.values())
 
     @property
     def ok(self) -> bool:

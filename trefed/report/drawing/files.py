@@ -26,12 +26,16 @@ def sheet_of(figure: Figure) -> Sheet:
             return draw_flow(figure)
 
 
-def files_of(figures: Sequence[Figure], formats: Sequence[str]) -> list[dict[str, bytes]]:
+def files_of(
+    figures: Sequence[Figure], formats: Sequence[str], stamp: str = ""
+) -> list[dict[str, bytes]]:
     """Return each figure by its format: as SVG, and unless it is minor in `formats` too."""
     files = []
     with house_style():
         for figure in figures:
             sheet = sheet_of(figure)
+            if stamp:
+                sheet.stamp(stamp)
             wanted = ["svg"] if figure.minor else dict.fromkeys(["svg", *formats])
             files.append({file_format: sheet.saved(file_format) for file_format in wanted})
     return files

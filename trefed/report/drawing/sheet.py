@@ -161,6 +161,13 @@ class Sheet:
         line = self.rule([x, x + 7, x + 14], [y] * 3, colour(index))
         line.set(linewidth=1.4, marker=marker(index) if marked else "", markevery=[1], markersize=4)
 
+    def stamp(self, text: str) -> None:
+        """Write faintly across the middle, where cropping cannot lose it."""
+        size = min(self.width / len(text), self.height / 2)
+        self.figure.text(
+            0.5, 0.5, text, ha="center", va="center", size=size, weight="bold", alpha=0.15
+        )
+
     def saved(self, file_format: str) -> bytes:
         """Return the figure as an "svg", "pdf" or "png" file."""
         file = io.BytesIO()
