@@ -115,7 +115,8 @@ class Rounds:
         """Go on until the study ends or every analysis that is left waits for a person."""
         self.step()
         while self.strategy.running and not all(
-            member.in_review and not member.task.relay for member in self.strategy.running.values()
+            member.is_held or (member.in_review and not member.task.relay)
+            for member in self.strategy.running.values()
         ):
             self.step()
         return self

@@ -214,7 +214,8 @@ class Ruling(Packed):
 
     Those `cleared` leave exactly, and those `withdrawn` do not. On those `doubtful`, the sites are
     to try the combinations in `relay`, which came with that `batch` of measures. An `abandoned`
-    analysis has no result.
+    analysis has no result. One that is to be measured `again` first sets `aside` the measures of
+    some later analyses, which must then be measured again too.
     """
 
     cleared: list[int] = []
@@ -223,6 +224,8 @@ class Ruling(Packed):
     batch: Annotated[int, Field(ge=0)] = 0
     relay: list[Sealed] = []
     abandoned: bool = False
+    again: bool = False
+    aside: list[str] = []
 
 
 class Blurring(Packed):
@@ -393,6 +396,7 @@ class Measured(Packed):
 
     labels: list[str]
     parts: list[str]
+    tails: list[float] = []
     sealed: Sealed
 
 

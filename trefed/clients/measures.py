@@ -10,9 +10,11 @@ from trefed.arrays import Floats, Integers
 from trefed.clients.cells import factor_cells
 from trefed.data.design import Design
 from trefed.data.rows import Rows
-from trefed.formula.crossings import PRODUCT_OF
 from trefed.formula.inputs import Input
 from trefed.formula.layout import Column, Piece
+
+PRODUCT, SQUARE = 0.9, 0.99
+"""The `tail` of a product, and of a square."""
 
 
 @dataclass(frozen=True)
@@ -22,8 +24,9 @@ class Measure:
     There is one for each of `labels`, which must not depend on the site. It is `values`, or 1,
     where `groups` has the label's position, and 0 elsewhere or where the value is NaN. With
     `positions`, the entries are those rows of the dataset, or with `persons` one for each of those
-    people. A finding blurs the
-    `part` of the result that has this name, or else all of it.
+    people. A finding blurs the `part` of the result that has this name, or else all of it.
+    In a long `tail` one person stands out however ordinary the variables are, and may hold that
+    share of the sum of squares.
     """
 
     labels: Sequence[str]
@@ -32,6 +35,7 @@ class Measure:
     positions: Integers | None = None
     persons: Integers | None = None
     part: str = ""
+    tail: float = 0.0
 
 
 def input_measures(
@@ -91,9 +95,9 @@ def design_measures(design: Design, weights: Floats | None) -> Iterator[Measure]
 def times(measures: Iterable[Measure], label: str, x: Floats) -> Iterator[Measure]:
     """Measure the products of a number with some other measures, as cross-products sum them."""
     for measure in (m for m in measures if m.labels != [label]):
-        labels = [f"{PRODUCT_OF}{label} and {other}" for other in measure.labels]
+        labels = [f"the product of {label} and {other}" for other in measure.labels]
         values = x if measure.values is None else x * measure.values
-        yield replace(measure, labels=labels, values=values)
+        yield replace(measure, labels=labels, values=values, tail=PRODUCT)
 
 
 def _is_level(rows: Rows, piece: Piece) -> bool:

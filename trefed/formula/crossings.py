@@ -8,9 +8,6 @@ from trefed.formula.inputs import Levels
 from trefed.formula.syntax import Node
 from trefed.formula.terms import Term, Terms
 
-PRODUCT_OF = "the product of "
-SQUARE_OF = "the square of "
-
 
 def variables_of(term: Term) -> list[Node]:
     """Return what a term multiplies, with a basis's variable in place of the basis."""

@@ -7,6 +7,7 @@ import numpy as np
 from flwr.app import Context, Message
 from flwr.clientapp.typing import ClientAppCallable
 
+from trefed.arrays import AnyArray
 from trefed.clients.base import BAD_REQUEST
 from trefed.clients.measures import Measure
 from trefed.errors import Reason, Refusal
@@ -16,9 +17,9 @@ from trefed.privacy.masking import mask_all
 from trefed.privacy.rules.predictions import prediction_measures
 from trefed.privacy.rules.subexpressions import subexpression_measures
 from trefed.privacy.sealing import seal, unseal
-from trefed.protocol import Blurring, Consent, Measured, Part, Refused, Ruling
+from trefed.protocol import Blurring, Consent, Measured, Part, Refused, Ruling, Sealed
 from trefed.site.blurs import Blurs
-from trefed.site.exposure import Combinations, Exposure
+from trefed.site.exposure import Combinations, Exposure, Sketched
 from trefed.site.imputed import sketched_over_tables
 from trefed.site.turn import Answer, Turn, current_turn
 
@@ -70,6 +71,10 @@ def _record_ruling(turn: Turn, answer: Answer) -> None:
     if ruling := answer.task.ruling:
         turn.site.history.settle(answer.analysis.names_of(ruling.cleared))
         turn.site.history.withdraw(answer.analysis.names_of(ruling.withdrawn))
+        if not set(ruling.aside) <= turn.run.study.analyses.keys():
+            raise Refusal(BAD_REQUEST, "(ruling)")
+        for other in map(turn.run.analysis, ruling.aside):
+            turn.site.history.withdraw(other.names_of(range(len(other.record.measured))))
 
 
 def _try_combinations(turn: Turn, answer: Answer) -> None:
@@ -89,6 +94,8 @@ def _try_combinations(turn: Turn, answer: Answer) -> None:
 
 def _measure(turn: Turn, answer: Answer) -> None:
     analysis, record = answer.analysis, answer.analysis.record
+    if answer.task.ruling and answer.task.ruling.again:
+        _measure_again(turn, answer)
     if not answer.sums or analysis.options.privacy:
         return
     has_new_terms = not record.measured or answer.task.learned or answer.task.levels is not None
@@ -104,20 +111,32 @@ def _measure(turn: Turn, answer: Answer) -> None:
         for ask, sums in zip(answer.task.asks, answer.sums, strict=True):
             yield from chain(*sums.measures) if ask.table == table else ()
 
-    exposure = _exposure(turn, answer)
-    new = sketched_over_tables(exposure, analysis, measures)
-    if not new:
-        return
-    question = digest("combinations", answer.question)
-    key = derive(turn.run.keys.group, "marks", question)
-    answer.exposure, combinations = exposure.measure(new, key)
-    record.batches.append(question)
-    site = turn.site
-    answer.part.measured = Measured(
-        labels=[item.label for item in new],
-        parts=[item.part for item in new],
-        sealed=seal(combinations.pack(), site.name, site.identity, turn.run.keys.group, question),
-    )
+    if new := sketched_over_tables(_exposure(turn, answer), analysis, measures):
+        answer.exposure, sealed = _batch(turn, answer, new)
+        answer.part.measured = Measured(
+            labels=[item.label for item in new],
+            parts=[item.part for item in new],
+            tails=[item.tail for item in new],
+            sealed=sealed,
+        )
+
+
+def _measure_again(turn: Turn, answer: Answer) -> None:
+    record = answer.analysis.record
+    if answer.sums or answer.tried or record.held or record.finished or not record.measured:
+        raise Refusal(BAD_REQUEST, "(ruling)")
+    numbers, sealed = _batch(turn, answer, _exposure(turn, answer).taken_back())
+    question = digest("again", answer.question)
+    answer.tried = mask_all(numbers, turn.site.name, turn.run.keys.pairs, question)
+    answer.part.measured = Measured(labels=[], parts=[], sealed=sealed)
+
+
+def _batch(turn: Turn, answer: Answer, new: list[Sketched]) -> tuple[dict[str, AnyArray], Sealed]:
+    """Return the numbers for the host, and the combinations for the other sites."""
+    site, group, question = turn.site, turn.run.keys.group, digest("combinations", answer.question)
+    numbers, found = _exposure(turn, answer).measure(new, derive(group, "marks", question))
+    answer.analysis.record.batches.append(question)
+    return numbers, seal(found.pack(), site.name, site.identity, group, question)
 
 
 def _consent(turn: Turn, answer: Answer) -> None:

@@ -54,7 +54,8 @@ class WeightedGroup(Record):
             changes["mean_score"] = float(np.clip(self.mean_score + shifts[0], 0, 1))
             changes["total_weight"] = self.total_weight * float(np.exp(shifts[1]))
         if noise.covers(SIZES):
-            changes["effective_size"] = self.effective_size * float(np.exp(shifts[2]))
+            rows = noise.counted(self.n_weighted) if noise.covers() else self.n_weighted
+            changes["effective_size"] = min(self.effective_size * float(np.exp(shifts[2])), rows)
         if noise.covers(OVERLAP):
             whole = replace(noise, parts=frozenset({""}))
             changes["bars"] = [blur(bar, whole) for bar in self.bars]

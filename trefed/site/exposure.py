@@ -40,8 +40,9 @@ class Sketched(NamedTuple):
     """One of a measure's vectors."""
 
     label: str
-    part: str
     sketch: Floats
+    part: str = ""
+    tail: float = 0.0
 
 
 class Combinations(Packed):
@@ -82,8 +83,18 @@ class Exposure:
                 sketcher = used[note] if positions is None else each.among(positions)
                 labels = [label + note for label in measure.labels]
                 lines = sketcher.sketch(measure, each.length)
-                found[note] += map(Sketched, labels, repeat(measure.part), lines)
+                found[note] += map(
+                    Sketched, labels, lines, repeat(measure.part), repeat(measure.tail)
+                )
         return [item for alike in found.values() for item in alike]
+
+    def taken_back(self) -> list[Sketched]:
+        """Take the analysis's vectors out of the history, so that they can be measured again."""
+        record = self._analysis.record
+        own = [Sketched(*pair) for pair in zip(record.measured, self._own(), strict=True)]
+        self._history.forget(self._analysis.names_of(range(len(own))))
+        record.measured = []
+        return own
 
     def measure(
         self, new: Sequence[Sketched], key: bytes

@@ -80,6 +80,11 @@ class History:
         query = "UPDATE measures SET withdrawn = 1 WHERE name = ?"
         self._store.connection.executemany(query, [(name,) for name in names])
 
+    def forget(self, names: Iterable[bytes]) -> None:
+        """Drop some vectors that are about to be added again, as the latest."""
+        query = "DELETE FROM measures WHERE name = ?"
+        self._store.connection.executemany(query, [(name,) for name in names])
+
     def entry(self, name: bytes) -> Released | None:
         """Return a vector, withdrawn or not."""
         query = "SELECT name, owner, content, settled FROM measures WHERE name = ?"
@@ -115,9 +120,9 @@ class History:
         """
         query = (
             "SELECT content, rows FROM cohorts JOIN measures ON measures.name = cohorts.name"
-            " WHERE question = ? AND NOT withdrawn"
+            " WHERE question = ? AND cohorts.name != ? AND NOT withdrawn"
         )
-        found = self._run(query, (question,)).fetchall()
+        found = self._run(query, (question, name)).fetchall()
         self._run("INSERT INTO cohorts VALUES (?, ?, ?)", (question, name, rows))
         return found
 

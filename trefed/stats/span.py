@@ -20,6 +20,7 @@ ROUNDING = 1e-18
 
 _NOTHING = 1e-24
 _PINNED = 1e-9
+_NEARLY_PINNED = 0.9
 _BLOCK = 64
 _MOST_STEPS = 512
 # A remainder that is spread wider than this cannot come from a few people.
@@ -181,6 +182,10 @@ class Span:
             whole = residual - along @ directions[:count] + shifts
             if (remainder := Remainder.of(whole, size, self.enough)).few:
                 break
+            # Someone whom the earlier vectors all but isolate stands out of any new one plus enough
+            # of those. It is to blame only if it halves what hid them.
+            if self._leverage[chosen[0]] > _NEARLY_PINNED and along[0] ** 2 < MOST * mass:
+                remainder = Remainder(float(mass))
         return shifts, remainder
 
     def _reserve(self, more: int) -> None:

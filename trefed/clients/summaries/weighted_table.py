@@ -10,7 +10,7 @@ import numpy as np
 from trefed.arrays import Floats, Integers
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.declaration import Summed, Value, step
-from trefed.clients.measures import Measure
+from trefed.clients.measures import PRODUCT, SQUARE, Measure
 from trefed.clients.moments import add_moments, present
 from trefed.clients.parts import Part
 from trefed.data.rows import middle
@@ -44,7 +44,7 @@ class WeightedTable(Part[DescribeOptions]):
         yield Measure([f"{name}[{label}]" for label in labels], self.weights, codes)
         if self.options.weight_type == "sampling":
             squares = [f"{EFFECTIVE_SIZES}[{label}]" for label in labels]
-            yield Measure(squares, self.weights**2, codes, part=EFFECTIVE_SIZES)
+            yield Measure(squares, self.weights**2, codes, part=EFFECTIVE_SIZES, tail=SQUARE)
 
     def weighed(self, measure: Measure) -> Measure:
         """Return the weighted form of one of a column's measures."""
@@ -52,7 +52,7 @@ class WeightedTable(Part[DescribeOptions]):
         # Which columns computed weights had blurred would itself spell out a person's values.
         part = "" if self.options.weights in self.study.derive else measure.part
         labels = list(map(weighted_label, measure.labels))
-        return replace(measure, labels=labels, values=values, part=part)
+        return replace(measure, labels=labels, values=values, part=part, tail=PRODUCT)
 
     @step(
         releases={"powers": Value("sums of the weights, their squares and theirs", ("groups", 3))},

@@ -14,13 +14,12 @@ import polars as pl
 
 from trefed.arrays import Floats
 from trefed.clients.base import SumClient
-from trefed.clients.measures import Measure
+from trefed.clients.measures import SQUARE, Measure
 from trefed.clients.summaries.ranks import arbitrary
 from trefed.data.rows import Rows
 from trefed.errors import Reason, Refusal
 from trefed.formula import grammar
 from trefed.formula.bases import basis_of
-from trefed.formula.crossings import SQUARE_OF
 from trefed.formula.factors import FACTOR_FUNCTIONS, values_of
 from trefed.formula.syntax import Node, column
 from trefed.options.base import WeightedOptions
@@ -134,7 +133,7 @@ def subexpression_measures(client: SumClient[Any]) -> Iterator[Measure]:
             yield Measure([f"{sub.label}, inside {node.label}"], sub.values(rows))
         # The SD of a sum gives the product of its parts.
         if len(columns) > 1 and (node,) in client.summed_terms():
-            yield Measure([SQUARE_OF + node.label], rows.number(node) ** 2)
+            yield Measure([f"the square of {node.label}"], rows.number(node) ** 2, tail=SQUARE)
 
 
 def _multiplies(node: Node, setting: Setting) -> bool:

@@ -1,7 +1,8 @@
 """One analysis's progress through the round loop: from the sites' parts to its next task."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -26,7 +27,8 @@ from trefed.protocol import (
     sum_name,
 )
 from trefed.results.base import Failure, Result
-from trefed.strategies.loop.findings import Findings
+from trefed.strategies.loop.findings import Findings, total_of
+from trefed.strategies.loop.precedence import Precedence, Stage
 from trefed.strategies.loop.release import Closing, release
 from trefed.strategies.opening.levels import Offers
 from trefed.strategies.opening.naming import NamingRounds
@@ -86,14 +88,16 @@ class AnalysisRun:
     """`task` is what to send next, until there is an `outcome`.
 
     After its opening it `is_held`, and is sent nothing, until it has the results that it `needs`
-    and its branches have ended. A site's own branch is held again before its release, until it is
-    known whether another site's is lost. If other analyses give some of its variables, the
-    sites have its rows, and make their offers, only once they are sent those predictors.
+    and its branches have ended. It is held again before its release, until no earlier analysis can
+    overrule it and, for a site's own branch, until it is known whether another site's is lost.
+    If other analyses give some of its variables, the sites have its rows, and make their offers,
+    only once they are sent those predictors.
     """
 
     def __init__(self, study: PlacedStudy, name: str, algorithm: Algorithm) -> None:
         options, self._branch = study.analyses[name], study.branches.get(name)
-        self._method, self._algorithm = options.method, algorithm
+        self._name, self._method, self._algorithm = name, options.method, algorithm
+        self._is_private = options.privacy is not None
         self._sites, self._own = study.taking_part(name), study.own_branches(name)
         self._peers = study.own_branches(self._branch.parent) if self._branch else {}
         self._needs = study.needs(options)
@@ -143,10 +147,23 @@ class AnalysisRun:
     def go_on(self, others: Mapping[str, "AnalysisRun"]) -> None:
         """Go on from being held, or fail, if the study's other analyses now allow."""
         with self._failing():
-            if self._solved:
-                self._release_beside([others[name] for name in self._peers.values()], others)
-            else:
+            if not self._solved:
                 self._start(others)
+            if self._solved:
+                self._conclude(others)
+
+    def stop_waiting(self) -> None:
+        """Release a result that waits only for earlier analyses, which will now have none."""
+        is_judged = not (self._findings.is_aside or self._findings.in_doubt)
+        if self._stage is Stage.SOLVED and is_judged and not self._branch:
+            with self._failing():
+                self._release(beside_lost_row=False)
+
+    @property
+    def _stage(self) -> Stage:
+        if self.outcome or self._failure or self._is_private:
+            return Stage.ENDED
+        return Stage.CLOSING if self._closing else Stage.SOLVED if self._solved else Stage.SOLVING
 
     def _start(self, others: Mapping[str, "AnalysisRun"]) -> None:
         parent = [self._branch.parent] if self._branch else []
@@ -173,16 +190,35 @@ class AnalysisRun:
             self.is_held = False
             self._advance(None)
 
-    def _release_beside(
-        self, peers: Sequence["AnalysisRun"], others: Mapping[str, "AnalysisRun"]
-    ) -> None:
-        if all(peer._solved or peer._failure or peer.outcome for peer in peers):
+    def _conclude(self, others: Mapping[str, "AnalysisRun"]) -> None:
+        """Settle what is in doubt, wait for its turn, and then begin its release."""
+        findings, is_own = self._findings, bool(self._branch and self._branch.is_own)
+        peers = [others[name] for name in self._peers.values() if is_own]
+        place = Precedence(self._name, {k: (v._stage, v._findings) for k, v in others.items()})
+        is_needed = any(self._name in other.waits_for for other in others.values())
+        self.is_held, self.task = False, Task()
+        if findings.in_doubt:
+            pass
+        elif not all(peer._solved or peer._failure or peer.outcome for peer in peers) or (
+            findings.labels and place.must_wait(is_needed=is_needed)
+        ):
+            # A ruling that it kept back would cost an exchange at the end.
+            self.is_held = not findings.has_news
+        elif findings.is_aside or place.may_appeal:
+            findings.ask_again(place.unreleased)
+            for name in place.unreleased:
+                others[name]._forget_ruling()
+        else:
             # A fit that failed on sums which had passed the rules has nothing to hide.
             lost = any(peer._was_refused or not peer._findings.labels for peer in peers)
-            self.is_held = False
             self._release(beside_lost_row=lost)
-            may_try = not any(other.is_unmeasured for other in others.values())
-            self.task.ruling = self._findings.next_ruling(may_try=may_try)
+        before = others if is_own else takewhile(lambda name: name != self._name, others)
+        may_try = not any(others[name].is_unmeasured for name in before)
+        self.task.ruling = findings.next_ruling(may_try=may_try)
+
+    def _forget_ruling(self) -> None:
+        if self.task.ruling and not self.task.ruling.again:
+            self.task.ruling = None
 
     @contextmanager
     def _failing(self) -> Iterator[None]:
@@ -206,6 +242,9 @@ class AnalysisRun:
             raise AnalysisError(describe_refusals(refusals, name_sites=not pooled))
         if self.task.ruling and self.task.ruling.doubtful:
             self._findings.take_trials([part.tried for part in parts.values()])
+        if self.task.ruling and self.task.ruling.again:
+            self._findings.take(self._measured, total_of([part.tried for part in parts.values()]))
+            self._measured = {}
         self.in_review = [site for site, part in parts.items() if part.status == "review"]
         self._answers = {s: p for s, p in parts.items() if p.status == "ok"} | self._answers
         self._sealed |= {site: part.sealed for site, part in parts.items() if part.sealed}
@@ -217,7 +256,7 @@ class AnalysisRun:
         answers, self._answers, self._sealed = dict(sorted(self._answers.items())), {}, {}
         if self._closing:
             self._close(answers)
-        elif self._predicted_by:
+        elif self._solved or self._predicted_by:
             self.is_held = True
         elif self._rounds is None:
             self._open(answers)
@@ -260,11 +299,7 @@ class AnalysisRun:
             asks = self._rounds.send(totals)
             self.task, self._asks = self._algorithm.task(asks), len(asks)
         except StopIteration as finished:
-            self._solved = finished.value
-            if self._branch and self._branch.is_own:
-                self.is_held = True
-            else:
-                self._release(beside_lost_row=False)
+            self._solved, self.is_held = finished.value, True
 
     def _release(self, *, beside_lost_row: bool) -> None:
         assert self._solved is not None

@@ -5,21 +5,20 @@ The sites' half, and the reasoning, are in `trefed.site.exposure`.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, count
 
 import numpy as np
 
 from trefed.arrays import Flags
 from trefed.errors import AnalysisError
-from trefed.formula.crossings import PRODUCT_OF, SQUARE_OF
 from trefed.privacy.masking import Totals
 from trefed.protocol import Measured, Ruling, Sealed, Share
 from trefed.stats.span import MOST, NEARLY_ALL, ROUNDING
 
 # With nothing to subtract from, a result is exact unless one person all but makes up a vector.
 _MOST_BY_ITSELF = 0.9
-# Products have long tails, in which one person stands out however ordinary the variables are.
-_MOST_IN_A_TAIL = {PRODUCT_OF: 0.9, SQUARE_OF: 0.99}
+# Only the order of its ticks matters, which is that of the sites' histories.
+_CLOCK = count()
 
 
 @dataclass
@@ -33,17 +32,22 @@ class _Doubt:
 
 
 class Findings:
-    """`found` are the positions, among `labels`, of the vectors that could isolate someone."""
+    """`found` are the positions, among `labels`, of the vectors that could isolate someone.
+
+    Nothing is judged while an earlier analysis has set this one aside, until it is measured again.
+    """
 
     def __init__(self, enough: int) -> None:
         self.labels: list[str] = []
         self.parts: list[str] = []
+        self.tails: list[float] = []
         self.found: list[int] = []
-        self.has_history = False
+        self.has_history = self.is_aside = self.has_appealed = self.has_withdrawn = False
+        self._ticks: list[int] = []
         self._enough, self._batches = enough, 0
         self._doubts: list[_Doubt] = []
         self._unsettled: set[int] = set()
-        self._ruling = Ruling()
+        self._ruling, self._is_asking = Ruling(), False
 
     @property
     def in_doubt(self) -> bool:
@@ -55,20 +59,49 @@ class Findings:
         """Whether the sites still need a ruling."""
         return self._ruling != Ruling()
 
+    @property
+    def covers_all(self) -> bool:
+        """Whether the whole result is to be blurred."""
+        return any(not self.parts[k] for k in self.found)
+
+    def may_be_due_to(self, others: Sequence["Findings"]) -> bool:
+        """Tell whether less might be blurred if some other analyses had not been measured first."""
+        since = min((tick for other in others for tick in other._ticks[:1]), default=np.inf)
+        before = [k for k in self.found if self._ticks[k] < since]
+        return len(before) < len(self.found) and all(self.parts[k] for k in before)
+
+    def set_aside(self) -> None:
+        """Forget what was found, since the sites are taking the vectors out of the span."""
+        self.is_aside, self.has_history, self._ruling = True, False, Ruling()
+        self.found, self._doubts, self._unsettled, self._ticks = [], [], set(), []
+
+    def ask_again(self, before: Mapping[str, "Findings"]) -> None:
+        """Have all the vectors measured again, and before those of some other analyses."""
+        self.has_appealed = not self.is_aside
+        for findings in (self, *before.values()):
+            # One that has just asked will be measured after this one, in the same round.
+            if not findings._is_asking:
+                findings.set_aside()
+        self._ruling, self._is_asking = Ruling(again=True, aside=list(before)), True
+
     def take(self, measured: Mapping[str, Measured], totals: Totals) -> None:
-        """Judge a round's new vectors."""
+        """Judge a round's new vectors, or all of them if they were asked for again."""
         sample, first = next(iter(measured.values())), len(self.labels)
+        if self._is_asking:
+            first, self._is_asking, self.is_aside = 0, False, False
         self.labels += sample.labels
         self.parts += sample.parts
+        self.tails += sample.tails
         self._batches += 1
+        if self.is_aside:
+            return
+        self._ticks += [next(_CLOCK)] * (len(self.labels) - first)
         applies, has_history = totals["sites"] > 0
         if not applies:
             return
         self.has_history |= bool(has_history)
         few = self._on_a_few(totals)
-        share = np.full(len(few), MOST if has_history else _MOST_BY_ITSELF)
-        for prefix, most in _MOST_IN_A_TAIL.items():
-            share[[label.startswith(prefix) for label in sample.labels]] = most
+        share = np.maximum(self.tails[first:], MOST if has_history else _MOST_BY_ITSELF)
         # The largest people of many sites are not a few.
         are_few = totals["root"] ** 2 < (self._enough - 0.5) * totals["one"]
         found = are_few & (totals["one"] >= share * totals["total"]) & ~few
@@ -97,9 +130,7 @@ class Findings:
 
     def take_trials(self, shares: Sequence[Share | None]) -> None:
         """Judge what the sites' combinations left of the vectors that were first in doubt."""
-        if not all(shares):
-            raise AnalysisError("a site did not try the other sites' combinations")
-        totals, doubt = Totals.of([share for share in shares if share]), self._doubts.pop(0)
+        totals, doubt = total_of(shares), self._doubts.pop(0)
         known = totals["unknown"] == 0
         is_old = known & (totals["total"] == 0) & (totals["people"] == 0)
         is_cleared = (is_old & (totals["unsettled"] == 0)).any(axis=1)
@@ -118,6 +149,7 @@ class Findings:
     def withdraw(self, positions: Sequence[int]) -> None:
         """Tell the sites that some vectors do not."""
         self._ruling.withdrawn += positions
+        self.has_withdrawn = True
         self._unsettled.update(positions)
 
     def next_ruling(self, *, may_try: bool) -> Ruling | None:
@@ -132,6 +164,13 @@ class Findings:
         people = totals["people"]
         is_narrow = totals["few"] >= NEARLY_ALL * totals["total"]
         return np.asarray((people > 0) & (people < self._enough) & is_narrow)
+
+
+def total_of(shares: Sequence[Share | None]) -> Totals:
+    """Add up the sites' answers to a ruling."""
+    if not all(shares):
+        raise AnalysisError("a site did not answer the release gate")
+    return Totals.of([share for share in shares if share])
 
 
 def _agree(sites: float, total: float, squares: float) -> bool:

@@ -7,7 +7,6 @@ import numpy as np
 
 from trefed.arrays import Floats
 from trefed.errors import AnalysisError
-from trefed.formula.crossings import PRODUCT_OF, SQUARE_OF
 from trefed.formula.inputs import DROPPED
 from trefed.privacy.hashing import digest
 from trefed.privacy.masking import Totals
@@ -38,14 +37,12 @@ def release(
     sign_off: bool,
     beside_lost_row: bool,
 ) -> Closing:
-    """Settle the findings, blur if there are any, and have the tables signed off if need be.
+    """Blur if there are findings, and have the tables signed off if need be.
 
     A site's row `beside_lost_row` is blurred, or the pooled figure would give the lost one back.
     It costs no exchange unless there is something to tell the sites.
     """
     gate.check_declared(type(result))
-    while findings.in_doubt:
-        yield Task()
     unabridged = result
     if not result.options.privacy:
         min_count = max(greeting.min_count for greeting in greetings)
@@ -94,9 +91,9 @@ def _blurred(
         return result
     totals = Totals.of([consent.people for consent in consents])
     behind = dict(zip(findings.labels, _people(totals), strict=True))
-    found = (findings.labels[k] for k in findings.found)
+    whole = [k for k in findings.found if not findings.parts[k]]
     # No one estimate answers for a product, so all allow for the few who are behind it.
-    overlaps = [behind[label] for label in found if label.startswith((PRODUCT_OF, SQUARE_OF))]
+    overlaps = [behind[findings.labels[k]] for k in whole if findings.tails[k]]
     noise = Noise(
         key=digest("noise", [consent.key for consent in consents]),
         cohort_key=digest("cohort", [consent.cohort_key for consent in consents]),

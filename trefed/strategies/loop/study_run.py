@@ -157,7 +157,9 @@ class StudyRun:
         self._advance(by_site)
 
     def abandon(self, error: str) -> None:
-        """Fail every analysis that has not ended."""
+        """Fail every analysis that has not ended, and needs the sites in order to."""
+        for analysis in self.running.values():
+            analysis.stop_waiting()
         for name in self.running:
             self._fail(name, error)
 
