@@ -14,7 +14,7 @@ class Link:
     """Relays to a port, with a `round_trip` in seconds, at `rate` bytes a second each way."""
 
     def __init__(self, port: int, round_trip: float = 0.0, rate: float = float("inf")) -> None:
-        self._port = port
+        self.port = port
         self._open: list[socket.socket] = []
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
@@ -41,7 +41,7 @@ class Link:
                     self.refused += 1
                     near.close()
                     continue
-                far = socket.create_connection(("127.0.0.1", self._port))
+                far = socket.create_connection(("127.0.0.1", self.port))
                 self._open += [near, far]
                 _start(self.out.carry, near, far)
                 _start(self.back.carry, far, near)

@@ -23,19 +23,34 @@ from hypothesis import strategies as st
 
 from benchmarks.links import Link
 from trefed.errors import FederationError
+from trefed.privacy.envelope import researcher_address
 from trefed.protocol import PIECE_BYTES, from_content, to_content
 from trefed.runtime import submit
 from trefed.runtime.faults import describe_fault
+from trefed.runtime.keys import Key
 from trefed.runtime.link import route
 from trefed.runtime.link.control import Control, connect
 from trefed.runtime.link.fleet import Fleet
 from trefed.runtime.link.route import Route
 from trefed.runtime.node import Node
+from trefed.runtime.project import Project, ResearcherCard
 from trefed.runtime.site_file import SiteFile
+from trefed.runtime.stopping import order_stop
 from trefed.strategies.loop.study_strategy import Progress
 
 SUPERLINK_THREADS = 40
 BYTES_A_SUM = 32
+
+
+@pytest.fixture(scope="module")
+def layout():
+    """This one has nginx in front of the SuperLink."""
+    return "relay"
+
+
+def connect_as_researcher(federation):
+    key = Key.load(federation.folders.project.with_name("researcher.key"))
+    return connect(federation.project.at(federation.link.address), key)
 
 
 @settings(derandomize=True, max_examples=12, deadline=None)
@@ -59,7 +74,8 @@ def test_a_missing_or_repeated_piece_is_not_a_message():
 
 def test_a_large_reply_crosses_a_slow_link_once(federation, researcher):
     width = 200_000
-    with closing(Link(federation.port, rate=2e6)) as link, relayed(federation, "leeds", link):
+    link = Link(federation.link.port, rate=2e6)
+    with closing(link), relayed(federation, "leeds", link):
         ticket = researcher.sign(walk(1, width=width))
         researcher.submit(ticket)
         assert researcher.follow(ticket)["main"].point == undisturbed(1)
@@ -71,7 +87,7 @@ def test_a_copy_of_a_slow_request_does_not_bring_a_second_large_reply(federation
     file = SiteFile(federation.folders.sites["leeds"])
     answer, answered = Node(file).answer, []
     with closing(Fleet(Route.to(file.project.superlink), file.key, PIECE_BYTES)) as fleet:
-        with connect(federation.project) as control:
+        with connect_as_researcher(federation) as control:
             nodes = control._client.ListNodes(ListNodesRequest()).nodes_info
         [fleet.node_id] = [n.node_id for n in nodes if n.public_key == fleet._public_key]
         fleet.join()
@@ -119,7 +135,7 @@ def test_a_request_that_a_proxy_finds_too_large_is_called_that():
 
 def test_nodes_stay_online_while_a_library_holds_the_gil(federation, researcher, gate):
     _, results = start_held(researcher, gate, holds_gil=True)
-    with connect(federation.project) as control:
+    with connect_as_researcher(federation) as control:
 
         def online_until():
             nodes = control._client.ListNodes(ListNodesRequest()).nodes_info
@@ -141,7 +157,7 @@ def test_more_waiting_researchers_than_threads_do_not_hold_up_a_run(federation, 
 
     others = [in_background(follow) for _ in everyone]
     wait_until(lambda: len(waiting) == len(everyone))
-    with connect(federation.project) as control:
+    with connect_as_researcher(federation) as control:
         assert set(control.register().values()) == {"online"}
     gate.open()
     for results in (first, *others):
@@ -163,3 +179,37 @@ def test_only_crashes_that_get_no_further_end_a_run(researcher, monkeypatch, rea
     with pytest.raises(FederationError, match="failed 3 times running: No heartbeat"):
         researcher.follow(researcher.sign(walk()))
     assert len(started) == starts
+
+
+def test_only_its_own_researcher_can_stop_a_run(federation, researcher, gate, tmp_path):
+    key, hosts_file = Key.create(tmp_path / "key"), federation.folders.host / "project.toml"
+    project = Project.load(hosts_file)
+    project.researchers["other"] = ResearcherCard.of(key)
+    project.save(hosts_file)
+    other = project.post(researcher_address("other"), key)
+
+    ticket, results = start_held(researcher, gate)
+    with connect_as_researcher(federation) as control:
+        with pytest.raises(httpx.HTTPStatusError, match="403"):
+            control.stop(ticket.flower_run)
+        with pytest.raises(FederationError, match="only the researcher who signed a run"):
+            order_stop(control, other, ticket.submission.run, ticket.flower_run, PATIENCE)
+        assert control.find(ticket.flower_run).status.status == "running"
+    assert researcher.stop(ticket)
+    with pytest.raises(FederationError, match="was stopped"):
+        results.result(PATIENCE)
+    assert not researcher.stop(ticket)
+
+
+def test_the_proxy_admits_no_stream_and_no_large_request_from_a_stranger(federation):
+    protobuf = {"content-type": "application/protobuf"}
+
+    def status(client, path, size=0):
+        address = f"https://{federation.link.address}/v1/{path}"
+        return client._client.post(address, content=bytes(size), headers=protobuf).status_code
+
+    with connect_as_researcher(federation) as control:
+        assert status(control._client, "control/stream-run-events") == 404
+    with closing(Route.to(federation.project.superlink).client(route.ProtobufClient)) as stranger:
+        assert status(stranger, "fleet/pull-messages", 20_000) == 413
+        assert status(stranger, "fleet/push-object", 3 * 2**20 + 1) == 413

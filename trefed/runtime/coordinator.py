@@ -88,7 +88,8 @@ class Coordinator:
                 elif token := waiting.take():
                     # The study may be from someone who has just joined, or just been removed.
                     attempt("project", self._reload)
-                    forks.Process(target=_run, args=(link, token, self._host), daemon=True).start()
+                    given = link, token, self._host, self._proxy
+                    forks.Process(target=_run, args=given, daemon=True).start()
                     self._started += 1
                 else:
                     self._going = len(forks.active_children())  # This reaps those that have ended.
@@ -127,8 +128,8 @@ def _node_keys(project: Project) -> set[bytes]:
     return {card.node_pem for card in project.sites.values()}
 
 
-def _run(link: Route, token: str, host: Host) -> None:
+def _run(link: Route, token: str, host: Host, proxy: ProxySettings | None) -> None:
     # Flower raises SIGINT once a run is stopped or forgotten. The journal survives any ending.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_DFL)
-    carry_out(link, token, partial(run_submission, host))
+    carry_out(link, token, partial(run_submission, host, proxy=proxy))

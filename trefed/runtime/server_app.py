@@ -9,6 +9,7 @@ import json
 import logging
 import os
 import time
+from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 
@@ -18,10 +19,14 @@ from flwr.serverapp import Grid, ServerApp
 
 from trefed.analyses import strategies_for
 from trefed.errors import FederationError, TrefedError
+from trefed.privacy.envelope import read_envelope
 from trefed.runtime.host import Host
 from trefed.runtime.journal import RunJournal, open_journal
+from trefed.runtime.link.control import Control
 from trefed.runtime.link.grid import LinkGrid
 from trefed.runtime.link.internals import HttpGrid
+from trefed.runtime.proxy import ProxySettings
+from trefed.runtime.stopping import STOP, obey_stop
 from trefed.runtime.submission import FAILED, PROGRESS, RESULTS, TURNED_AWAY, Submission
 from trefed.runtime.superlink import HOST_FOLDER
 from trefed.site.store_faults import StoreError
@@ -60,11 +65,17 @@ def stock_host() -> Host:
     return Host.load(Path(os.environ[HOST_FOLDER], "project.toml"))
 
 
-def run_submission(host: Host, grid: HttpGrid, text: str) -> None:
-    """Run or resume a researcher's study, and publish its results."""
+def run_submission(
+    host: Host, grid: HttpGrid, text: str, proxy: ProxySettings | None = None
+) -> None:
+    """Run, resume or stop a researcher's study, and publish its results."""
     link = LinkGrid(grid)
     try:
-        submission = host.admit(base64.b64decode(text))
+        sealed = base64.b64decode(text)
+        if read_envelope(sealed).kind == STOP:
+            with closing(Control(host.project, host.key, proxy)) as control:
+                return obey_stop(control, host.post, sealed)
+        submission = host.admit(sealed)
     except (FederationError, ValueError) as error:
         link.publish(TURNED_AWAY, {"error": str(error)})
         raise

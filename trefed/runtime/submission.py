@@ -1,5 +1,6 @@
 """What a researcher hands the host, and what comes back. All of it travels in envelopes."""
 
+import base64
 import os
 import time
 import zlib
@@ -14,6 +15,8 @@ from trefed.privacy.envelope import HOST, EnvelopeError, Post
 from trefed.privacy.hashing import digest
 from trefed.privacy.identity import Identity
 from trefed.protocol import Open, Packed
+from trefed.runtime.bundle import app_config, bundle
+from trefed.runtime.link.control import Control
 from trefed.runtime.project import Project
 from trefed.strategies.loop.transport import Patience
 
@@ -77,3 +80,9 @@ class Submission(Packed):
             return zlib.decompress(researcher.open(sealed, kind, sender=HOST, run=self.run).content)
         except EnvelopeError as error:
             raise FederationError(f"what came from the host cannot be opened: {error}") from None
+
+
+def start_run(control: Control, sealed: bytes) -> int:
+    """Have the SuperLink hand an envelope to the host, and return Flower's id for the run."""
+    app = bundle(app_config({"submission": ""}))
+    return control.start(app, {"submission": base64.b64encode(sealed).decode()})

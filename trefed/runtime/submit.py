@@ -18,13 +18,13 @@ from trefed.options.study import Study, study_text
 from trefed.privacy.envelope import Post, researcher_address
 from trefed.protocol import Packed
 from trefed.results.study import StudyResults
-from trefed.runtime.bundle import app_config, bundle
 from trefed.runtime.faults import is_passing
 from trefed.runtime.keys import RESEARCHER_KEY, Key
 from trefed.runtime.link.control import Control, connect
 from trefed.runtime.link.internals import Status, SubStatus
 from trefed.runtime.project import Project
-from trefed.runtime.submission import FAILED, PROGRESS, RESULTS, TURNED_AWAY, Submission
+from trefed.runtime.stopping import order_stop
+from trefed.runtime.submission import FAILED, PROGRESS, RESULTS, TURNED_AWAY, Submission, start_run
 from trefed.strategies.loop.study_strategy import Progress
 from trefed.strategies.loop.transport import Patience
 from trefed.whole_files import write_whole
@@ -94,7 +94,8 @@ class Researcher:
     def stop(self, ticket: Ticket) -> bool:
         """Stop a run, and tell whether it was still going."""
         with connect(self.project, self._key) as control:
-            return control.stop(ticket.flower_run)
+            run, wait = ticket.submission.run, ticket.submission.patience.offline
+            return order_stop(control, self.post, run, ticket.flower_run, max(wait, 60))
 
     def attach(self, ticket: Ticket, progress: Report = lambda progress: None) -> StudyResults:
         """Follow a run again. One that a fault ended, or that was stopped, resumes."""
@@ -140,9 +141,7 @@ class Researcher:
 
     def _submit(self, control: Control, ticket: Ticket) -> None:
         control.register()
-        app = bundle(app_config({"submission": ""}))
-        sealed = base64.b64encode(ticket.submission.seal(self.post)).decode()
-        ticket.flower_run = control.start(app, {"submission": sealed})
+        ticket.flower_run = start_run(control, ticket.submission.seal(self.post))
         self.save(ticket)
 
     def save(self, ticket: Ticket) -> None:
