@@ -39,6 +39,9 @@ class Analysis:
 
     All but the options may be named, as "module:Class", and are then imported on first use. So a
     node loads only its own half of a method.
+
+    `does` and `gives` put it in words for an output checker. `does` may mention {method},
+    {variables}, a formula's {outcome} and {predictors}, and the {model} that it builds on.
     """
 
     def __init__(
@@ -49,7 +52,11 @@ class Analysis:
         result: type[Result] | str,
         private: tuple[type[PrivateClient[Any]] | str, type[PrivateStrategy[Any, Any]] | str]
         | None = None,
+        *,
+        does: str = "Runs the method {method} on {variables}.",
+        gives: str = "that method's own results",
     ) -> None:
+        self.does, self.gives = does, gives
         self.options, self.private = options, private
         self._client, self._strategy, self._result = client, strategy, result
 

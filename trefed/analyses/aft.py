@@ -12,4 +12,6 @@ ANALYSIS = Analysis(
         "trefed.clients.private.regression.aft:PrivateAftClient",
         "trefed.strategies.private.regression.aft:PrivateAftStrategy",
     ),
+    does="Relates the time to an event ({outcome}) to {predictors}.",
+    gives="a figure for each factor, with its uncertainty",
 )

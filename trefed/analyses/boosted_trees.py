@@ -12,4 +12,6 @@ ANALYSIS = Analysis(
         "trefed.clients.private.learning.trees:PrivateBoostedTreesClient",
         "trefed.strategies.private.learning.boosted_trees:PrivateBoostedTreesStrategy",
     ),
+    does="Trains decision trees to predict {outcome} from {predictors}.",
+    gives="the trained model itself, and how well it predicts",
 )

@@ -8,4 +8,6 @@ ANALYSIS = Analysis(
     "trefed.clients.regression.by_site:BySiteClient",
     "trefed.strategies.regression.by_site:BySiteStrategy",
     "trefed.results.by_site:BySiteResult",
+    does="Fits {model} again at each site alone, and compares the sites.",
+    gives="one figure for each named site, and their summary",
 )

@@ -8,4 +8,6 @@ ANALYSIS = Analysis(
     "trefed.clients.survival.clogit:ClogitClient",
     "trefed.strategies.survival.clogit:ClogitStrategy",
     "trefed.results.clogit:ClogitResult",
+    does="Relates {outcome} to {predictors}, within matched sets of people.",
+    gives="a figure for each factor, with its uncertainty",
 )

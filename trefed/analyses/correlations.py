@@ -8,4 +8,6 @@ ANALYSIS = Analysis(
     "trefed.clients.summaries.correlations:CorrelationsClient",
     "trefed.strategies.summaries.correlations:CorrelationsStrategy",
     "trefed.results.correlations:CorrelationsResult",
+    does="Measures how closely {variables} go together.",
+    gives="a figure for each pair",
 )

@@ -12,4 +12,6 @@ ANALYSIS = Analysis(
         "trefed.clients.private.regression.cox:PrivateCoxClient",
         "trefed.strategies.private.regression.cox:PrivateCoxStrategy",
     ),
+    does="Relates the time to an event ({outcome}) to {predictors}.",
+    gives="a figure for each factor, with its uncertainty, and any risks over time",
 )

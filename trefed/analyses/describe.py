@@ -12,4 +12,6 @@ ANALYSIS = Analysis(
         "trefed.clients.private.summaries:PrivateDescribeClient",
         "trefed.strategies.private.summaries.describe:PrivateDescribeStrategy",
     ),
+    does="Describes the people by {variables}.",
+    gives="a table of counts, averages and spreads",
 )

@@ -12,4 +12,6 @@ ANALYSIS = Analysis(
         "trefed.clients.private.regression.elastic_net:PrivateElasticNetClient",
         "trefed.strategies.private.regression.elastic_net:PrivateElasticNetStrategy",
     ),
+    does="Finds which of {predictors} best predict {outcome}.",
+    gives="a figure for each factor that is kept, and how well they predict",
 )

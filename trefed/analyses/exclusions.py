@@ -12,4 +12,6 @@ ANALYSIS = Analysis(
         "trefed.clients.private.exclusions:PrivateExclusionsClient",
         "trefed.strategies.private.summaries.exclusions:PrivateExclusionsStrategy",
     ),
+    does="Counts the people whom each condition leaves out.",
+    gives="a count for each step",
 )

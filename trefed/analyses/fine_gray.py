@@ -8,4 +8,6 @@ ANALYSIS = Analysis(
     "trefed.clients.survival.fine_gray:FineGrayClient",
     "trefed.strategies.survival.fine_gray:FineGrayStrategy",
     "trefed.results.fine_gray:FineGrayResult",
+    does="Relates the time to an event ({outcome}) to {predictors}, allowing for other events.",
+    gives="a figure for each factor, with its uncertainty",
 )

@@ -12,4 +12,6 @@ ANALYSIS = Analysis(
         "trefed.clients.private.learning.clustering:PrivateMixtureClient",
         "trefed.strategies.private.learning.gaussian_mixture:PrivateMixtureStrategy",
     ),
+    does="Sorts people into groups that are alike in {variables}.",
+    gives="each group's size, averages and spreads, but not who is in it",
 )

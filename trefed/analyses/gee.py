@@ -12,4 +12,6 @@ ANALYSIS = Analysis(
         "trefed.clients.private.regression.gee:PrivateGeeClient",
         "trefed.strategies.private.regression.gee:PrivateGeeStrategy",
     ),
+    does="Relates {outcome} to {predictors}, allowing for related records.",
+    gives="a figure for each factor, with its uncertainty",
 )

@@ -12,4 +12,6 @@ ANALYSIS = Analysis(
         "trefed.clients.private.regression.glm:PrivateGlmClient",
         "trefed.strategies.private.regression.glm:PrivateGlmStrategy",
     ),
+    does="Relates {outcome} to {predictors}.",
+    gives="a figure for each factor, with its uncertainty",
 )

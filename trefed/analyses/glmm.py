@@ -8,4 +8,6 @@ ANALYSIS = Analysis(
     "trefed.clients.clustered.glmm:GlmmClient",
     "trefed.strategies.clustered.glmm:GlmmStrategy",
     "trefed.results.glmm:GlmmResult",
+    does="Relates {outcome} to {predictors}, allowing for groups that differ.",
+    gives="a figure for each factor, with its uncertainty, and how much the groups vary",
 )

@@ -12,4 +12,6 @@ ANALYSIS = Analysis(
         "trefed.clients.private.learning.clustering:PrivateClusteringClient",
         "trefed.strategies.private.learning.kmeans:PrivateKmeansStrategy",
     ),
+    does="Sorts people into groups that are alike in {variables}.",
+    gives="each group's size and averages, but not who is in it",
 )

@@ -12,4 +12,6 @@ ANALYSIS = Analysis(
         "trefed.clients.private.regression.lmm:PrivateLmmClient",
         "trefed.strategies.private.regression.lmm:PrivateLmmStrategy",
     ),
+    does="Relates {outcome} to {predictors}, allowing for groups that differ.",
+    gives="a figure for each factor, with its uncertainty, and how much the groups vary",
 )

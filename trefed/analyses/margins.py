@@ -8,4 +8,6 @@ ANALYSIS = Analysis(
     "trefed.clients.margins:MarginsClient",
     "trefed.strategies.margins:MarginsStrategy",
     "trefed.results.margins:MarginsResult",
+    does="Averages what {model} predicts, as if everyone had each value of a factor in turn.",
+    gives="an average for each value, and their differences",
 )

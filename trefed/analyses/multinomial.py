@@ -8,4 +8,6 @@ ANALYSIS = Analysis(
     "trefed.clients.regression.categorical:MultinomialClient",
     "trefed.strategies.regression.categorical:MultinomialStrategy",
     "trefed.results.categorical:MultinomialResult",
+    does="Relates the categories of {outcome} to {predictors}.",
+    gives="a figure for each factor and category, with its uncertainty",
 )

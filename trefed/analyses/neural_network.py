@@ -12,4 +12,6 @@ ANALYSIS = Analysis(
         "trefed.clients.private.learning.neural:PrivateNetworkClient",
         "trefed.strategies.private.learning.neural:PrivateNetworkStrategy",
     ),
+    does="Trains a neural network to predict {outcome} from {predictors}.",
+    gives="the trained model itself, and how well it predicts",
 )

@@ -8,4 +8,6 @@ ANALYSIS = Analysis(
     "trefed.clients.regression.categorical:OrdinalClient",
     "trefed.strategies.regression.categorical:OrdinalStrategy",
     "trefed.results.categorical:OrdinalResult",
+    does="Relates the ordered categories of {outcome} to {predictors}.",
+    gives="a figure for each factor, with its uncertainty",
 )

@@ -12,4 +12,6 @@ ANALYSIS = Analysis(
         "trefed.clients.private.summaries:PrivateQuantilesClient",
         "trefed.strategies.private.summaries.quantiles:PrivateQuantilesStrategy",
     ),
+    does="Finds points such as the middle value of {variables}.",
+    gives="those values, each of which may be some unnamed person's",
 )

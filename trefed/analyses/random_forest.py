@@ -12,4 +12,6 @@ ANALYSIS = Analysis(
         "trefed.clients.private.learning.trees:PrivateForestClient",
         "trefed.strategies.private.learning.random_forest:PrivateForestStrategy",
     ),
+    does="Trains decision trees to predict {outcome} from {predictors}.",
+    gives="the trained model itself, and how well it predicts",
 )

@@ -8,4 +8,6 @@ ANALYSIS = Analysis(
     "trefed.clients.summaries.rates:RatesClient",
     "trefed.strategies.summaries.rates:RatesStrategy",
     "trefed.results.rates:RatesResult",
+    does="Works out how often events happen, from {variables}.",
+    gives="events, time followed and a rate for each group",
 )

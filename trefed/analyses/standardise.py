@@ -12,4 +12,6 @@ ANALYSIS = Analysis(
         "trefed.clients.private.summaries:PrivateStandardiseClient",
         "trefed.strategies.private.summaries.standardise:PrivateStandardiseStrategy",
     ),
+    does="Puts {variables} on a common scale. The scores stay at the site.",
+    gives="each one's average and spread",
 )

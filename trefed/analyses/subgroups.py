@@ -8,4 +8,6 @@ ANALYSIS = Analysis(
     "trefed.clients.summaries.subgroups:SubgroupsClient",
     "trefed.strategies.regression.subgroups:SubgroupsStrategy",
     "trefed.results.subgroups:SubgroupsResult",
+    does="Repeats {model} within subgroups.",
+    gives="a count and a figure for each subgroup",
 )

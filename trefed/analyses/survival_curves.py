@@ -12,4 +12,6 @@ ANALYSIS = Analysis(
         "trefed.clients.private.survival_curves:PrivateSurvivalCurvesClient",
         "trefed.strategies.private.survival_curves:PrivateSurvivalCurvesStrategy",
     ),
+    does="Follows the time to an event ({outcome}), in groups by {predictors}.",
+    gives="a curve for each group, with counts of people and events over time",
 )

@@ -8,4 +8,6 @@ ANALYSIS = Analysis(
     "trefed.clients.validation.validate:ValidateClient",
     "trefed.strategies.validation.validate:ValidateStrategy",
     "trefed.results.validate:ValidateResult",
+    does="Checks how well a model's predictions come true, using {model}.",
+    gives="measures of accuracy, and risks in bands of people",
 )

@@ -8,4 +8,6 @@ ANALYSIS = Analysis(
     "trefed.clients.summaries.variables:VariablesClient",
     "trefed.strategies.summaries.variables:VariablesStrategy",
     "trefed.results.variables:VariablesResult",
+    does="Lists every column that the policy allows.",
+    gives="each site's column names, types and common categories, unmasked",
 )

@@ -19,10 +19,12 @@ def plan(
     from trefed.analyses import load_study
     from trefed.privacy.policy import Policy
     from trefed.report.plan import refusals, signature_block, statement
+    from trefed.report.summary import Summary
 
     parsed = load_study(study)
     rules = Policy.load(policy) if policy else Policy()
-    text = f"{statement(parsed, rules)}\n{signature_block(parsed)}"
+    brief = Summary.of(parsed, rules).markdown()
+    text = f"{brief}\n{statement(parsed, rules)}\n{signature_block(parsed)}"
     if out:
         out.write_text(text, encoding="utf-8")
     typer.echo(f"The statement is in {out}" if out else text)

@@ -69,6 +69,7 @@ class Policy(Settings):
     review: Literal["automated", "semi-automated", "manual"] = "semi-automated"
     standing_approvals: list[StandingApproval] = []
     sign_off: bool = False
+    min_checkers: Annotated[int, Field(ge=1, le=2)] = 1
 
     @classmethod
     def load(cls, path: Path) -> Self:

@@ -17,6 +17,7 @@ from trefed.options.privacy import NOT_COVERED
 from trefed.options.study import Study, study_text
 from trefed.privacy.admission import objections
 from trefed.privacy.policy import Policy
+from trefed.report.phrases import code
 
 _REVIEW = {
     "automated": "The rules decide, and a reply that breaks one is refused.",
@@ -57,7 +58,7 @@ def refusals(study: Study, policy: Policy) -> Iterator[str]:
     for name, options in study.analyses.items():
         disclosure = analysis_for(options).client.disclosure
         for refusal in objections(policy, study, options, disclosure, study.cohort.dataset):
-            yield f"Analysis {_code(name)}: {printable(str(refusal))}."
+            yield f"Analysis {code(name)}: {printable(str(refusal))}."
 
 
 def statement(study: Study, policy: Policy) -> str:
@@ -94,14 +95,14 @@ def _statement(study: Study, policy: Policy) -> Iterator[str]:
 
 def _data(study: Study) -> Iterator[str]:
     cohort = study.cohort
-    yield f"Dataset: {_code(cohort.dataset) if cohort.dataset else 'the one that each site holds'}."
+    yield f"Dataset: {code(cohort.dataset) if cohort.dataset else 'the one that each site holds'}."
     read = {name for options in study.analyses.values() for name in study.columns(options)}
     yield f"Columns read: {_codes(sorted(read))}."
     for name, definition in study.derive.items():
-        yield f"{_code(name)} is derived as {_code(definition)}."
+        yield f"{code(name)} is derived as {code(definition)}."
         if study.prediction(name):
             behind = [k for k in study.needed([column(name)]) if k not in study.derive]
-            yield f"So {_code(name)} reads {_codes(behind) or 'nothing'}, and stays at the site."
+            yield f"So {code(name)} reads {_codes(behind) or 'nothing'}, and stays at the site."
     if cohort.complete:
         yield f"Every analysis uses only rows that have {_codes(cohort.complete)}."
 
@@ -132,6 +133,8 @@ def _rules(policy: Policy) -> Iterator[str]:
         f"{policy.max_bytes_in:,} bytes in and {policy.max_bytes_out:,} bytes out."
     )
     yield f"Review: {_REVIEW[policy.review]}"
+    if policy.min_checkers > 1:
+        yield f"Each approval needs {policy.min_checkers} checkers."
     if policy.sign_off:
         yield "A person signs off the finished tables before the researcher gets them."
     yield "Audit: each site logs every ingress, decision and egress before its reply leaves."
@@ -158,15 +161,15 @@ def _analysis(study: Study, name: str, options: Options) -> Iterator[str]:
     elif disclosure.is_large_model:
         rules.append("A person at each real site must sign off the finished model.")
     facts = [
-        f"Method: {_code(options.method)}.",
-        *(f"{key}: {_code(str(value))}" for key, value in given.items()),
+        f"Method: {code(options.method)}.",
+        *(f"{key}: {code(str(value))}" for key, value in given.items()),
         f"Rows: {'those with ' + _codes(filters) if filters else 'all'}.",
         *_sites(study, options),
         *_tables(study, options),
         f"Rounds after the opening: {disclosure.rounds}. A pooled check or a review adds to them.",
         *rules,
     ]
-    yield from _section(f"## Analysis {_code(name)}", facts)
+    yield from _section(f"## Analysis {code(name)}", facts)
 
     factors = [item.node.label for item in options.inputs() if item.role in ("factor", "either")]
     leaving = [f"**{step.meaning}** {_values(step.releases, options)}" for step in steps]
@@ -182,11 +185,11 @@ def _analysis(study: Study, name: str, options: Options) -> Iterator[str]:
         leaving.append(_MEASURES)
     if each := options.at_each_site(study.analyses, name):
         leaving.append(
-            f"**For each site alone.** All that the method {_code(each.own.method)} sends. The "
+            f"**For each site alone.** All that the method {code(each.own.method)} sends. The "
             "other sites add zeros, so the coordinator reads that site's own sums."
         )
         if each.without:
-            method = _code(each.without.method)
+            method = code(each.without.method)
             leaving.append(f"**For all the sites but one, in turn.** All that {method} sends.")
     yield from _section("### What leaves each site", leaving)
 
@@ -217,14 +220,14 @@ def _sites(study: Study, options: Options) -> Iterator[str]:
     if options.at_each_site(study.analyses, ""):
         yield (
             "**Each site's own figures** reach the researcher by the site's name, and the other "
-            f"sites see its fitted values, if every site's policy lists {_code(OWN_FIGURES)}. A "
+            f"sites see its fitted values, if every site's policy lists {code(OWN_FIGURES)}. A "
             "site that cannot pass the rules alone has no row, and the other rows are then blurred."
         )
 
 
 def _tables(study: Study, options: Options) -> Iterator[str]:
     if imputation := study.imputation(options):
-        name = _code(study.imputed_by(options) or "")
+        name = code(study.imputed_by(options) or "")
         yield (
             f"It runs on each of the {imputation.m} tables of {name}, in the same rounds, and the "
             "rules apply to each. Only the combined result is released."
@@ -252,12 +255,5 @@ def _section(heading: str, items: Iterable[str]) -> Iterator[str]:
     yield ""
 
 
-def _code(text: str) -> str:
-    """Quote text from the study so that it cannot pass for part of the statement."""
-    fence = "`" * (text.count("`") + 1)
-    space = " " * ("`" in text)
-    return f"{fence}{space}{printable(text)}{space}{fence}"
-
-
 def _codes(texts: Iterable[str]) -> str:
-    return ", ".join(map(_code, texts))
+    return ", ".join(map(code, texts))
