@@ -195,20 +195,6 @@ class Sealed(Packed):
     signature: bytes
 
 
-class Finished(Packed):
-    """An analysis's result as text, for the sites to sign off. A table starts with headings."""
-
-    title: str
-    tables: dict[str, list[list[str]]]
-    remarks: list[str]
-
-    @model_validator(mode="after")
-    def _rectangular(self) -> Self:
-        if any(len(set(map(len, lines))) != 1 for lines in self.tables.values()):
-            raise ValueError("a table needs headings, and as many cells in each row")
-        return self
-
-
 class Ruling(Packed):
     """What the host has found of an analysis's measures, by their positions.
 
@@ -232,11 +218,13 @@ class Blurring(Packed):
     """A call for the key to a result's noise. `by_itself` says that it holds a small cell.
 
     `beside_lost_row` says that it is one site's row, in a table that lacks another site's.
+    `at_sign_off` says that it was shown exact, and that a checker chose to blur it.
     """
 
     found: list[int]
     by_itself: bool
     beside_lost_row: bool = False
+    at_sign_off: bool = False
 
 
 class Fitted(Packed):
@@ -306,6 +294,30 @@ class Stabilisers(Fitted):
 AnyFitted = Annotated[
     Coefficients | Trees | NetworkWeights | Stabilisers, Field(discriminator="kind")
 ]
+
+
+class Finished(Packed):
+    """An analysis's result as text, for the sites to sign off. A table starts with headings.
+
+    `figures` is a JSON list of `results.figures`. A `blurred` result `may_be_exact` if every site
+    allows. A large `model` comes too, so that each site can measure what it gives away.
+    """
+
+    title: str
+    tables: dict[str, list[list[str]]]
+    remarks: list[str]
+    minor: list[str] = []
+    statistics: dict[str, str] = {}
+    figures: str = "[]"
+    blurred: bool = False
+    may_be_exact: bool = False
+    model: AnyFitted | None = None
+
+    @model_validator(mode="after")
+    def _rectangular(self) -> Self:
+        if any(len(set(map(len, lines))) != 1 for lines in self.tables.values()):
+            raise ValueError("a table needs headings, and as many cells in each row")
+        return self
 
 
 class Task(Packed):
@@ -414,7 +426,8 @@ class Part(Packed):
 
     `pending` waits for the pooled counts and `review` for a person. When a held reply is called
     for, a site that has already sent its share says `ok` with nothing more. `sign_off`, at the
-    opening, asks to see the result. `dominated` says that a trial was withheld for its weights.
+    opening or with a consent, asks to see the result, and `release` is then the checker's choice.
+    `dominated` says that a trial was withheld for its weights.
     """
 
     status: Literal["ok", "refused", "pending", "review"] = "ok"
@@ -427,6 +440,7 @@ class Part(Packed):
     tried: Share | None = None
     consent: Consent | None = None
     sign_off: bool = False
+    release: Literal["exact", "blurred"] | None = None
     dominated: bool = False
 
 

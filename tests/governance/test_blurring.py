@@ -288,8 +288,9 @@ def test_a_checker_can_release_the_exact_figures_or_leave_them_blurred(approved)
         rounds = Rounds(grid, main=mean("id != 7")).until_held()
         assert rounds.outcome() is None
         for number, site in enumerate(grid.sites.values()):
-            ((item, _),) = Reviews(site.store).waiting().items()
-            Reviews(site.store).decide(item, approved=approved or number > 0, by="me", why="agreed")
+            (item,) = Reviews(site.store).waiting()
+            choice = "exact" if approved or number > 0 else "blurred"
+            Reviews(site.store).record(item, choice, "me", "agreed")
         result = rounds.until_held().outcome()
         again = Rounds(grid, main=mean("id != 7")).until_held().outcome()
     assert result.blurred != approved

@@ -210,7 +210,7 @@ def test_a_checker_decides_a_flagged_reply_across_a_restart(folders, verdict):
     assert "Nothing is waiting" in command("review", sites["s0"])
     assert "reply" in command("review", sites["s1"])
     shown = command("review", sites["s1"], 2)
-    assert "one group of 'rare'" in shown
+    assert "One group of `rare` has too few people" in shown
     assert "people in the smallest cell: 2" in shown
     assert "Goes out: rows used = 50" in shown
     assert any(line.split() == ["rare", "2", "2"] for line in shown.splitlines())

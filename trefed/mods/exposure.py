@@ -11,16 +11,17 @@ from trefed.arrays import AnyArray
 from trefed.clients.base import BAD_REQUEST
 from trefed.clients.measures import Measure
 from trefed.errors import Reason, Refusal
-from trefed.privacy.checks import finding
+from trefed.privacy.checks import Finding, finding
 from trefed.privacy.hashing import derive, digest
 from trefed.privacy.masking import mask_all
 from trefed.privacy.rules.predictions import prediction_measures
 from trefed.privacy.rules.subexpressions import subexpression_measures
 from trefed.privacy.sealing import seal, unseal
-from trefed.protocol import Blurring, Consent, Measured, Part, Refused, Ruling, Sealed
+from trefed.protocol import Blurring, Consent, Measured, Refused, Ruling, Sealed
 from trefed.site.blurs import Blurs
 from trefed.site.exposure import Combinations, Exposure, Sketched
 from trefed.site.imputed import sketched_over_tables
+from trefed.site.record import AnalysisRecord
 from trefed.site.turn import Answer, Turn, current_turn
 
 ISOLATES = Reason(
@@ -29,6 +30,7 @@ ISOLATES = Reason(
     "differencing rule); use exactly the earlier rows, or rows and groups that differ from them by "
     "at least min_count people",
 )
+ISOLATES_THROUGH = Reason("isolates_through", "'{subject}' could single out a few people")
 TOO_MANY_BLURRED = Reason(
     "too_many_blurred",
     "this researcher has had so many blurred results that their noise could be averaged away (the "
@@ -136,6 +138,8 @@ def _batch(turn: Turn, answer: Answer, new: list[Sketched]) -> tuple[dict[str, A
     site, group, question = turn.site, turn.run.keys.group, digest("combinations", answer.question)
     numbers, found = _exposure(turn, answer).measure(new, derive(group, "marks", question))
     answer.analysis.record.batches.append(question)
+    few = np.maximum(numbers["people"], numbers["one"] > 0).tolist()
+    answer.analysis.record.few |= {item.label: n for item, n in zip(new, few, strict=True)}
     return numbers, seal(found.pack(), site.name, site.identity, group, question)
 
 
@@ -150,8 +154,16 @@ def _consent(turn: Turn, answer: Answer) -> None:
     people = mask_all(exposure.effective_people(), turn.site.name, turn.run.keys.pairs, question)
     blurred = Consent(key=exposure.noise_key(), cohort_key=exposure.cohort_key(), people=people)
     exact = blurred.model_copy(update={"exact": True})
+    if asked.at_sign_off:
+        answer.part.consent = blurred
+        answer.decisions.append("the result is to be blurred, by a checker's choice")
+        return
+    record.telling = _telling(asked, record)
     if not (policy.protects_differences or (asked.by_itself and policy.min_count > 1)):
-        answer.part.consent = exact
+        answer.part.consent, record.telling = exact, []
+    elif policy.on_finding == "ask":
+        # The checker sees it blurred, so no other TRE is sent figures that this one has not passed.
+        answer.part.consent, answer.part.sign_off, record.may_be_exact = blurred, True, True
     elif policy.on_finding == "blur":
         answer.part.consent = blurred
         answer.decisions.append("the result is to be blurred")
@@ -168,14 +180,24 @@ def _consent(turn: Turn, answer: Answer) -> None:
             )
     else:
         answer.part.consent = exact
-        answer.findings.append(finding(ISOLATES, detail=_detail(asked, record.measured)))
-        if policy.on_finding == "ask":
-            answer.otherwise = Part(consent=blurred)
+        detail = f"{_cause(asked, record.measured)}, and approving releases the exact figures"
+        answer.findings.append(finding(ISOLATES, detail=detail))
 
 
-def _detail(asked: Blurring, labels: list[str]) -> str:
+def _telling(asked: Blurring, record: AnalysisRecord) -> list[Finding]:
+    """Say, for a checker at sign-off, what could single people out and how many are here."""
+    labels = [record.measured[k] for k in asked.found if 0 <= k < len(record.measured)]
+    return [
+        finding(ISOLATES_THROUGH, label, f"people behind that at this site: {few}")
+        if (few := record.few.get(label))
+        else finding(ISOLATES_THROUGH, label, "no few people at this site stand out in it")
+        for label in labels
+    ] or [finding(ISOLATES, detail=_cause(asked, record.measured))]
+
+
+def _cause(asked: Blurring, labels: list[str]) -> str:
     found = ", ".join(f"'{labels[k]}'" for k in asked.found if 0 <= k < len(labels))
     cause = f"a few people can be found through {found}" if found else "it has a small cell"
     if asked.beside_lost_row:
         cause = "with the pooled result it would give the figures of a site that cannot pass alone"
-    return f"{cause}, and approving releases the exact figures"
+    return cause

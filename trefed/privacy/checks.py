@@ -115,7 +115,13 @@ class CellCheck(Packed):
             return Verdict([], dict.fromkeys(self.hides, self._merged_away(pooled)), blanks)
         hidden = self._small(pooled)
         if hidden.any() and not self.hides:
-            detail = f"people in the smallest cell: {int(np.min(pooled[hidden]))}"
+            smallest = np.argmin(pooled[hidden])
+            detail = f"people in the smallest cell: {pooled[hidden][smallest]:.0f}"
+            if self.alone or self.own:
+                detail += ", counting this site alone"
+            else:
+                here = np.asarray(self.numbers)[hidden][smallest]
+                detail += f" over all the sites, and {here:.0f} of them at this site"
             reason = FEW_ROWS if self.subject == ROWS_USED else SMALL_CELL
             return Verdict([finding(reason, self.subject, detail)])
         if self.known_margin:

@@ -9,6 +9,7 @@ from dataclasses import asdict
 from trefed.options.privacy import NOT_COVERED, Privacy
 from trefed.results.tables import Cell, Table, inert
 from trefed.site.audit import Entry
+from trefed.site.clerk import spending
 from trefed.site.ledger import Ledger
 from trefed.site.store import Store
 
@@ -50,11 +51,10 @@ def _cells(entry: Entry) -> dict[str, str]:
 
 def privacy_spent(store: Store, budget: Privacy | None) -> list[str]:
     """Say what each dataset has spent of its differential privacy budget."""
-    ledger = Ledger(store)
-    delta, limit = (budget.delta, f" of {budget.epsilon:g}") if budget else (1e-6, "")
+    limit = f" of {budget.epsilon:g}" if budget else ""
     lines = [
-        f"Dataset {name!r} has spent epsilon {ledger.spent(name, delta):.4g}{limit} at delta "
-        f"{delta:g}, in {len(ledger.charges(name))} analyses."
-        for name in ledger.datasets()
+        f"Dataset {spent.dataset!r} has spent epsilon {spent.epsilon:.4g}{limit} at delta "
+        f"{spent.delta:g}, in {spent.analyses} analyses."
+        for spent in spending(Ledger(store), budget)
     ]
     return lines + [NOT_COVERED] * bool(lines)

@@ -1,7 +1,8 @@
 """What an output checker reads."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
 
 import numpy as np
 
@@ -9,10 +10,23 @@ from trefed.analyses import parse_study
 from trefed.errors import printable
 from trefed.privacy.policy import Policy
 from trefed.report.plan import statement
+from trefed.report.sign_off import ModelRisk, plain_finding
+from trefed.report.summary import Summary
 from trefed.results.tables import Cell, Table, format_cell
 from trefed.site.checker_view import Labelled
+from trefed.site.desk import Queued
 from trefed.site.reviews import Item
+from trefed.site.standing import Granted
+from trefed.site.votes import Agreement
 
+_DONE = {
+    "reject": "rejected",
+    "blurred": "approved, to leave blurred",
+    "approve": "approved",
+    "exact": "approved, to leave exact",
+    "rest": "approved, with the rest of its fit",
+    "standing": "approved, with a standing approval",
+}
 _WIDEST = 12
 _ASKS = {
     "study": "asks to begin. No data has been read for it.",
@@ -22,23 +36,56 @@ _ASKS = {
 }
 
 
-def queue(items: Mapping[int, Item]) -> str:
-    """List what is waiting."""
-    if not items:
-        return "Nothing is waiting for review."
+def queue(
+    items: Sequence[Queued],
+    is_alive: Callable[[Queued], bool],
+    decided: int,
+    granted: list[Granted],
+) -> str:
+    """List what is waiting, and the standing approvals that checkers have given."""
+    columns = ["item", "kind", "researcher", "run", "analysis", "findings", "since", "state"]
     rows: list[list[Cell]] = [
-        [number, item.kind, item.researcher, item.run[:8], item.analysis, len(item.findings)]
-        for number, item in items.items()
+        [
+            *(one.number, one.kind, one.researcher, one.run[:8], one.analysis, one.findings),
+            moment(one.since),
+            "running" if is_alive(one) else f"quiet since {moment(one.heard)}",
+        ]
+        for one in items
     ]
-    return Table("", ["item", "kind", "researcher", "run", "analysis", "findings"], rows).text()
+    lines = [Table("", columns, rows).text() if rows else "Nothing is waiting for review."]
+    notes = [f"Item {one.number} has {vote.by}'s approval." for one in items for vote in one.votes]
+    if decided:
+        notes.append(f"Decisions that the node has yet to take in: {decided}.")
+    notes += [
+        f"Item {one.item} gave {one.terms.researcher} a standing approval to {moment(one.until)}."
+        for one in granted
+    ]
+    return "\n".join([*lines, *map(printable, notes)])
 
 
-def describe(number: int, item: Item, policy: Policy, most_rows: int | None) -> str:
+def moment(seconds: float) -> str:
+    """Write a time by this machine's clock."""
+    return f"{datetime.fromtimestamp(seconds):%d %b %Y, %H:%M}".removeprefix("0")
+
+
+def outcome(number: int, agreed: Agreement | None) -> str:
+    """Say what a vote came to."""
+    if agreed is None:
+        return f"Item {number} has your approval, and needs another checker's."
+    return f"Item {number} is {_DONE[agreed.choice]}."
+
+
+def describe(
+    number: int, item: Item, policy: Policy, person: str | None, most_rows: int | None
+) -> str:
     """Show one item, with its values unmasked and the rules' findings."""
-    return "\n\n".join(_paragraphs(number, item, policy, most_rows))
+    choices = ", ".join(f"--{choice}" for choice in item.choices)
+    return "\n\n".join([*_paragraphs(number, item, policy, person, most_rows), f"Give: {choices}"])
 
 
-def _paragraphs(number: int, item: Item, policy: Policy, most_rows: int | None) -> Iterator[str]:
+def _paragraphs(
+    number: int, item: Item, policy: Policy, person: str | None, most_rows: int | None
+) -> Iterator[str]:
     what = f"Analysis '{item.analysis}'" if item.analysis else "A study"
     yield printable(
         f"Item {number}: run {item.run}, round {item.round}, dataset '{item.dataset}', "
@@ -46,18 +93,28 @@ def _paragraphs(number: int, item: Item, policy: Policy, most_rows: int | None) 
     )
     yield printable(f"{what} {_ASKS[item.kind]}")
     if item.kind == "study":
-        yield statement(parse_study(json.loads(item.study)), policy)
+        study = parse_study(json.loads(item.study))
+        yield Summary.of(study, policy, person).markdown(formulas=True)
+        yield "--full gives all the detail." if most_rows else statement(study, policy)
         return
     yield printable(f"Options: {item.options}")
+    for found in item.findings:
+        yield printable(
+            f"FINDING: {plain_finding(found).markdown()} For you alone: {found.detail}."
+        )
+    if item.own:
+        yield f"For you alone: {item.own.people:,} of its people are at this site."
+        if item.own.is_model:
+            risk = ModelRisk.of(item.own)
+            yield f"Does the model give away who it learned from? {' '.join(risk[1:])}"
     if item.finished:
         yield printable(item.finished.title)
         for name, lines in item.finished.tables.items():
             table = Table(name, lines[0], [[*line] for line in lines[1:]])
             yield f"{printable(name)}\n{table.text(most_rows)}"
-        yield "\n".join(map(printable, item.finished.remarks))
+        single = [f"{name}: {value}" for name, value in item.finished.statistics.items()]
+        yield "\n".join(map(printable, [*single, *item.finished.remarks]))
         return
-    for found in item.findings:
-        yield printable(f"FINDING: {found.refused}. For you alone: {found.detail}.")
     if not item.findings:
         is_blurred = item.kind == "blurring"
         yield "Approving releases it blurred." if is_blurred else "The rules find nothing wrong."
@@ -74,20 +131,26 @@ def _paragraphs(number: int, item: Item, policy: Policy, most_rows: int | None) 
 
 
 def _array(direction: str, array: Labelled, most_rows: int | None) -> str:
-    heading, values = f"{direction}: {array.meaning}", np.asarray(array.values, float)
-    if not values.ndim:
-        return f"{heading} = {format_cell(_number(values.item()))}"
+    heading, table = f"{direction}: {array.meaning}", table_of(array)
+    if not np.ndim(array.values):
+        return f"{heading} = {format_cell(table.rows[0][1])}"
+    return f"{heading}\n{table.text(most_rows)}"
+
+
+def table_of(array: Labelled, most_rows: int | None = None) -> Table:
+    """Lay out a parameter or a sum, or its first rows."""
+    values = np.asarray(array.values, float)
     axes = [
         labels or [str(k + 1) for k in range(size)]
         for labels, size in zip(array.labels, values.shape, strict=True)
     ]
     columns = axes.pop() if values.ndim > 1 and values.shape[-1] <= _WIDEST else ["value"]
-    places = np.ndindex(*map(len, axes))
+    places, lines = np.ndindex(*map(len, axes)), values.reshape(-1, len(columns) or 1)
     rows: list[list[Cell]] = [
         [", ".join(axis[k] for axis, k in zip(axes, place, strict=True)), *map(_number, line)]
-        for place, line in zip(places, values.reshape(-1, len(columns) or 1).tolist(), strict=False)
+        for place, line in zip(places, lines[:most_rows].tolist(), strict=False)
     ]
-    return f"{heading}\n{Table('', ['', *columns], rows).text(most_rows)}"
+    return Table(array.meaning, ["", *columns], rows)
 
 
 def _number(value: float) -> Cell:

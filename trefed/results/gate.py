@@ -14,8 +14,9 @@ from trefed.results.kinds import Kind
 from trefed.results.likelihoods import blur_likelihoods
 from trefed.results.noise import Noise, nearest_multiple
 
-_BY_ITSELF = "Its exact figures could single out a few people"
-_WITH_OTHERS = "Subtracted from earlier results, its exact figures could single out a few people"
+BY_CHOICE = "An output checker chose not to release its exact figures"
+BY_ITSELF = "Its exact figures could single out a few people"
+WITH_OTHERS = "Subtracted from earlier results, its exact figures could single out a few people"
 
 
 @cache
@@ -40,11 +41,11 @@ def kind_of(record: type[Record], name: str) -> Kind | None:
     return next((mark for mark in marks if isinstance(mark, Kind)), None)
 
 
-def blurred(result: Result, noise: Noise, *, with_others: bool) -> Result:
+def blurred(result: Result, noise: Noise, because: str) -> Result:
     """Return the result with noise in the parts that need it, and the reason."""
     what = "" if noise.covers() else " in " + ", ".join(f"'{p}'" for p in sorted(noise.parts))
     reason = (
-        f"{_WITH_OTHERS if with_others else _BY_ITSELF}. So{what}, counts have noise and are "
+        f"{because}. So{what}, counts have noise and are "
         "rounded, and other figures have noise of about one person's influence, which errors and "
         "intervals include. Asking again gives the same figures."
     )

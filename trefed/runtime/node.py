@@ -23,6 +23,7 @@ from trefed.site.store_faults import StoreError
 
 _LONGEST_RETRY = 5.0
 _IDLE = 600.0
+_TEND_EVERY = 2.0
 
 log = logging.getLogger("trefed.site.node")
 
@@ -38,6 +39,7 @@ class Node:
         self._app = make_client_app(self._turn_mod)
         # The SuperLink's id for this node outlasts the process, so that a restart need not wait.
         self._id_file = file.state.path / "node-id"
+        self._tended = 0.0
 
     def serve(self) -> None:
         """Run until interrupted, or until a change is accepted, which needs a fresh start."""
@@ -62,7 +64,7 @@ class Node:
     def _stay_connected(self, fleet: Fleet, watch: NodeWatch) -> None:
         address = self._file.project.superlink.address
         reported, retry = "", 0.2
-        while _goes_on(fleet, watch):
+        while self._goes_on(fleet, watch):
             began = time.monotonic()
             try:
                 fleet.join()
@@ -82,7 +84,7 @@ class Node:
     def _answer_requests(self, fleet: Fleet, watch: NodeWatch) -> None:
         last_reply = last_tidied = time.monotonic()
         usual = 0.0
-        while _goes_on(fleet, watch):
+        while self._goes_on(fleet, watch):
             time.sleep(next_pause(time.monotonic() - last_reply, usual))
             try:
                 if received := fleet.receive():
@@ -113,8 +115,10 @@ class Node:
         with self._site.store.transaction():
             self._site.store.forget_idle_runs()
 
-
-def _goes_on(fleet: Fleet, watch: NodeWatch) -> bool:
-    if watch.look():
-        fleet.show(watch.notice)
-    return not watch.must_reload
+    def _goes_on(self, fleet: Fleet, watch: NodeWatch) -> bool:
+        if watch.look():
+            fleet.show(watch.notice)
+        if self._site.clerk and time.monotonic() - self._tended > _TEND_EVERY:
+            self._site.clerk.tend()
+            self._tended = time.monotonic()
+        return not watch.must_reload

@@ -11,13 +11,17 @@ from trefed.data.source import DatasetSettings
 from trefed.errors import Reason, Refusal, StudyError
 from trefed.options.settings import Settings
 from trefed.privacy.envelope import site_address
+from trefed.privacy.identity import Identity
 from trefed.privacy.policy import Policy
 from trefed.runtime.keys import SITE_KEY, Key
 from trefed.runtime.monitor import listening_at
+from trefed.runtime.notify import Notifier
 from trefed.runtime.project import Project, SiteCard
 from trefed.runtime.project_changes import take_up
 from trefed.runtime.proxy import ProxySettings
+from trefed.runtime.review_settings import ReviewSettings
 from trefed.runtime.state_folder import StateFolder
+from trefed.site.clerk import Clerk
 from trefed.site.facts import EXTRACT, Facts
 from trefed.site.site import Site
 from trefed.site.store import Store
@@ -40,6 +44,7 @@ class SiteSettings(Settings):
     simulated: bool = False
     proxy: ProxySettings = Field(default_factory=ProxySettings)
     policy: Policy = Field(default_factory=Policy)
+    review: ReviewSettings = Field(default_factory=ReviewSettings)
     datasets: Annotated[dict[str, DatasetSettings], Field(min_length=1)]
 
     @field_validator("monitor")
@@ -52,6 +57,17 @@ class SiteSettings(Settings):
     def state_folder(self, path: Path) -> StateFolder:
         """Return the state folder, given where these settings were read from."""
         return StateFolder(path, self.state, self.policy, simulated=self.simulated, mark=self.mark)
+
+    def desk_folder(self, path: Path) -> Path:
+        """Return the folder of the checkers' desk."""
+        return path.absolute().parent / (self.review.desk or self.state / "desk")
+
+    def clerk(self, path: Path, store: Store, identity: Identity | None) -> Clerk:
+        """Return what keeps the desk. Only a node has the `identity` to take decisions in."""
+        folder, review = path.absolute().parent, self.review
+        announce = Notifier(review.notify if identity else None, folder, self.name, review.url)
+        checkers = folder / review.checkers
+        return Clerk(store, self.policy, self.desk_folder(path), checkers, identity, announce)
 
     def web_proxy(self, path: Path) -> ProxySettings:
         """Return the web proxy's settings, with the whole path to its certificate authority."""
@@ -120,6 +136,8 @@ class SiteFile:
         store = self.state.open_to_answer()
         if not self.state.has_node():
             take_up(store, project)
+        clerk = settings.clerk(self.path, store, self.key.identity)
+        clerk.follow_commits()
         return Site(
             name=settings.name,
             identity=self.key.identity,
@@ -128,6 +146,7 @@ class SiteFile:
             policy=settings.policy,
             store=store,
             simulated=settings.simulated,
+            clerk=clerk,
             researchers=self.project.researchers,
             post=None if in_the_clear else project.post(site_address(settings.name), self.key),
         )

@@ -77,7 +77,7 @@ def taken_in(task: Task) -> dict[str, Any]:
         "sealed counts": [sealed.site for sealed in task.relay],
         "ruling": task.ruling and task.ruling.model_dump(exclude={"relay"}, exclude_defaults=True),
         "a call to blur": task.blurring and task.blurring.model_dump(),
-        "results": task.finished and task.finished.model_dump(),
+        "results": task.finished and task.finished.model_dump(exclude={"figures", "model"}),
     }
     return {name: value for name, value in taken.items() if value}
 
@@ -114,4 +114,6 @@ def leaving(part: Part, masked: bool) -> tuple[str, dict[str, Any]]:
         words.append("masked trials of the other sites' combinations")
     if part.consent:
         words.append("consent to exact figures" if part.consent.exact else "a key for noise")
+    if part.release:
+        words.append(f"the checker's choice of {part.release} figures")
     return ", ".join(words), details

@@ -38,7 +38,9 @@ def show_asks(
     axes = _axes(client)
 
     def labelled(name: str, declared: Value, array: AnyArray) -> Labelled:
-        labels = [axes.get(str(size), []) for size in declared.shape]
+        # A histogram of norms travels beside a noisy sum, with no declared shape.
+        sizes = declared.shape if len(declared.shape) == array.ndim else array.shape
+        labels = [axes.get(str(size), []) for size in sizes]
         return Labelled(
             name=name,
             meaning=declared.meaning,

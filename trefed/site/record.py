@@ -18,11 +18,10 @@ class Held(Packed):
 
 
 class Waiting(Packed):
-    """A reply that waits on a person's decision about one item, and any reply if it is no."""
+    """A reply that waits on a person's decision about one item."""
 
     item: int
     part: Part
-    otherwise: Part | None = None
 
 
 class Usage(Packed):
@@ -39,8 +38,11 @@ class AnalysisRecord(Packed):
 
     `known` are the levels that had been named when the rest were first sought.
     `cleared` names the standing checks already made. `findings` are those on the reply in hand,
-    and `approved` those that a person has accepted for the whole fit. `measured` labels its
-    vectors in the history, and `batches` has the question that came with each batch of them.
+    and `approved` those that a person has accepted for the whole fit. `rest_approved` says on whose
+    word its clean replies need no more approval. `measured` labels its vectors in the history, and
+    `batches` has the question that came with each batch of them.
+    `few` counts this site's people behind a measure, where they are few. `telling` is why the gate
+    would blur the result, which `may_be_exact` if the checker so chooses.
     `released` says that sums have left. `withheld` counts dominated
     trials, and `spent` is the share of its privacy budget that it has used.
     `blanked` names what has counted towards the researcher's ration.
@@ -53,6 +55,9 @@ class AnalysisRecord(Packed):
     cleared: list[str] = []
     measured: list[str] = []
     batches: list[bytes] = []
+    few: dict[str, int] = {}
+    telling: list[Finding] = []
+    may_be_exact: bool = False
     usage: Usage = Field(default_factory=Usage)
     withheld: int = 0
     blanked: list[str] = []
@@ -60,7 +65,8 @@ class AnalysisRecord(Packed):
     held: Held | None = None
     findings: list[Finding] = []
     waiting: Waiting | None = None
-    approved: list[Refused] = []
+    approved: list[Finding] = []
+    rest_approved: str = ""
     released: bool = False
     finished: bool = False
     refused: Refused | None = None

@@ -10,6 +10,7 @@ from trefed.privacy.envelope import Post
 from trefed.privacy.hashing import derive
 from trefed.privacy.identity import Card, Identity
 from trefed.privacy.policy import Policy
+from trefed.site.clerk import Clerk
 from trefed.site.history import History
 from trefed.site.store import Store
 
@@ -37,6 +38,7 @@ class Site:
     simulated: bool = False
     researchers: Mapping[str, Card] = field(default_factory=dict)
     post: Post | None = None
+    clerk: Clerk | None = None
 
     def __post_init__(self) -> None:
         if self.simulated and "review" not in self.policy.model_fields_set:

@@ -40,7 +40,7 @@ class Answer:
 
     `opens` marks the reply that carries the offers. `withheld` names the sums that the rules
     blanked, `shown` is for the output checker, and `decisions` are for the audit log. `exposure`
-    and `tried` are for the release gate, and `otherwise` is the reply if a checker says no.
+    and `tried` are for the release gate.
     """
 
     analysis: SiteAnalysis
@@ -53,7 +53,6 @@ class Answer:
     was_pending: bool = False
     exposure: dict[str, AnyArray] = field(default_factory=dict)
     tried: Share | None = None
-    otherwise: Part | None = None
     findings: list[Finding] = field(default_factory=list)
     withheld: list[str] = field(default_factory=list)
     blanks: dict[str, Flags] = field(default_factory=dict)

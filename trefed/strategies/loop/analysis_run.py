@@ -107,7 +107,7 @@ class AnalysisRun:
         self.is_held = False
         self._predicted_by = {asked.analysis for asked in study.predictions(options).values()}
         self._solved: Result | None = None
-        self._was_refused = False
+        self._was_refused = self._with_checkers = False
         self.task = Task()
         self.outcome: Result | Failure | None = None
         self.in_review: list[str] = []
@@ -226,14 +226,16 @@ class AnalysisRun:
             yield
         except AnalysisError as error:
             self._failure, self.is_held = Failure(method=self._method, error=str(error)), False
-            if self._measured or self._findings.labels:
-                # Every site must forget it, or their histories would differ.
+            if self._measured or self._findings.labels or self._with_checkers:
+                # Every site must forget it, or their histories would differ, and an item that
+                # waits for a checker would stay in their queue.
                 self.task, self.in_review = Task(ruling=Ruling(abandoned=True)), []
             else:
                 self.outcome = self._failure
 
     def _receive(self, parts: Mapping[str, Part]) -> None:
         self._measured |= {site: part.measured for site, part in parts.items() if part.measured}
+        self._with_checkers = any(part.status == "review" for part in parts.values())
         refusals = {site: part.refused for site, part in parts.items() if part.refused}
         if refusals:
             self._was_refused = True

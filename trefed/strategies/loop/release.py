@@ -1,6 +1,6 @@
 """The way from a Strategy's result to the researcher. No result goes round it."""
 
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +10,12 @@ from trefed.errors import AnalysisError
 from trefed.formula.inputs import DROPPED
 from trefed.privacy.hashing import digest
 from trefed.privacy.masking import Totals
-from trefed.protocol import Blurring, Finished, Greeting, Part, Task
+from trefed.protocol import Blurring, Consent, Greeting, Part, Task
 from trefed.results import gate
 from trefed.results.base import Result
 from trefed.results.noise import FEWEST, Noise
-from trefed.results.tables import format_cell
 from trefed.strategies.loop.findings import Findings
+from trefed.strategies.loop.for_sign_off import for_sign_off
 
 
 class Released(NamedTuple):
@@ -43,25 +43,53 @@ def release(
     It costs no exchange unless there is something to tell the sites.
     """
     gate.check_declared(type(result))
-    unabridged = result
+    min_count = max(greeting.min_count for greeting in greetings)
+    step = max(greeting.round_counts_to for greeting in greetings)
+
+    def leaving(whole: Result) -> Result:
+        return whole if whole.options.privacy else gate.rounded(whole.for_release(), step)
+
+    gated = _Gated(result, result)
     if not result.options.privacy:
-        min_count = max(greeting.min_count for greeting in greetings)
-        unabridged = yield from _blurred(result, findings, scales, min_count, beside_lost_row)
-        result = gate.rounded(unabridged.for_release(), max(g.round_counts_to for g in greetings))
-    if sign_off:
-        yield Task(finished=_as_text(result))
-    elif findings.has_news:
+        gated = yield from _gated(result, findings, scales, min_count, beside_lost_row)
+    chosen = gated.shown
+    if sign_off or gated.may_be_exact:
+        parts = yield Task(finished=for_sign_off(leaving(chosen), may_be_exact=gated.may_be_exact))
+        wishes = {site: part.release for site, part in parts.items()}
+        if gated.may_be_exact and "blurred" not in wishes.values():
+            if all(wishes[site] == "exact" for site in gated.asked):
+                findings.clear(gated.withdrawn)
+                chosen = gated.exact
+        elif "blurred" in wishes.values() and not (chosen.blurred or result.options.privacy):
+            findings.withdraw(range(len(findings.labels)))
+            answers = yield Task(blurring=Blurring(found=[], by_itself=False, at_sign_off=True))
+            noise = _noise(_consents(answers), findings, scales, min_count, {""})
+            chosen = gate.blurred(chosen, noise, gate.BY_CHOICE)
+    if findings.has_news:
         yield Task()
-    return Released(result, unabridged)
+    return Released(leaving(chosen), chosen)
 
 
-def _blurred(
+class _Gated(NamedTuple):
+    """A result as the gate would have it `shown`, and `exact`.
+
+    It `may_be_exact` if the checkers of the sites that `asked` to see it all say so.
+    """
+
+    shown: Result
+    exact: Result
+    may_be_exact: bool = False
+    asked: Sequence[str] = ()
+    withdrawn: Sequence[int] = ()
+
+
+def _gated(
     result: Result,
     findings: Findings,
     scales: Mapping[str, Floats],
     min_count: int,
     beside_lost_row: bool,
-) -> Generator[Task, Mapping[str, Part], Result]:
+) -> Generator[Task, Mapping[str, Part], _Gated]:
     def within(parts: set[str]) -> list[int]:
         return [k for k, part in enumerate(findings.parts) if parts & {"", part}]
 
@@ -77,24 +105,43 @@ def _blurred(
     if beside_lost_row:
         parts.add("")
     if not (parts := parts | by_itself):
-        return result
+        return _Gated(result, result)
     findings.withdraw(within(parts))
     call = Blurring(
         found=findings.found, by_itself=bool(by_itself), beside_lost_row=beside_lost_row
     )
     answers = yield Task(blurring=call)
+    consents = _consents(answers)
+    if all(consent.exact for consent in consents):
+        findings.clear(within(parts))
+        return _Gated(result, result)
+    noise = _noise(consents, findings, scales, min_count, parts)
+    blurred = gate.blurred(result, noise, gate.WITH_OTHERS if with_others else gate.BY_ITSELF)
+    asked = [site for site, part in answers.items() if part.sign_off]
+    may_be_exact = len(asked) + sum(consent.exact for consent in consents) == len(consents)
+    return _Gated(blurred, result, may_be_exact, asked, within(parts))
+
+
+def _consents(answers: Mapping[str, Part]) -> list[Consent]:
     consents = [part.consent for part in answers.values() if part.consent]
     if len(consents) < len(answers):
         raise AnalysisError("a site did not say whether the result may be released")
-    if all(consent.exact for consent in consents):
-        findings.clear(within(parts))
-        return result
+    return consents
+
+
+def _noise(
+    consents: list[Consent],
+    findings: Findings,
+    scales: Mapping[str, Floats],
+    min_count: int,
+    parts: set[str],
+) -> Noise:
     totals = Totals.of([consent.people for consent in consents])
     behind = dict(zip(findings.labels, _people(totals), strict=True))
     whole = [k for k in findings.found if not findings.parts[k]]
     # No one estimate answers for a product, so all allow for the few who are behind it.
     overlaps = [behind[findings.labels[k]] for k in whole if findings.tails[k]]
-    noise = Noise(
+    return Noise(
         key=digest("noise", [consent.key for consent in consents]),
         cohort_key=digest("cohort", [consent.cohort_key for consent in consents]),
         people=int(totals["everyone"]),
@@ -104,7 +151,6 @@ def _blurred(
         parts=frozenset(parts),
         fewest=min([float(scales.get(FEWEST, np.inf)), *overlaps]),
     )
-    return gate.blurred(result, noise, with_others=with_others)
 
 
 def _people(totals: Totals) -> list[float]:
@@ -112,18 +158,3 @@ def _people(totals: Totals) -> list[float]:
     with np.errstate(all="ignore"):
         people = np.fmin(totals["squares"] ** 2 / totals["fourth"], totals["people"])
     return [max(float(count), 1.0) if count else np.inf for count in people]
-
-
-def _as_text(result: Result) -> Finished:
-    figures = [f"{name}: {format_cell(value)}" for name, value in result.statistics().items()]
-    files = [
-        f"a saved file, {suffix}, of {len(data):,} bytes" for suffix, data in result.files().items()
-    ]
-    return Finished(
-        title=result.title(),
-        tables={
-            table.name: [table.columns, *(list(map(format_cell, row)) for row in table.rows)]
-            for table in result.tables()
-        },
-        remarks=[*figures, *result.notes(), *files],
-    )
