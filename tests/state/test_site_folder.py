@@ -11,90 +11,19 @@ import sys
 from contextlib import closing
 
 import pytest
-from probing import deal, glm, people
-from typer.testing import CliRunner
+from state.real_sites import command, init_site, invoke, log_of, run, share_cards
 
-from trefed.analyses import parse_study, strategies_for
-from trefed.cli import app
 from trefed.errors import FederationError, StudyError
 from trefed.privacy.identity import Identity
-from trefed.runtime.embedded import EmbeddedGrid
-from trefed.runtime.host import Host
 from trefed.runtime.journal import open_journal
 from trefed.runtime.locks import exclusive
 from trefed.runtime.node import Node
 from trefed.runtime.site_file import SiteFile, load_site
-from trefed.runtime.submit import Researcher
 from trefed.site.audit import BrokenChainError
 from trefed.site.store_faults import StoreError
-from trefed.strategies.loop.study_strategy import Deployment, StudyStrategy
 
-SITES = deal(people(150))
-POLICY = '[policy]\nreview = "automated"\nmin_count = 17\nforbidden_columns = ["bmi"]\n'
 # Without these capabilities, file permissions bind root too.
 UNPRIVILEGED = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0)
-
-
-def invoke(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)))
-
-
-def command(*arguments):
-    done = invoke(*arguments)
-    if done.exception:
-        raise done.exception
-    return done.stdout
-
-
-def init_site(root, name, folder):
-    options = ["--methods=glm", "--one-row-per-person", f"--folder={folder}"]
-    command("init", "site", name, root / f"{name}.parquet", *options)
-
-
-def share_cards(root):
-    command("init", "project", *root.glob("*/*.card"), f"--folder={root / 'hub'}")
-    for name in (*SITES, "analyst"):
-        shutil.copy(root / "hub/project.toml", root / name)
-
-
-@pytest.fixture
-def new(tmp_path):
-    """The site.toml of one of three sites that have not run yet."""
-    for name, rows in SITES.items():
-        rows.write_parquet(tmp_path / f"{name}.parquet")
-        init_site(tmp_path, name, tmp_path / name)
-        path = tmp_path / name / "site.toml"
-        methods = path.read_text().partition("[datasets")
-        path.write_text(f'name = "{name}"\n{POLICY}methods = ["glm"]\n{methods[1]}{methods[2]}')
-    command("init", "researcher", "analyst", f"--folder={tmp_path / 'analyst'}")
-    command("init", "coordinator", "127.0.0.1:443", f"--folder={tmp_path / 'hub'}")
-    share_cards(tmp_path)
-    return tmp_path / "s0/site.toml"
-
-
-def run(site, formula="income ~ age"):
-    root, study = site.parents[1], parse_study({"analyses": {"main": glm(formula)}})
-    signed = Researcher(root / "analyst/project.toml").sign(study).submission
-    sites = [load_site(root / name / "site.toml") for name in SITES]
-    deployment = Deployment(
-        signed.run, signed.opening, post=Host.load(root / "hub/project.toml").post
-    )
-    strategy = StudyStrategy(study, strategies_for(study), list(SITES), deployment=deployment)
-    with closing(EmbeddedGrid(sites)) as grid:
-        strategy.start(grid)
-    for each in sites:
-        each.store.connection.close()
-    return strategy.results().analyses["main"]
-
-
-@pytest.fixture
-def used(new):
-    assert run(new).status == "ok"
-    return new
-
-
-def log_of(site):
-    return json.loads(command("audit", site, "--format=json"))
 
 
 def change(site, statement):
