@@ -29,10 +29,10 @@ def seeded_noise():
 
 @pytest.fixture
 def site(new):
-    """Its budget has room for one analysis at epsilon 3, but not for two."""
+    """Its budget has room for one analysis at epsilon 30, but not for two."""
     for name in SITES:
         path = new.parents[1] / name / "site.toml"
-        epsilon = 4 if path == new else 100
+        epsilon = 40 if path == new else 500
         budget = f"[policy]\nbudget = {{ epsilon = {epsilon}, delta = {DELTA} }}"
         path.write_text(path.read_text().replace("[policy]", budget))
     assert run(new).status == "ok"
@@ -46,7 +46,7 @@ def backup(site, tmp_path):
 
 
 def spend(site):
-    private = glm("ill ~ age", family="binomial", privacy={"epsilon": 3, "delta": DELTA})
+    private = glm("ill ~ age", family="binomial", privacy={"epsilon": 30, "delta": DELTA})
     return run_signed(site, *sign(site, private, **BOUNDS))
 
 
@@ -104,7 +104,7 @@ def test_what_was_spent_or_run_after_the_copy_is_not_handed_back(site, backup, t
                 command(*words)
     said = command("restore", site, *source, *DECIDED)
     assert "Studies begun in that time: 2." in said
-    assert spent(site) == pytest.approx(3, rel=1e-9)
+    assert spent(site) == pytest.approx(30, rel=1e-9)
     assert "until its TRE accepts the loss" in run(site).error
 
     command("accept", "loss", site, *DECIDED)
@@ -147,7 +147,7 @@ def test_a_whole_folder_put_back_is_noticed_and_its_budget_closed(site, tmp_path
     with pytest.raises(StoreError, match="may be an old copy"):
         load_site(site)
     assert "all of it counts as spent" in command("restore", site, *DECIDED)
-    assert spent(site) == pytest.approx(4, rel=1e-9)
+    assert spent(site) == pytest.approx(40, rel=1e-9)
     command("accept", "loss", site, *DECIDED)
     assert "would overspend" in spend(site).error
 
@@ -161,7 +161,7 @@ def test_a_mark_kept_apart_knows_what_a_whole_folder_put_back_does_not(site, tmp
     with pytest.raises(StoreError, match="is an old copy"):
         load_site(site)
     command("restore", site, *DECIDED)
-    assert spent(site) == pytest.approx(3, rel=1e-9)
+    assert spent(site) == pytest.approx(30, rel=1e-9)
 
 
 def test_a_move_needs_the_operators_word_and_a_renaming_does_not(site, tmp_path):
@@ -216,7 +216,7 @@ def test_starting_again_hands_back_no_budget(site):
     assert spend(site).status == "ok"
     shutil.rmtree(site.parent / "state")
     command("init", "state", site, *DECIDED)
-    assert spent(site) == pytest.approx(3, rel=1e-9)
+    assert spent(site) == pytest.approx(30, rel=1e-9)
 
 
 def test_a_restore_that_is_wrong_or_not_needed_changes_nothing(site, backup, tmp_path):
