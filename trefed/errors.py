@@ -26,6 +26,15 @@ class FederationError(TrefedError):
     """The run as a whole cannot go on."""
 
 
+class PassingError(FederationError):
+    """The run can go on from its journal, once the cause is mended."""
+
+
+def with_way_back(error: Exception, run: str) -> str:
+    """Return an error's words, and how to resume the run with this id."""
+    return f"{error}. To try again from where it got to, run `trefed attach {run[:8]}`"
+
+
 _WORDING: dict[str, str] = {}
 
 

@@ -108,7 +108,9 @@ def test_certificates_warn_half_a_year_ahead_and_can_be_renewed(new, monkeypatch
     command("renew", "certificates", root / "hub")
     assert "--switch" in findings(root / "hub", level)["certificate"]
     command("renew", "certificates", root / "hub", "--switch", "--force")
-    assert {"certificate", "certificate of analyst", "TLS key"} < findings(root / "hub", "ok").keys()
+    assert {"certificate", "certificate of analyst", "TLS key"} < findings(
+        root / "hub", "ok"
+    ).keys()
 
 
 @pytest.mark.parametrize(
@@ -159,7 +161,9 @@ def test_a_project_is_accepted_only_by_its_fingerprint_and_ends_a_leavers_runs(u
     shown = invoke("accept", "project", sent, used)
     assert (shown.exit_code, shown.stdout.splitlines()[0]) == (1, "- researcher s1 is added")
     with pytest.raises(StudyError, match="does not have that fingerprint"):
-        command("accept", "project", sent, used, f"--fingerprint={Project.load(pinned).fingerprint}")
+        command(
+            "accept", "project", sent, used, f"--fingerprint={Project.load(pinned).fingerprint}"
+        )
     assert pinned.read_bytes() == before
     (begun,) = accept()
 
@@ -199,7 +203,9 @@ def test_a_notice_survives_as_a_fraction_of_the_heartbeat(fingerprint, has_fault
 def test_the_monitor_is_on_loopback_unless_told_and_escapes_its_labels():
     assert [listening_at(9464), listening_at("[::1]:80")] == [("127.0.0.1", 9464), ("::1", 80)]
     text = exposition([], [Metric("x_total", "X.", 2, {"dataset": 'a"\\\n'})])
-    assert text.endswith('# TYPE trefed_x_total counter\ntrefed_x_total{dataset="a\\"\\\\\\n"} 2.0\n')
+    assert text.endswith(
+        '# TYPE trefed_x_total counter\ntrefed_x_total{dataset="a\\"\\\\\\n"} 2.0\n'
+    )
 
 
 def test_a_hubs_log_stays_bounded_while_it_is_written(tmp_path, monkeypatch):

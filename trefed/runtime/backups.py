@@ -4,6 +4,7 @@ A backup is one SQLite file: the store less every run's secrets, and the site's 
 """
 
 import os
+import shutil
 import sqlite3
 import tempfile
 import time
@@ -28,6 +29,7 @@ from trefed.site.store import FILE, Store
 from trefed.site.store_faults import StoreError, explained
 
 FORMAT = 1
+_LONGEST_COPY = 12 * 3600
 _SITE_FILE, _PROJECT_FILE = "site.toml", "project.toml"
 
 
@@ -172,6 +174,9 @@ def _opened(path: Path) -> Store:
 @contextmanager
 def _working_copy(source: Store, state: StateFolder) -> Iterator[Store]:
     """Yield a snapshot inside the state folder, so that no run's secret touches another disk."""
+    for left in state.path.glob("copy-*"):
+        if time.time() - left.stat().st_mtime > _LONGEST_COPY:  # Its process was killed.
+            shutil.rmtree(left, ignore_errors=True)
     with tempfile.TemporaryDirectory(prefix="copy-", dir=state.path) as folder:
         with explained(source.path), closing(sqlite3.connect(Path(folder, FILE))) as target:
             source.connection.backup(target)

@@ -103,6 +103,8 @@ class NodeWatch:
                 *health.project_checks(file.project),
                 *health.own_checks(),
             ]
+            if self.must_reload:
+                return False
             if self._link.level == Level.OK and time.monotonic() >= self._ask_again:
                 self._ask_again = time.monotonic() + _ASK_HUB_EVERY
                 with suppress(httpx.HTTPError):  # The link's own check tells of it.

@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from trefed.data.readers.base import files_of
+from trefed.data.tables import MISSING_COLUMN, described
 from trefed.errors import Refusal, StudyError
 from trefed.runtime.checks import Check, Level, attempt, check_authority
 from trefed.runtime.project import Project
@@ -19,6 +21,7 @@ from trefed.site.store import Store
 _BACK_UP_WITHIN = 30 * 24 * 3600
 # A large table, or a database that is always being written to, takes this share of the time.
 _TIME_FOR_DATA = 0.01
+_MOST_BYTES_READ = 2**28
 
 
 @dataclass(frozen=True)
@@ -91,14 +94,26 @@ class SiteHealth:
         return check
 
     def _open(self, name: str, accepted: dict[str, Any] | None) -> str:
-        dataset = self._settings.datasets[name].open(self._folder)
+        settings = self._settings.datasets[name]
+        dataset, path = settings.open(self._folder), described(settings.within(self._folder)).path
+        table, person = dataset.table, dataset.person
         try:
             check_extract(name, dataset, accepted)
-            if dataset.person:
-                dataset.people(dataset.person)
-                return f"it opens, and every row has a person in '{dataset.person}'"
-            _ = dataset.table.height
+            if not table.names:
+                raise StudyError("it has no columns")
+            if person and not table.has(person):
+                raise Refusal(MISSING_COLUMN, person, table.nearest(person))
+            # A large table of events is never read whole, and may have rows that are no one's.
+            if len(self._settings.datasets) > 1 or not path or _size(path) > _MOST_BYTES_READ:
+                return f"it opens, with the person column {person!r}" if person else "it opens"
+            if not table.height:
+                return "it opens, and has no rows"
+            dataset.people(person)
         except Refusal as refusal:
             cause = f" ({refusal.__cause__})" if refusal.__cause__ else ""
             raise StudyError(f"{refusal}{cause}") from None
-        return "it opens, and is stated to have one row for each person"
+        return f"it opens, and every row has a person in {person!r}" if person else "it opens"
+
+
+def _size(path: Path) -> int:
+    return sum(file.stat().st_size for file in files_of(path))

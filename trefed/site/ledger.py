@@ -82,7 +82,11 @@ class Ledger:
             SELECT run, analysis, epsilon, delta, samples FROM ledger
             WHERE dataset = ? ORDER BY rowid
         """
-        return [Charge(*row) for row in self._connection.execute(query, (dataset,))]
+        rows = self._connection.execute(query, (dataset,))
+        return [
+            Charge(run, name, epsilon, delta, bool(samples))
+            for run, name, epsilon, delta, samples in rows
+        ]
 
     def spent(self, dataset: str, delta: float) -> float:
         """Return the ε of all a dataset's charges together."""

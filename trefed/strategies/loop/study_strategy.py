@@ -9,7 +9,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricReco
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result as FlowerResult
 
-from trefed.errors import FederationError
+from trefed.errors import FederationError, PassingError, with_way_back
 from trefed.options.study import Study
 from trefed.privacy.envelope import Post
 from trefed.protocol import Open, from_content, to_content
@@ -111,7 +111,10 @@ class StudyStrategy(TrainingStrategy):
                     last_work = time.monotonic()
         except FederationError as error:
             self.interrupted = True
-            self._run.abandon(str(error))
+            can_resume = isinstance(error, PassingError) and self._deployment.journal
+            self._run.abandon(
+                with_way_back(error, self._deployment.run) if can_resume else str(error)
+            )
         return FlowerResult()
 
     def results(self) -> StudyResults:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from flwr.app import Message
 from flwr.serverapp import Grid
 
-from trefed.errors import FederationError
+from trefed.errors import PassingError
 from trefed.polling import next_pause, polls
 
 _NODE_UNAVAILABLE = 5  # Flower's error code for a node that has missed its heartbeats.
@@ -55,10 +55,10 @@ class Courier:
             present = {self.site_of.get(node) for node in self._online}
             absent = [site for site in self._sites if site not in present]
             if waited > patience.offline and self._keys:
-                raise FederationError(_offline(absent, patience))
+                raise PassingError(_offline(absent, patience))
             if waited > patience.offline:
                 counts = f"{len(self._online)} nodes are online for the {len(self._sites)} sites"
-                raise FederationError(f"only {counts} {', '.join(self._sites)}")
+                raise PassingError(f"only {counts} {', '.join(self._sites)}")
             self._waiting(absent)
         return self._nodes
 
@@ -128,15 +128,15 @@ class Courier:
         patience: Patience,
     ) -> None:
         if gone := [node for node in unanswered if waited - last_seen[node] > patience.offline]:
-            raise FederationError(_offline(self.names(gone), patience))
+            raise PassingError(_offline(self.names(gone), patience))
         if failing := [node for node in unanswered if losses[node] >= _MOST_LOSSES]:
-            raise FederationError(
+            raise PassingError(
                 f"site {', '.join(self.names(failing))} failed or lost its connection "
                 f"{_MOST_LOSSES} times in one round; its operator can see why in the site's log"
             )
         if waited >= patience.round:
             late = ", ".join(self.names(unanswered))
-            raise FederationError(f"site {late} did not answer within {patience.round:g} s")
+            raise PassingError(f"site {late} did not answer within {patience.round:g} s")
 
 
 def _offline(sites: Sequence[str], patience: Patience) -> str:
