@@ -75,7 +75,10 @@ def test_a_node_that_never_returns_is_named_and_the_run_can_resume(federation, r
     federation.kill(federation.process_of("leeds"))
     gate.open()
     error = results.result(PATIENCE).analyses["main"].error
-    assert error == "site leeds did not answer: its node has been offline for more than 3 s"
+    assert error == (
+        "site leeds did not answer: its node has been offline for more than 3 s. To try again "
+        f"from where it got to, run `trefed attach {ticket.name}`"
+    )
     federation.start_site("leeds")
     federation.await_status("online")
     assert_undisturbed(researcher.attach(ticket))

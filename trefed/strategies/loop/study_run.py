@@ -11,7 +11,7 @@ from graphlib import TopologicalSorter
 from typing import Protocol
 
 from trefed import __version__
-from trefed.errors import FederationError
+from trefed.errors import FederationError, PassingError
 from trefed.options.placement import PlacedStudy
 from trefed.options.study import Study, study_text
 from trefed.privacy.envelope import REPLY, REQUEST, EnvelopeError, Post, site_address
@@ -21,6 +21,13 @@ from trefed.results.base import Failure
 from trefed.results.study import Provenance, StudyResults
 from trefed.strategies.loop.analysis_run import Algorithm, AnalysisRun, describe_refusals
 from trefed.strategies.loop.checkpoints import Resumable, State
+
+# Refusals of a whole request that a site's operator can mend with no change to the study.
+_MENDABLE = {
+    *("internal", "out_of_memory", "restored", "new_extract", "no_dataset"),
+    *("no_file", "unreadable", "no_database", "no_table"),
+    *("not_from_host", "not_listed", "other_roster", "bad_signature"),
+}
 
 log = logging.getLogger("trefed.coordinator")
 log.addHandler(logging.NullHandler())
@@ -145,7 +152,8 @@ class StudyRun:
         """
         by_site = {site: self._read(site, payload) for site, payload in replies.items()}
         if refusals := {site: reply.refused for site, reply in by_site.items() if reply.refused}:
-            raise FederationError(describe_refusals(refusals))
+            can_mend = all(refused.code in _MENDABLE for refused in refusals.values())
+            raise (PassingError if can_mend else FederationError)(describe_refusals(refusals))
         if silent := [site for site in self.sites if site not in by_site]:
             raise FederationError(f"site {', '.join(silent)} did not answer")
         by_site = {site: by_site[site] for site in self.sites}
@@ -195,7 +203,7 @@ class StudyRun:
                 raise malformed_reply(site) from None
             if error.fault == "misplaced":
                 raise self._misplaced(site) from None
-            raise FederationError(f"the reply of site {site} cannot be opened: {error}") from None
+            raise PassingError(f"the reply of site {site} cannot be opened: {error}") from None
         # A site that could not open the request does not know its run, and can only refuse.
         if (letter.run, letter.round) not in ((self._run, self.exchanges), ("", 0)):
             raise self._misplaced(site)
