@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from trefed.api.federation import Federation, connect, load, simulate
+    from trefed.api.rehearsal import dummy_sites
 
 __version__ = "0.1.0"
-__all__ = ["Federation", "connect", "load", "simulate"]
+__all__ = ["Federation", "connect", "dummy_sites", "load", "simulate"]
 
 # Flower and Ray read these as they load, and every process that trefed starts inherits them.
 os.environ.update(
@@ -22,5 +23,6 @@ os.environ.update(
 def __getattr__(name: str) -> Any:
     # Loading on first use keeps `trefed --help` quick.
     if name in __all__:
-        return getattr(import_module("trefed.api.federation"), name)
+        module = "rehearsal" if name == "dummy_sites" else "federation"
+        return getattr(import_module(f"trefed.api.{module}"), name)
     raise AttributeError(f"module 'trefed' has no attribute {name!r}")

@@ -428,6 +428,7 @@ class Part(Packed):
     for, a site that has already sent its share says `ok` with nothing more. `sign_off`, at the
     opening or with a consent, asks to see the result, and `release` is then the checker's choice.
     `dominated` says that a trial was withheld for its weights.
+    `dummy`, at the opening, says that the site's rows are made up.
     """
 
     status: Literal["ok", "refused", "pending", "review"] = "ok"
@@ -442,6 +443,7 @@ class Part(Packed):
     sign_off: bool = False
     release: Literal["exact", "blurred"] | None = None
     dominated: bool = False
+    dummy: bool = False
 
 
 class Reply(Packed):

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from trefed.errors import printable
-from trefed.results.base import Failure
+from trefed.results.base import DUMMY_NOTE, Failure
 from trefed.results.study import StudyResults
 from trefed.strategies.loop.study_strategy import Progress
 
@@ -27,6 +27,8 @@ def show(results: StudyResults, out: Console, errors: Console) -> None:
             continue
         out.rule(plain(name, "bold"), align="left")
         out.print(Text(outcome.summary(_MOST_ROWS)), soft_wrap=True, end="\n\n")
+    if results.dummy:
+        out.print(plain(DUMMY_NOTE, "bold yellow"), soft_wrap=True)
 
 
 @contextmanager

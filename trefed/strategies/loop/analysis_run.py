@@ -114,7 +114,7 @@ class AnalysisRun:
         self._naming: NamingRounds | None = None
         self._rounds: Rounds[Result] | None = None
         self._asks = self._dominated_rounds = 0
-        self._needs_sign_off = False
+        self._needs_sign_off = self._is_dummy = False
         self._greetings: list[Greeting] = []
         self._findings = Findings(1)
         self._measured: dict[str, Measured] = {}
@@ -236,6 +236,7 @@ class AnalysisRun:
     def _receive(self, parts: Mapping[str, Part]) -> None:
         self._measured |= {site: part.measured for site, part in parts.items() if part.measured}
         self._with_checkers = any(part.status == "review" for part in parts.values())
+        self._is_dummy |= any(part.dummy for part in parts.values())
         refusals = {site: part.refused for site, part in parts.items() if part.refused}
         if refusals:
             self._was_refused = True
@@ -301,7 +302,8 @@ class AnalysisRun:
             asks = self._rounds.send(totals)
             self.task, self._asks = self._algorithm.task(asks), len(asks)
         except StopIteration as finished:
-            self._solved, self.is_held = finished.value, True
+            self._solved = finished.value.model_copy(update={"dummy": self._is_dummy})
+            self.is_held = True
 
     def _release(self, *, beside_lost_row: bool) -> None:
         assert self._solved is not None
