@@ -35,12 +35,18 @@ def pairs(case_only, control_only, both=30):
     return split(frame, by="pair")
 
 
-def test_sets_of_three_agree_with_r_under_the_default_policy(monkeypatch):
+def test_sets_of_three_agree_with_r(monkeypatch):
     forget_between_rounds(monkeypatch)
     sites = split(rdata("datasets", "infert"), by="stratum")
     # Each site numbers its own sets from 1.
     sites = {k: rows.with_columns(pl.col("stratum").rank("dense")) for k, rows in sites.items()}
-    result = fit(sites, method="clogit", formula="case ~ spontaneous + induced + strata(stratum)")
+    model = {"method": "clogit", "formula": "case ~ spontaneous + induced + strata(stratum)"}
+    # The counts would say that just one case has lost a control.
+    assert fit(sites, **model).blurred
+    assert not fit(
+        split(rdata("datasets", "infert"), by="stratum"), **model, where="stratum != 74"
+    ).blurred
+    result = fit(sites, {"differencing": False}, **model)
     agrees(result, "one")
     assert (result.n, result.events, result.sets) == (248, 83, 83)
 

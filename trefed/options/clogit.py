@@ -56,3 +56,8 @@ class ClogitOptions(HazardsOptions):
     def inputs(self) -> list[Input]:
         read = [item for item in super().inputs() if item.node != self.surv.time]
         return read + [Input(node, "group") for node in self.strata]
+
+
+def discordant_labels(column: str) -> tuple[str, str]:
+    """Name the measures of the cases who are above, and below, a control of theirs."""
+    return f"cases above a control in {column}", f"cases below a control in {column}"

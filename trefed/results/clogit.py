@@ -1,11 +1,15 @@
 """The result of conditional logistic regression."""
 
-from trefed.options.clogit import ClogitOptions
+from dataclasses import replace
+from typing import Any
+
+from trefed.options.clogit import ClogitOptions, discordant_labels
 from trefed.protocol import Response
 from trefed.results import words
-from trefed.results.base import Cell
+from trefed.results.base import Blur, Cell
 from trefed.results.fitted import SurvivalModelResult
 from trefed.results.kinds import Count
+from trefed.results.noise import Noise
 
 
 class ClogitResult(SurvivalModelResult):
@@ -13,6 +17,13 @@ class ClogitResult(SurvivalModelResult):
 
     options: ClogitOptions
     sets: Count[int]
+
+    def blurred_fields(self, noise: Noise, blur: Blur) -> dict[str, Any]:
+        """A coefficient rests on the sets that are discordant in it, however many are exposed."""
+        behind = dict(noise.behind)
+        for name in self.coefficients:
+            behind[name] = min(behind[label] for label in (name, *discordant_labels(name)))
+        return super().blurred_fields(replace(noise, behind=behind), blur)
 
     def response(self) -> Response:
         """The odds relative to a row of the same set whose terms are all zero."""

@@ -1,18 +1,22 @@
 """A site's sums for conditional logistic regression."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
+import polars as pl
 
-from trefed.arrays import Flags, Floats, Integers
+from trefed.arrays import AnyArray, Floats, Integers
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.declaration import Cells, Disclosure, Value, step
+from trefed.clients.measures import Measure
 from trefed.clients.regression.sandwich import meat_of
+from trefed.clients.summaries.ranks import arbitrary
 from trefed.clients.survival.hazards import BETA, EVALUATION, HazardsClient
 from trefed.data.follow_up import FollowUp
 from trefed.data.rows import code_count
 from trefed.errors import Reason, Refusal
-from trefed.options.clogit import ClogitOptions
+from trefed.options.clogit import ClogitOptions, discordant_labels
 from trefed.stats.survival.matched_sets import MAX_STATES, MatchedSets
 
 CASE_CODING = Reason(
@@ -25,6 +29,8 @@ SET_TOO_LARGE = Reason(
     "a set has too many cases and controls for the exact likelihood; use glm with a term for the "
     "sets, or ties = 'efron'",
 )
+
+_MOST_CONTROLS = 10
 
 
 class ClogitClient(HazardsClient[ClogitOptions, MatchedSets]):
@@ -61,20 +67,14 @@ class ClogitClient(HazardsClient[ClogitOptions, MatchedSets]):
 
         An odds ratio and its error give back the discordant pairs of each kind, so those are cells.
         """
-        sets, design = self.sets, self.frame.design
-        is_mixed = sets.cases < sets.sizes
-        sums.add("sets", is_mixed.sum())
-        compared = self._in_rows(np.repeat(is_mixed, sets.sizes))
-        case = self.follow_up.event
+        sums.add("sets", (self.sets.cases < self.sets.sizes).sum())
+        compared, case = self._controls > 0, self.follow_up.event
         people = [self.rows.count_people(compared & kind) for kind in (case, ~case)]
         sums.rests_on(Cells("the matched cases and controls", np.array(people)))
-        line = np.empty(len(self.rows))
-        for term, span in design.layout.spans.items():
-            people = []
-            for column in span:
-                design.write(line, design.layout.columns[column], slice(None))
-                people += [self.rows.count_people(self._above_a_control(x)) for x in (line, -line)]
+        for term, span in self.frame.layout.spans.items():
+            people = [self.rows.count_people(gap > 0) for _, gap in self._gaps(span)]
             sums.rests_on(Cells(f"the sets discordant in {term}", np.array(people)))
+        sums.shows(self._set_measures())
 
     @step(takes=BETA, releases=EVALUATION | meat_of("terms"), no_cells=True, trial=True)
     def final(self, sums: Accumulator, parameters: Floats) -> None:
@@ -83,13 +83,45 @@ class ClogitClient(HazardsClient[ClogitOptions, MatchedSets]):
         if self.frame.clusters is not None:
             sums.add("clusters", code_count(self.frame.clusters))
 
-    def _above_a_control(self, x: Floats) -> Flags:
-        """Tell which rows are cases with a higher value than some control of theirs."""
-        sets, x = self.sets, x[self.sets.order]
-        lowest = np.minimum.reduceat(np.where(sets.event, np.inf, x), sets.starts)
-        return self._in_rows(sets.event & (x > sets.at_joining(lowest)))
+    def _set_measures(self) -> Iterator[Measure]:
+        """Measure the sets that have one case, by their size and by how they are discordant.
 
-    def _in_rows(self, chosen: Flags) -> Flags:
-        flags = np.zeros(len(self.rows), bool)
-        flags[self.sets.order] = chosen
-        return flags
+        The counts and the null likelihood give how many there are of each size, and so who is
+        unmatched. A set with several cases gives no count. Arbitrary amounts keep its rows apart
+        from other measures, but not from the same one in another result.
+        """
+        controls, case, positions = self._controls, self.follow_up.event, self.rows.positions
+        shared = (controls > 0) & (self._in_rows(np.repeat(self.sets.cases, self.sets.sizes)) > 1)
+
+        def counted(chosen: AnyArray, seed: int) -> Floats:
+            values = chosen.astype(float)
+            values[shared] = arbitrary(pl.Series(positions[shared]), seed)
+            return values
+
+        yield Measure(["the matched rows"], counted(controls > 0, 0))
+        for count in range(1, _MOST_CONTROLS + 1):
+            chosen = case & (np.minimum(controls, _MOST_CONTROLS) == count)
+            yield Measure([f"the cases with {count} controls"], counted(chosen, count))
+        amounts = counted(case, _MOST_CONTROLS + 1)
+        for span in self.frame.layout.spans.values():
+            yield from (Measure([label], amounts * gap) for label, gap in self._gaps(span))
+
+    def _gaps(self, columns: range) -> Iterator[tuple[str, Floats]]:
+        """Yield how far each case is above their lowest control, and below their highest."""
+        sets, design, line = self.sets, self.frame.design, np.empty(len(self.rows))
+        for column in columns:
+            design.write(line, design.layout.columns[column], slice(None))
+            labels, values = discordant_labels(design.layout.names[column]), line[sets.order]
+            for label, x in zip(labels, (values, -values), strict=True):
+                lowest = np.minimum.reduceat(np.where(sets.event, np.inf, x), sets.starts)
+                yield label, self._in_rows(sets.event * np.maximum(x - sets.at_joining(lowest), 0))
+
+    @cached_property
+    def _controls(self) -> Floats:
+        """The controls in each row's set, or 0 if it has no case."""
+        return self._in_rows(np.repeat(self.sets.sizes - self.sets.cases, self.sets.sizes))
+
+    def _in_rows(self, sorted_values: AnyArray) -> Floats:
+        values = np.zeros(len(self.rows))
+        values[self.sets.order] = sorted_values
+        return values
