@@ -101,8 +101,10 @@ def test_tied_events_do_not_give_the_few_who_were_censored_between_them(lost, is
     time = np.r_[[1.0] * 30, [1.5] * lost, [2.0] * 40, 3 + np.arange(130 - lost) / 9]
     frame = pl.DataFrame({"time": time, "event": np.isin(time, [1, 2]), "x": np.arange(200) % 2})
     options = {"formula": "Surv(time, event) ~ x", "ties": "breslow", "times": [1, 2]}
-    hazard = -np.log(survival(cox(dict.fromkeys("abc", frame), **options)))
-    assert (40 / (hazard[1] - hazard[0]) == close(200 - 30 - lost)) == is_exact
+    sites = dict.fromkeys("abc", frame)
+    hazard = -np.log(survival(cox(sites, {"min_count": 1}, **options)))
+    assert 40 / (hazard[1] - hazard[0]) == close(200 - 30 - lost)
+    assert cox(sites, **options).blurred != is_exact
 
 
 def test_a_policy_must_list_each_sites_own_figures():

@@ -237,7 +237,9 @@ class MarginsClient(SumClient[MarginsOptions]):
         is_extra = by is not None and by not in {source_of(i.node) for i in self.study.inputs(fit)}
         if by and is_extra and (self.rows.first_lacking == 0).any():
             raise Refusal(LACKS_GROUP, by.label)
-        return OwnBaselines(self.rows, fit, self.predictor, self.weights, self._members, times)
+        return OwnBaselines(
+            self.rows, fit, self.predictor, self.weights, self._members, times, self.min_count
+        )
 
     def _design_at(self, value: str) -> Design:
         rows = with_value(self.rows, self.study, self.options.variable, value)

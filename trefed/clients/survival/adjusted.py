@@ -10,7 +10,7 @@ from scipy.special import xlog1py
 from trefed.arrays import Flags, Floats, Integers
 from trefed.clients.cells import factor_cells, people_once
 from trefed.clients.measures import Measure
-from trefed.clients.survival.baseline import people_at_risk
+from trefed.clients.survival.baseline import at_risk_at_ties, events_so_far, people_at_risk
 from trefed.data.design import Design
 from trefed.data.follow_up import follow_up
 from trefed.data.rows import Rows
@@ -19,6 +19,7 @@ from trefed.options.survival import CoxOptions
 from trefed.predictors.linear import LinearPredictor
 from trefed.stats.regression.responses import Predictions
 from trefed.stats.survival.baseline_errors import BaselineHazard, baseline_hazard
+from trefed.stats.survival.coarse_baselines import is_solvable, log_steps, rounded_in_logs
 from trefed.stats.survival.risk_sets import SAME_TIME, RiskSets
 
 
@@ -37,7 +38,9 @@ class OwnBaselines:
         weights: Floats,
         members: list[Integers],
         times: Floats,
+        min_count: int,
     ) -> None:
+        self._min_count = min_count
         self._rows, self._fit, self._predictor = predictor.reading(rows), fit, predictor
         self._weights, self._members, self._times = weights, members, times
         self._seen = follow_up(rows, fit.surv)
@@ -98,6 +101,11 @@ class OwnBaselines:
             ]
             is_behind: Flags = sizes[self._stratum, 0] > 0
             yield Measure(labels, groups=np.where(is_behind, self._spans, -1))
+        shown = np.ones((self._strata, len(self._times)), bool)
+        labels = [f"events in stratum {k + 1} by {self._times[j]:g}" for k, j in np.argwhere(shown)]
+        yield from at_risk_at_ties(
+            self._seen, self._stratum, self._spans, shown, labels, self._min_count
+        )
 
     @cached_property
     def _spans(self) -> Integers:
@@ -118,7 +126,7 @@ class OwnBaselines:
         seen, fit, design = self._seen, self._fit, self._predictor.design(self._rows)
         weights = row_weights(self._rows, fit)
         sets = RiskSets(seen.stop, seen.event, seen.start, self._stratum)
-        return baseline_hazard(
+        exact = baseline_hazard(
             sets,
             self._linear - self._centre,
             _columns(design, len(self._rows)),
@@ -128,6 +136,16 @@ class OwnBaselines:
             ties=fit.ties,
             weight_type=fit.weight_type,
         )
+        if self._min_count == 1 or not len(self._rows) or not is_solvable(self._linear):
+            return exact
+        steps = log_steps(events_so_far(self._spans, exact.hazard.shape), self._min_count)
+        hazard = rounded_in_logs(exact.hazard, steps, self._centre)
+        variance = rounded_in_logs(exact.variance, 2 * steps, 2 * self._centre)
+        # The gradient is -H times the columns' means among those at risk, which count them too.
+        means = exact.gradient / np.where(hazard > 0, exact.hazard, 1.0)[..., None]
+        ranges = [np.ptp(x) or 1.0 for x in _columns(design, len(self._rows))]
+        grain = 2.0 ** np.round(np.log2(ranges)) * steps[..., None]
+        return BaselineHazard(hazard, variance, np.round(means / grain) * grain * hazard[..., None])
 
 
 def _columns(design: Design, rows: int) -> Iterator[Floats]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -21,6 +22,7 @@ from trefed.errors import Reason, Refusal
 from trefed.formula.inputs import BASELINE, SITES_BASELINES
 from trefed.options.survival import CoxOptions
 from trefed.protocol import site_tag
+from trefed.stats.survival.coarse_baselines import is_solvable, log_steps, rounded_in_logs
 from trefed.stats.survival.risk_sets import SAME_TIME, PartialLikelihood, RiskSets
 
 MAX_STRATA = 200
@@ -87,9 +89,9 @@ class Baseline(Part[CoxOptions]):
         sites: Floats | None = None,
     ) -> None:
         """Add up the cumulative baseline hazard, in spans of time that hold enough events."""
-        hazard, spans = self._hazard(sums, beta, reference), self._spans
-        events = np.bincount(spans[spans >= 0], minlength=hazard.size).reshape(hazard.shape)
-        events, people = events.cumsum(axis=1), people_once(self.rows, spans, *self._shape)
+        events = events_so_far(self._spans, self._shape)
+        hazard = self._hazard(sums, beta, reference, events)
+        people = people_once(self.rows, self._spans, *self._shape)
         at_risk = self._at_risk * (followed > 0)
         weight = np.bincount(self._stratum, self._frame.weights, len(hazard))[:, None]
         sums.add("weight", weight * (at_risk > 0))
@@ -133,10 +135,7 @@ class Baseline(Part[CoxOptions]):
     def _measures(
         self, shown: Floats, where: str, part: str, *, is_counted: Flags | bool
     ) -> Iterator[Measure]:
-        """An event belongs to the first time shown, in its own stratum, that is not before it.
-
-        If a span's events are tied, its hazard is a ratio or two, which give those at risk too.
-        """
+        """An event belongs to the first time shown, in its own stratum, that is not before it."""
         strata, ends = np.nonzero(shown)
         places = np.searchsorted(np.flatnonzero(shown), self._spans)
         counted = (self._spans >= 0) & (np.append(strata, -1)[places] == self._stratum)
@@ -146,30 +145,19 @@ class Baseline(Part[CoxOptions]):
             for stratum, end in zip(strata, ends, strict=True)
         ]
         yield Measure(labels, groups=places, part=part)
-        for which, tied in zip(("first", "last"), self._tied(places, len(labels)), strict=True):
-            for end in np.unique(ends):
-                own, spans = np.flatnonzero(ends == end), np.full(self._shape[0], -1)
-                spans[strata[own]] = range(len(own))
-                groups = spans[self._stratum]
-                watched = _is_watched(self._seen, np.append(tied[own], np.nan)[groups])
-                names = [f"those at risk at the {which} of the {labels[k]}" for k in own]
-                yield Measure(names, groups=np.where(watched, groups, -1), part=part)
+        tied = at_risk_at_ties(
+            self._seen, self._stratum, places, shown != 0, labels, self.min_count
+        )
+        yield from (replace(measure, part=part) for measure in tied)
 
-    def _tied(self, places: Integers, count: int) -> Floats:
-        """Return each span's first and last event time, or NaN unless many share a few times."""
-        found, events = np.full((2, count), np.nan), np.flatnonzero(places >= 0)
-        for place in np.flatnonzero(np.bincount(places[events]) >= self.min_count):
-            times = np.unique(self._seen.stop[events[places[events] == place]])
-            if len(times) <= _FEW_TIMES:
-                found[:, place] = times[[0, -1]]
-        return found
-
-    def _hazard(self, sums: Accumulator, beta: Floats, reference: Floats) -> Floats:
+    def _hazard(
+        self, sums: Accumulator, beta: Floats, reference: Floats, events: Integers
+    ) -> Floats:
         seen, frame = self._seen, self._frame
         sets = RiskSets(seen.stop, seen.event, seen.start, self._stratum)
-        steps, expected = np.zeros(0), None
+        steps, expected, eta = np.zeros(0), None, np.zeros(len(self.rows))
         if len(sets):
-            eta = np.zeros(len(self.rows)) + frame.design.offset_at()
+            eta += frame.design.offset_at()
             for rows in blocks(len(eta), len(beta)):
                 eta[rows] += beta @ (frame.design.block(rows)[1:] - reference[:, None])
             weights = None if frame.weights is None else frame.weights[sets.order]
@@ -180,7 +168,10 @@ class Baseline(Part[CoxOptions]):
         sums.weighs_rows(expected)
         spans = self._span_of(sets.times, sets.strata)
         totals = np.bincount(spans[spans >= 0], steps[spans >= 0], math.prod(self._shape))
-        return totals.reshape(self._shape).cumsum(axis=1, dtype=float)
+        hazard = totals.reshape(self._shape).cumsum(axis=1, dtype=float)
+        if self.min_count > 1 and is_solvable(eta):
+            return rounded_in_logs(hazard, log_steps(events, self.min_count))
+        return hazard
 
     def _until_last(self, people: Integers, is_given: Flags) -> Integers:
         """Fill the spans after the last time that has sums, so that none is joined to them."""
@@ -233,6 +224,39 @@ def people_at_risk(
     """Count the people at risk, shaped (strata, times)."""
     watched = (np.where(_is_watched(seen, time), stratum, -1) for time in times)
     return np.transpose([rows.people_by(each, strata) for each in watched])
+
+
+def events_so_far(spans: Integers, shape: tuple[int, int]) -> Integers:
+    """Count the events by each time, given each row's place among (strata, times), or -1."""
+    return np.bincount(spans[spans >= 0], minlength=math.prod(shape)).reshape(shape).cumsum(axis=1)
+
+
+def at_risk_at_ties(
+    seen: FollowUp,
+    stratum: Integers,
+    places: Integers,
+    shown: Flags,
+    labels: list[str],
+    fewest: int,
+) -> Iterator[Measure]:
+    """If a span's events are tied, its hazard is a ratio or two, which give those at risk.
+
+    `shown` is shaped (strata, times). `labels` name its spans, and `places` has each event's.
+    """
+    (strata, ends), events = np.nonzero(shown), np.flatnonzero(places >= 0)
+    ties = np.full((2, len(labels)), np.nan)
+    for place in np.flatnonzero(np.bincount(places[events]) >= fewest):
+        times = np.unique(seen.stop[events[places[events] == place]])
+        if len(times) <= _FEW_TIMES:
+            ties[:, place] = times[[0, -1]]
+    for which, tied in zip(("first", "last"), ties, strict=True):
+        for end in np.unique(ends):
+            own, spans = np.flatnonzero(ends == end), np.full(len(shown), -1)
+            spans[strata[own]] = range(len(own))
+            groups = spans[stratum]
+            watched = _is_watched(seen, np.append(tied[own], np.nan)[groups])
+            names = [f"those at risk at the {which} of the {labels[k]}" for k in own]
+            yield Measure(names, groups=np.where(watched, groups, -1))
 
 
 def _is_watched(seen: FollowUp, time: Floats | float) -> Flags:
