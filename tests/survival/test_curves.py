@@ -13,6 +13,7 @@ from survival_data import NO_RULES, by_id, kaplan_meier, rotterdam, simulated
 
 import trefed
 from trefed.analyses import parse_results
+from trefed.options.survival import TIME_AT_RISK
 
 
 def curves(sites, formula, times, **options):
@@ -24,7 +25,7 @@ def follow_up(frame, stop, event, start=None):
     return frame[start].to_numpy() if start else np.full(len(stop), -1e-300), stop, event
 
 
-def assert_pooled(curve, start, stop, event):
+def assert_pooled(curve, start, stop, event, *, exact_time=True):
     """Compare all that is shown with the pooled rows, and return how many estimates that was."""
     event = event & (stop > (curve.intervals[0].start or -1))
     carried = 0
@@ -35,7 +36,8 @@ def assert_pooled(curve, start, stop, event):
             time = (stop.clip(a, b) - start.clip(a, b)).sum()
             # Up to a time that few outlast, it is rounded by less than the time for each event.
             own = 0 if ((start <= b) & (b < stop)).sum() >= 10 else time / interval.events
-            assert abs(interval.person_time - time) <= 1e-10 * time + (own + carried) * 1.2
+            if exact_time:
+                assert abs(interval.person_time - time) <= 1e-10 * time + (own + carried) * 1.2
             carried = own
         if interval.survival:
             survival, error = kaplan_meier(start, stop, event, b)
@@ -127,14 +129,16 @@ def test_a_large_cohort_shows_any_bias_from_the_order_of_rows(kind):
 def test_curves_depend_only_on_the_pooled_rows_and_hold_no_small_count(seed, sites, steps, losses):
     frame, _ = simulated(500, seed=seed, censoring=losses)
     grid, formula = np.linspace(0, 2, steps).tolist(), "Surv(time, event) ~ x0"
-    found = curves(split(frame, sites, seed), formula, grid)
+    result = fit(split(frame, sites, seed), method="survival_curves", formula=formula, times=grid)
+    # The times of just ten people are a finding, which leaves all but the person-time exact.
+    assert not result.blurred or TIME_AT_RISK in result.blur_reason
     for level, (curve, other) in enumerate(
-        zip(found, curves(split(frame), formula, grid), strict=True)
+        zip(result.curves, curves(split(frame), formula, grid), strict=True)
     ):
         assert [i.survival for i in curve.intervals] == [i.survival for i in other.intervals]
         assert [i.stop for i in curve.intervals] == grid[1:]
         start, stop, event = follow_up(frame.filter(x0=level), "time", "event")
-        assert_pooled(curve, start, stop, event)
+        assert_pooled(curve, start, stop, event, exact_time=not result.blurred)
         shown = [i for i in curve.intervals if i.events is not None]
         assert all(i.events >= 10 for i in shown)
         assert curve.rows - sum(i.events for i in shown) >= 10

@@ -20,6 +20,8 @@ from trefed.stats.survival.aft import DistributionName
 
 MAX_TIMES = 200
 MAX_CAUSES = 20
+TIME_AT_RISK = "person-time, rates and tests"
+"""The part of some curves that holds every digit of the time at risk. The rest is rounded."""
 
 
 def _increasing(times: list[float]) -> list[float]:

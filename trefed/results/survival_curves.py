@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import computed_field
 from scipy.special import gammaincinv
 
-from trefed.options.survival import SurvivalCurvesOptions, weighted_events_label
+from trefed.options.survival import TIME_AT_RISK, SurvivalCurvesOptions, weighted_events_label
 from trefed.results import words
 from trefed.results.base import Blur, Cell, Record, Result, Table
 from trefed.results.figures import MOST_COLOURS, Chart, Figure, Line, Scale
@@ -154,6 +154,15 @@ class Curve(Record):
         }
         return _noisy_rate(self, own, sd) | means | {"intervals": intervals, "median": median}
 
+    def with_noisy_time(self, noise: Noise) -> Self:
+        """Blur the person-time and the rates alone."""
+        own = noise.at(self.group)
+        intervals = [
+            interval.model_copy(update=_noisy_time(interval, own.at(k)))
+            for k, interval in enumerate(self.intervals)
+        ]
+        return self.model_copy(update=_noisy_time(self, own) | {"intervals": intervals})
+
     @property
     def mean(self) -> Estimate | None:
         """The restricted mean, or for a cause the time lost."""
@@ -218,6 +227,18 @@ class SurvivalCurvesResult(Result):
                     )
                 )
         return found
+
+    def blurred_fields(self, noise: Noise, blur: Blur) -> dict[str, Any]:
+        """One event moves the log-rank test most in the group that has fewest."""
+        changes = super().blurred_fields(noise, blur)
+        if not noise.covers(TIME_AT_RISK):
+            return changes
+        if not noise.covers():
+            changes["curves"] = [curve.with_noisy_time(noise) for curve in self.curves]
+        if self.log_rank:
+            events = min(curve.events or noise.min_count for curve in self.curves)
+            changes["log_rank"] = blur(self.log_rank, noise.whole().among(events))
+        return changes
 
     def cause_label(self, cause: str | None) -> str:
         """Name a cause for a reader."""
@@ -467,6 +488,21 @@ def _noisy_rate(span: Interval | Curve, noise: Noise, sd: float) -> dict[str, An
     each = span.rate.estimate / span.events / stretch
     error = math.sqrt(events + COUNT_VARIANCE) * each
     return changes | {"rate": Estimate.of_rate(events * each, error)}
+
+
+def _noisy_time(span: Interval | Curve, noise: Noise) -> dict[str, Any]:
+    """Stretch the person-time as `_noisy_rate` does, beside events that stay exact."""
+    if not span.events or not span.person_time:
+        return {}
+    sd = noise.among(span.events).share() / math.sqrt(span.events)
+    stretch, weighted = np.exp(sd * noise.at("time alone").normal(2)).tolist()
+    changes: dict[str, Any] = {"person_time": span.person_time * stretch}
+    if span.weighted_person_time:
+        changes["weighted_person_time"], stretch = span.weighted_person_time * weighted, weighted
+    if span.rate:
+        error = math.hypot(span.rate.std_error or 0.0, sd * span.rate.estimate)
+        changes["rate"] = Estimate.of_rate(span.rate.estimate / stretch, error / stretch)
+    return changes
 
 
 def _noisy_mean(mean: Estimate, noise: Noise, share: float) -> Estimate:

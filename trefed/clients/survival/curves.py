@@ -23,7 +23,7 @@ from trefed.clients.survival.curve_rows import (
 from trefed.clients.survival.incidence import Incidence
 from trefed.clients.survival.log_rank import LogRank
 from trefed.formula.terms import Term
-from trefed.options.survival import SurvivalCurvesOptions, weighted_events_label
+from trefed.options.survival import TIME_AT_RISK, SurvivalCurvesOptions, weighted_events_label
 from trefed.stats.survival.kaplan_meier import (
     MOMENTS,
     increments,
@@ -70,8 +70,10 @@ class SurvivalCurvesClient(SumClient[SurvivalCurvesOptions]):
         yield from self._measures(labels, self.grouped.group, weighted)
 
     def terms(self) -> list[Term]:
+        """Few people with an event, or without one, blank the times that they bear on."""
         groups = tuple(self.options.groups)
-        return [*super().terms(), groups] if groups else super().terms()
+        own = [term for term in super().terms() if term != (self.options.surv.event,)]
+        return [*own, *((node,) for node in groups), groups] if groups else own
 
     def summed_terms(self) -> list[Term]:
         """Weights, within each group. Only the time within the grid is summed, as its step says."""
@@ -278,10 +280,13 @@ class SurvivalCurvesClient(SumClient[SurvivalCurvesOptions]):
         takes={
             "events": Value("1 at each time whose events the result shows", ("lines", "intervals")),
             "at_risk": Value("1 at each time whose number at risk it shows", ("groups", "times")),
+            "person_time": Value("1 at each time up to which it shows exact person-time", _TABLE),
         },
         releases={},
     )
-    def shown(self, sums: Accumulator, events: Floats, at_risk: Floats) -> None:
+    def shown(
+        self, sums: Accumulator, events: Floats, at_risk: Floats, person_time: Floats
+    ) -> None:
         """Hear which times the result shows, and so which people it counts. No sum leaves."""
         grouped = self.grouped
         seen, grid = grouped.follow_up, np.array(self.options.grid)
@@ -311,6 +316,17 @@ class SurvivalCurvesClient(SumClient[SurvivalCurvesOptions]):
             places = np.where(at_risk[:, k], np.cumsum(at_risk[:, k] != 0) - 1, -1)
             labels = [f"those of group {g} at risk at {grid[k]}" for g in chosen]
             sums.shows(self._measures(labels, np.where(watched, places[grouped.group], -1)))
+        sums.shows(self._person_times(person_time))
+
+    def _person_times(self, shown: Floats) -> Iterator[Measure]:
+        """Measure the time at risk so far. If times are whole years, it counts those at risk."""
+        grouped = self.grouped
+        for end, chosen in zip(self.options.grid[1:], shown.T != 0, strict=True):
+            if chosen.any():
+                start, stop = (np.minimum(times, end) for times in grouped.clipped)
+                places = np.where(chosen, np.cumsum(chosen) - 1, -1)[grouped.group]
+                labels = [f"person-time of group {g} by {end}" for g in np.flatnonzero(chosen)]
+                yield Measure(labels, stop - start, places, part=TIME_AT_RISK)
 
     def _measures(
         self, labels: list[str], groups: Integers, weighted: list[str] | None = None

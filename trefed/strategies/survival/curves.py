@@ -89,8 +89,9 @@ class SurvivalCurvesStrategy(SumStrategy[SurvivalCurvesOptions, SurvivalCurvesRe
         _check_any(shown)
         at_risk = np.stack([self._numbers_at_risk(totals, k, line) for k, line in enumerate(shown)])
         means = [incidence.incidence_sums(risk, fine, path) for path in paths]
+        declared = _declare(shown, at_risk, shown & self._is_outlasted(totals))
         (_, weighted), (log_rank, lost) = yield from together(
-            together(_declare(shown, at_risk), self._weighted(risk, totals, fine, shown)),
+            together(declared, self._weighted(risk, totals, fine, shown)),
             together(self._log_rank(risk, rows > 0, shown), each(means)),
         )
         curves = [
@@ -130,7 +131,7 @@ class SurvivalCurvesStrategy(SumStrategy[SurvivalCurvesOptions, SurvivalCurvesRe
         _check_any(shown)
         at_risk = incidence.numbers_at_risk(counts, fewest, has_entries=has_entries)
         _, sums = yield from together(
-            _declare(shown, at_risk),
+            _declare(shown, at_risk, np.zeros(counts["at_risk"].shape, bool)),
             incidence.incidence_sums(risk, fine, paths),
         )
         curves = incidence.cause_curves(
@@ -207,7 +208,7 @@ class SurvivalCurvesStrategy(SumStrategy[SurvivalCurvesOptions, SurvivalCurvesRe
         running = [totals["events"], totals["person_time"], weighted.events, weighted.person_time]
         so_far = np.pad([sums[k] for sums in running], ((0, 0), (1, 0))).T
         for since, end in pairwise([0, *np.flatnonzero(shown) + 1]):
-            if self._fewest > 1 and not totals["at_risk"][k, end - 1] >= self._fewest:
+            if not self._is_outlasted(totals)[k, end - 1]:
                 so_far[end, 1::2] = _past_nearly_all(so_far[since], so_far[end])
             place = k, end - 1
             figures = self._incidence(so_far[end] - so_far[since], weighted.of_span[place])
@@ -241,6 +242,10 @@ class SurvivalCurvesStrategy(SumStrategy[SurvivalCurvesOptions, SurvivalCurvesRe
             )
             curve = curve.model_copy(update={"restricted_mean": Estimate.of_mean(*mean)})
         return curve.model_copy(update=whole)
+
+    def _is_outlasted(self, totals: Totals) -> Flags:
+        """Tell where enough people are still at risk for the person-time so far to be exact."""
+        return np.asarray((totals["at_risk"] >= self._fewest) | (self._fewest == 1))
 
     def _incidence(self, sums: Floats, variance: float) -> _Incidence:
         """Return a span's fields, given its events and person-time without and with weights."""
@@ -321,8 +326,9 @@ def _check_any(shown: Flags) -> None:
         )
 
 
-def _declare(shown: Flags, at_risk: Floats) -> Rounds[Totals]:
-    return ask("shown", events=1.0 * shown, at_risk=1.0 * ~np.isnan(at_risk))
+def _declare(shown: Flags, at_risk: Floats, person_time: Flags) -> Rounds[Totals]:
+    has_number = ~np.isnan(at_risk)
+    return ask("shown", events=1.0 * shown, at_risk=1.0 * has_number, person_time=1.0 * person_time)
 
 
 def _in_spans(running: Floats, shown: Flags) -> Floats:
