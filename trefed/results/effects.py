@@ -1,6 +1,6 @@
 """A regression's effects in words, and the figures of them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from trefed.formula.bases import Spline, basis_of
 from trefed.formula.layout import Layout, Piece
 from trefed.formula.syntax import Node
+from trefed.formula.terms import Terms
 from trefed.results.figures import Chart, Figure, Forest, Line, Row, Scale
 from trefed.results.words import as_arrays, capitalised
 
@@ -29,9 +30,18 @@ def effect_labels(fit: "RegressionResult") -> dict[str, str]:
     columns = dict(zip(layout.names, layout.columns, strict=True))
     labels = {}
     for name, (equation, column) in fit.parameters_of(layout.names).items():
-        words = " × ".join(_wording(fit, piece) for piece in columns[column]) or column
+        words = _column_wording(fit, columns[column]) or column
         labels[name] = f"{fit.equation_label(equation)}: {words}" if equation else words
     return labels
+
+
+def random_effect_labels(fit: "RegressionResult", blocks: Iterable[Terms]) -> dict[str, str]:
+    """Do the same for the columns of some blocks of random effects."""
+    return {
+        name: _column_wording(fit, pieces) or name
+        for layout in (Layout(block, fit.levels) for block in blocks)
+        for name, pieces in zip(layout.names, layout.columns, strict=True)
+    }
 
 
 def effect_rows(fit: "RegressionResult") -> dict[str, Row]:
@@ -100,6 +110,10 @@ def _curve(fit: "RegressionResult", equation: str, part: Node, basis: Spline) ->
         Scale(fit.labels.with_unit(part.args[0])),
         Scale(measure, ratios, [null], {"": null}),
     )
+
+
+def _column_wording(fit: "RegressionResult", pieces: Iterable[Piece]) -> str:
+    return " × ".join(_wording(fit, piece) for piece in pieces)
 
 
 def _wording(fit: "RegressionResult", piece: Piece) -> str:

@@ -1,6 +1,6 @@
 """The result of a generalised linear mixed model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ from trefed.options.glmm import GlmmOptions
 from trefed.protocol import Response
 from trefed.results import words
 from trefed.results.base import Blur, Cell, Combine, Table
+from trefed.results.effects import random_effect_labels
 from trefed.results.figures import MOST_COLOURS, Chart, Figure, Line, Scale
 from trefed.results.glm import ratio_name
 from trefed.results.kinds import Estimated, Given, Likelihood, Path, Share, Statistic
@@ -106,6 +107,9 @@ class GlmmResult(RegressionResult):
         given = {} if self.options.estimates_theta else {"theta": self.theta}
         return super().blurred_fields(noise, blur) | given
 
+    def row_labels(self, names: Iterable[str]) -> dict[str, str]:
+        return super().row_labels(names) | random_effect_labels(self, self.options.blocks)
+
     def response(self) -> Response:
         """The mean outcome in a median group, whose effects are zero."""
         return Response(link=self.options.link_name)
@@ -142,7 +146,7 @@ class GlmmResult(RegressionResult):
         return f"{self.options.formula}  (mixed-effects {self._kind} regression, {how})"
 
     def tables(self) -> list[Table]:
-        variances, *others = variance_tables(self.random_effects)
+        variances, *others = variance_tables(self.random_effects, self.labels)
         limits = (
             e.sd_interval(k) for e in self.random_effects.values() for k in range(len(e.terms))
         )
@@ -151,7 +155,7 @@ class GlmmResult(RegressionResult):
         ]
         tables = [replace(variances, columns=[*variances.columns, "2.5%", "97.5%"], rows=rows)]
         medians: list[list[Cell]] = [
-            [label, ratio.estimate, ratio.lower, ratio.upper]
+            [self.labels.of(label), ratio.estimate, ratio.lower, ratio.upper]
             for label, ratio in self._median_ratios.items()
         ]
         if medians:
@@ -189,7 +193,7 @@ class GlmmResult(RegressionResult):
 
     def notes(self) -> list[str]:
         options = self.options
-        notes = group_notes(self.random_effects, singular=self.singular)
+        notes = group_notes(self.random_effects, self.labels, singular=self.singular)
         if options.is_binomial:
             notes.append(
                 "Coefficients hold the groups' effects fixed, so they lie further from zero than "

@@ -24,11 +24,11 @@ def blur_likelihoods(fields: Mapping[str, Any], noise: Noise) -> dict[str, float
         shift = draw * noise.influence * max(abs(known[name]), noise.people)
         changes = {key: known[key] - 2 * shift for key in known.keys() & {"aic", "qicu"}}
         changes[name] = known[name] + shift
-    if {"aic", "bic"} <= known.keys():
-        # BIC less AIC is k(log n - 2), which would give n.
-        rows = fields.get("n", noise.people)
-        penalty = (math.log(noise.counted(rows)) - 2) / (math.log(rows) - 2)
-        changes["bic"] = changes["aic"] + (known["bic"] - known["aic"]) * penalty
+    if {"aic", "bic", "log_likelihood"} <= known.keys():
+        # BIC less AIC is k(log n - 2), which would give n, or the total of frequency weights.
+        parameters = round(known["aic"] / 2 + known["log_likelihood"])
+        rows = round(math.exp((known["bic"] - known["aic"]) / max(parameters, 1) + 2))
+        changes["bic"] = changes["aic"] + parameters * (math.log(noise.counted(rows)) - 2)
     if {"log_likelihood", "null_log_likelihood"} <= known.keys():
         gap = stretched(2 * (known["log_likelihood"] - known["null_log_likelihood"]))
         changes["null_log_likelihood"] = changes["log_likelihood"] - gap / 2

@@ -1,9 +1,12 @@
 """The result of a linear mixed model."""
 
+from collections.abc import Iterable
+
 from trefed.options.lmm import LmmOptions
 from trefed.protocol import Response
 from trefed.results import words
 from trefed.results.base import Cell, Table
+from trefed.results.effects import random_effect_labels
 from trefed.results.kinds import Given, Likelihood, Path, Share, Statistic
 from trefed.results.mixed import RandomEffects, group_notes, variance_tables
 from trefed.results.regression import RegressionResult
@@ -26,6 +29,9 @@ class LmmResult(RegressionResult):
     bic: Likelihood[float | None]
     trace: Path[list[float]]
 
+    def row_labels(self, names: Iterable[str]) -> dict[str, str]:
+        return super().row_labels(names) | random_effect_labels(self, self.options.blocks)
+
     def response(self) -> Response:
         """The mean outcome. The groups' own effects stay in the TREs."""
         return Response(link="identity")
@@ -41,7 +47,7 @@ class LmmResult(RegressionResult):
 
     def tables(self) -> list[Table]:
         residual: list[Cell] = ["Residual", "", self.residual_variance, self.residual_variance**0.5]
-        return super().tables() + variance_tables(self.random_effects, residual)
+        return super().tables() + variance_tables(self.random_effects, self.labels, residual)
 
     def statistics(self) -> dict[str, Cell]:
         if self.options.privacy:
@@ -54,7 +60,7 @@ class LmmResult(RegressionResult):
         }
 
     def notes(self) -> list[str]:
-        notes = group_notes(self.random_effects, singular=self.singular)
+        notes = group_notes(self.random_effects, self.labels, singular=self.singular)
         if self.options.privacy:
             notes.append(
                 "Large groups are weighted down, and standard errors are robust. The variances "

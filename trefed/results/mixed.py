@@ -7,6 +7,7 @@ import numpy as np
 
 from trefed.results.base import Blur, Cell, Record, Table
 from trefed.results.kinds import Count, Estimated, Given, Share
+from trefed.results.labels import Labels
 from trefed.results.noise import Noise
 
 _FEW_GROUPS = 10
@@ -40,22 +41,30 @@ class RandomEffects(Record):
         return float(np.clip(self.covariance[first][second] / scale, -1, 1)) if scale else None
 
 
-def variance_tables(levels: Mapping[str, RandomEffects], *others: list[Cell]) -> list[Table]:
+def variance_tables(
+    levels: Mapping[str, RandomEffects], labels: Labels, *others: list[Cell]
+) -> list[Table]:
     """Lay out the variances, with any `others` beneath them, the correlations and the groups."""
     variances: list[list[Cell]] = [
-        [label, term, effects.covariance[k][k], effects.std_devs[k]]
+        [labels.of(label), term, effects.covariance[k][k], effects.std_devs[k]]
         for label, effects in levels.items()
         for k, term in enumerate(effects.terms)
     ]
     correlations: list[list[Cell]] = [
-        [label, effects.terms[j], term, effects.covariance[j][k], effects.correlation(j, k)]
+        [
+            labels.of(label),
+            effects.terms[j],
+            term,
+            effects.covariance[j][k],
+            effects.correlation(j, k),
+        ]
         for label, effects in levels.items()
         for k, term in enumerate(effects.terms)
         for j in range(k)
         if effects.covariance[j][k]
     ]
     groups: list[list[Cell]] = [
-        [label, effects.groups, effects.icc] for label, effects in levels.items()
+        [labels.of(label), effects.groups, effects.icc] for label, effects in levels.items()
     ]
     tables = [
         Table(
@@ -70,7 +79,9 @@ def variance_tables(levels: Mapping[str, RandomEffects], *others: list[Cell]) ->
     return [table for table in tables if table.rows]
 
 
-def group_notes(levels: Mapping[str, RandomEffects], *, singular: bool) -> list[str]:
+def group_notes(
+    levels: Mapping[str, RandomEffects], labels: Labels, *, singular: bool
+) -> list[str]:
     """Return what a reader must know of the groups and their variances."""
     notes = ["Ids are local to a site: each group is assumed to sit in one TRE."]
     if singular:
@@ -79,8 +90,8 @@ def group_notes(levels: Mapping[str, RandomEffects], *, singular: bool) -> list[
             "correlated. It is valid, and simpler random effects may fit as well."
         )
     notes += [
-        f"'{label}' has only {effects.groups} groups, so its variance is imprecise, and the "
-        "normal intervals of terms that vary between them are too narrow."
+        f"'{labels.of(label)}' has only {effects.groups} groups, so its variance is "
+        "imprecise, and the normal intervals of terms that vary between them are too narrow."
         for label, effects in levels.items()
         if effects.groups < _FEW_GROUPS
     ]

@@ -1,18 +1,22 @@
 """A mixed model's groups and random effects, as a site sees them."""
 
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import pairwise
 from typing import ClassVar
 
 import numpy as np
+import polars as pl
 
 from trefed.arrays import Floats, Integers
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.declaration import Value, step
+from trefed.clients.measures import Measure
 from trefed.clients.parts import Part
 from trefed.clients.regression.base import RegressionClient
 from trefed.clients.regression.family import at
+from trefed.clients.summaries.ranks import arbitrary
 from trefed.data.design import Design
 from trefed.data.rows import code_count, middle
 from trefed.errors import Reason, Refusal
@@ -69,6 +73,27 @@ class RandomTerms(Part[MixedOptions]):
     def terms(self) -> list[Term]:
         """The slopes' terms."""
         return [term for block in self.options.blocks for term in block.terms]
+
+    def measures(self) -> Iterator[Measure]:
+        """Twice the groups, less the rows, counts the singles among pairs, or the reverse.
+
+        Larger groups give no count of people, so arbitrary amounts keep them apart.
+        """
+        for grouping in self.options.groupings:
+            codes = self._codes(grouping.ids)
+            sizes = np.bincount(codes)[codes]
+            label = f"the singles and pairs of {grouping.label}"
+            apart = arbitrary(pl.Series(self.rows.positions), zlib.crc32(label.encode()))
+            yield Measure([label], np.asarray(np.where(sizes <= 2, sizes, apart), float))
+
+    @step(releases={})
+    def few_groups(self, sums: Accumulator) -> None:
+        """Hear that the fit could be solved for each group's own figures. No sum leaves."""
+        for grouping in self.options.groupings:
+            codes = self._codes(grouping.ids)
+            is_small = self.rows.people_by(codes, code_count(codes)) < self.min_count
+            small = np.where(is_small[codes], 0, -1)
+            sums.shows([Measure([f"the small groups of {grouping.label}"], groups=small)])
 
     @step(
         releases={

@@ -51,7 +51,10 @@ class GlmmStrategy(FamilyStrategy[GlmmOptions, GlmmResult]):
         self._first, flat = np.append(start.beta, others), np.append(start.flat, others)
         tolerance = _TOLERANCE * float(np.sqrt(self.n))
         try:
-            fit = yield from minimise(self._evaluate, self._first, flat, tolerance=tolerance)
+            fit, _ = yield from together(
+                minimise(self._evaluate, self._first, flat, tolerance=tolerance),
+                effects.declare_few_groups(),
+            )
         except NoOptimumError as failure:
             raise self.no_fit(failure) from None
         self._check_bounded(fit.parameters)

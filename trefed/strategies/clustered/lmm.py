@@ -51,7 +51,10 @@ class LmmStrategy(RegressionStrategy[LmmOptions, LmmResult]):
         self._standardise(totals.exact("gram"))
         self._start = covariances.entries(np.eye(covariances.size)) * self._row_variance
         try:
-            fit = yield from minimise(self._evaluate, self._start, tolerance=_TOLERANCE)
+            fit, _ = yield from together(
+                minimise(self._evaluate, self._start, tolerance=_TOLERANCE),
+                effects.declare_few_groups(),
+            )
         except NoOptimumError as failure:
             if failure.dominated:
                 raise self.dominated(failure) from None

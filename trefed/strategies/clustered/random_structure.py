@@ -12,11 +12,14 @@ from trefed.results.mixed import RandomEffects
 from trefed.stats import exact
 from trefed.stats.clustered.covariances import Covariances
 from trefed.stats.regression.coordinates import Coordinates
+from trefed.strategies.rounds import Rounds, ask
 
 SINGULAR = 1e-8
 """A standardised variance that counts as zero. It is the square of lme4's threshold."""
 
 _UNIDENTIFIED = 1e-10
+# A fit has about five figures to solve, for a size and a total in each group.
+_SOLVABLE_GROUPS = 5
 
 
 class RandomStructure:
@@ -61,6 +64,11 @@ class RandomStructure:
             uncentre[:, 0] -= centre[block]
             self._to_effects[block, block] = (rotation[block, block] @ uncentre).T
         return {"effect_centre": centre, "effect_rotation": rotation}
+
+    def declare_few_groups(self) -> Rounds[None]:
+        """Have the sites measure the small groups, if there are so few that each is a cell."""
+        if max(self.groups) <= _SOLVABLE_GROUPS:
+            yield from ask("few_groups")
 
     def refuse_one_a_row(self, rows: float, confused_with: str) -> None:
         """Fail if some block has as many effects, over all its groups, as there are rows."""
