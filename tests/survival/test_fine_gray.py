@@ -51,7 +51,7 @@ def test_causes_may_be_words(monkeypatch):
 def test_with_no_competing_event_it_is_a_robust_cox_model():
     formula = "Surv(futime, death) ~ age + sex"
     cox = fit(mgus_sites(), method="cox", formula=formula, robust=True)
-    result = fit(mgus_sites(), **MODEL | {"formula": formula})
+    result = fit(mgus_sites(), {"min_count": 1}, **MODEL | {"formula": formula})
     assert estimates(result) + errors(result) == close(estimates(cox) + errors(cox))
     assert result.competing_events is None
 

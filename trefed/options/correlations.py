@@ -10,6 +10,8 @@ from trefed.options.base import Options
 from trefed.options.summaries import distinct
 
 MAX_COLUMNS = 100
+MOST_TABULATED = 20
+"""With more columns that have two values, their tables would crowd a site's history."""
 
 
 class CorrelationsOptions(Options):

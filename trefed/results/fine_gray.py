@@ -26,6 +26,10 @@ class FineGrayResult(SurvivalModelResult):
         """A rare competing event does not make the estimates rest on fewer people."""
         return [label for label in super().outcomes() if label != self.options.competing.label]
 
+    def small_parts(self, min_count: int) -> set[str]:
+        """A few are a finding, so an exact result with a blank count would say there are none."""
+        return {""} if self.competing_events is None else set()
+
     def outcome_text(self) -> str:
         surv = self.options.surv
         assert surv.event is not None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from trefed.clients.measures import Measure, times
 from trefed.clients.moments import check_scale
 from trefed.clients.overlaps import overlaps
 from trefed.options.computed import plain_source
-from trefed.options.correlations import CorrelationsOptions
+from trefed.options.correlations import MOST_TABULATED, CorrelationsOptions
 
 _EACH = ("columns",)
 
@@ -89,6 +90,15 @@ class CorrelationsClient(SumClient[CorrelationsOptions]):
         for cell in np.moveaxis(people, (1, 3), (0, 1)).reshape(4, size, size):
             np.fill_diagonal(cell, self.min_count)
             sums.rests_on(Cells("two columns", cell, hides=("products",), none_is_small=hides_none))
+        if np.count_nonzero(varied == 0) <= MOST_TABULATED:
+            sums.shows(self._tables(means, varied))
+
+    def _tables(self, means: Floats, varied: Floats) -> Iterator[Measure]:
+        """Measure the table of each two columns that have two values, which others may repeat."""
+        names, columns = self.options.columns, self._columns
+        for j, k in combinations(np.flatnonzero(varied == 0), 2):
+            both = (columns[j] > means[j]) & (columns[k] > means[k])
+            yield Measure([f"the higher values of {names[j]} and {names[k]}"], both * 1.0)
 
     @cached_property
     def _columns(self) -> list[Floats]:

@@ -69,6 +69,11 @@ class RatesClient(SumClient[RatesOptions]):
         sizes = {"groups": groups, "lines": groups + options.is_grouped, "strata": strata}
         return super().dimensions() | sizes
 
+    def terms(self) -> list[Term]:
+        """Few people with the event, or without it, blank or blur a line, as in any group."""
+        surv = self.options.surv
+        return [term for term in super().terms() if not surv or term != (surv.event,)]
+
     def summed_terms(self) -> list[Term]:
         """Counts of events. The step declares the time in each group."""
         return [] if self.options.surv else [(self.options.model.response,)]

@@ -3,9 +3,10 @@
 import numpy as np
 
 from trefed.errors import AnalysisError
-from trefed.options.correlations import CorrelationsOptions
+from trefed.options.correlations import MOST_TABULATED, CorrelationsOptions
 from trefed.results import blanks
 from trefed.results.correlations import INFLUENCES, CorrelationsResult
+from trefed.results.noise import FEWEST
 from trefed.strategies.base import SumStrategy
 from trefed.strategies.rounds import Rounds, ask
 
@@ -24,6 +25,9 @@ class CorrelationsStrategy(SumStrategy[CorrelationsOptions, CorrelationsResult])
         first = yield from ask("means")
         names, means, varied = self.options.columns, first["sums"] / self.n, first["varied"] > 0
         totals = yield from ask("products", means=means, varied=varied.astype(float))
+        if np.count_nonzero(~varied) > MOST_TABULATED:
+            # The sites have not measured these tables, so they may not leave exactly.
+            self.scales[FEWEST] = np.array(np.inf)
         variances = np.diag(totals["products"]) / self.n
         sds = np.sqrt(variances)
         for name, mean, sd in zip(names, means, sds, strict=True):

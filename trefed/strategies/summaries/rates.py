@@ -34,7 +34,7 @@ class RatesStrategy(SumStrategy[RatesOptions, RatesResult]):
                 "no person-time can be shown: too few people have any (the min_count rule), or a "
                 "few have nearly all of it (the max_dominance rule); check the times and any ages"
             )
-        if self.options.surv and ((table["spared"] > 0) & (table["spared"] < enough)).any():
+        if self._spares_few(table["spared"], enough):
             self.scales[FEWEST] = np.array(float(enough))
         with np.errstate(invalid="ignore", divide="ignore"):
             sizes = np.sqrt(table["powers"][..., 1] / table["powers"][..., 0])
@@ -61,6 +61,13 @@ class RatesStrategy(SumStrategy[RatesOptions, RatesResult]):
             groups=lines[:-1],
             has_thin_strata=self._has_thin_strata(table, enough),
         )
+
+    def _spares_few(self, spared: Floats, enough: int) -> bool:
+        """Where everyone has the event it must look the same, unless the formula says they do."""
+        surv = self.options.surv
+        if surv is None or enough == 1:
+            return False
+        return bool(((spared < enough) & ((spared > 0) | (surv.event is not None))).any())
 
     def _groups(self) -> list[dict[str, str]]:
         factors = {node.label: self.levels[node.label] for node in self.options.groups}
