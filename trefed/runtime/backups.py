@@ -25,6 +25,7 @@ from trefed.site.facts import BACKED_UP_AT, FORGOTTEN_UNTIL, LOSS, Facts
 from trefed.site.ledger import Ledger
 from trefed.site.reviews import Reviews
 from trefed.site.site import keep_secrets
+from trefed.site.standing import Standing
 from trefed.site.store import FILE, Store
 from trefed.site.store_faults import StoreError, explained
 
@@ -272,6 +273,11 @@ def _make_safe(store: Store, marked: Marked, settings: SiteSettings, folder: Pat
     valid_for = Project.load(folder / settings.project).valid_for
     Facts(store).put(FORGOTTEN_UNTIL, int(time.time()) + valid_for)
     ledger, budget, notes = Ledger(store), settings.policy.budget, []
+    standing = Standing(store)
+    if granted := standing.in_force():
+        for one in granted:
+            standing.withdraw(one.item)
+        notes.append("Checkers' standing approvals are ended, since some may have been withdrawn.")
     for dataset, charges in (marked.tally or Tally()).charges.items():
         if lost := Counter(charges) - Counter(ledger.charges(dataset)):
             for charge in lost.elements():

@@ -168,7 +168,7 @@ class NodeWatch:
             Metric("studies_total", "Studies that the site has begun.", store.count_runs()),
             Metric("audit_entries_total", "The audit log's length.", Audit(store).head()[0]),
             Metric(
-                "reviews_waiting", "Items that wait for a checker.", len(Reviews(store).waiting())
+                "reviews_waiting", "Items that wait for a checker.", len(Reviews(store).runs_by_item())
             ),
             Metric("store_bytes", "The size of the store.", store.path.stat().st_size),
             Metric("certificate_expiry_timestamp_seconds", "When the hub's lapses.", lapse),
