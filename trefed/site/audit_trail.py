@@ -1,14 +1,17 @@
-"""What the audit log says of one turn."""
+"""What the audit log says of one turn, and the operator's log of each study."""
 
 import hashlib
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
 from trefed.arrays import AnyArray
+from trefed.errors import printable
 from trefed.protocol import Coefficients, Fitted, Part, Task
 from trefed.site.audit import Audit
-from trefed.site.turn import Turn
+from trefed.site.run import SiteRun
+from trefed.site.turn import Turn, log
 
 # A larger array is logged by its shape and digest.
 _MOST_VALUES = 256
@@ -22,6 +25,8 @@ def log_turn(turn: Turn, request: bytes, reply: bytes) -> None:
     audit, run = Audit(turn.site.store), turn.run
     place: dict[str, Any] = {"run": run.id, "round": turn.request.round}
     if turn.is_opening:
+        if turn.site.store.folder:
+            log.info("%s", printable(_study_line(run)))
         audit.add(
             "ingress",
             f"a study from {run.researcher or 'an unsigned request'}",
@@ -53,6 +58,13 @@ def log_turn(turn: Turn, request: bytes, reply: bytes) -> None:
         if decisions or taken or part.status != "review":
             summary, details = leaving(part, run.study.secure_aggregation)
             audit.add("egress", summary, **here, **details, **sent)
+
+
+def _study_line(run: SiteRun) -> str:
+    methods = Counter(options.method for options in run.study.analyses.values())
+    listed = ", ".join(name if n == 1 else f"{name} x{n}" for name, n in methods.items())
+    who = run.researcher or "an unsigned request"
+    return f"study {run.id[:8]} from {who}, on dataset '{run.dataset_name}': {listed}"
 
 
 def taken_in(task: Task) -> dict[str, Any]:
