@@ -20,14 +20,15 @@ from trefed.site.store import Store
 
 _BACK_UP_WITHIN = 30 * 24 * 3600
 # A large table, or a database that is always being written to, takes this share of the time.
-_TIME_FOR_DATA = 0.01
+_TIME_FOR_DATA = 0.05
 _MOST_BYTES_READ = 2**28
 
 
 @dataclass(frozen=True)
 class _Opened:
     check: Check
-    version: object
+    version: tuple[object, object]
+    is_in_reach: bool
     again_at: float
 
 
@@ -83,14 +84,15 @@ class SiteHealth:
             stamp = self._settings.datasets[name].stamp(self._folder)
         except StudyError as error:
             stamp = str(error)
-        version, is_out_of_reach = (stamp, accepted), isinstance(stamp, str)
+        version, is_in_reach = (stamp, accepted), bool(stamp) and not isinstance(stamp, str)
         if last and last.version == version and last.check.level == Level.OK:
             return last.check
-        if last and began < last.again_at and not (is_out_of_reach and last.version != version):
+        is_news = last and (last.is_in_reach, last.version[1]) != (is_in_reach, accepted)
+        if last and began < last.again_at and not is_news:
             return last.check
         check = attempt(f"dataset {name}", partial(self._open, name, accepted))
         again_at = began + (time.monotonic() - began) / _TIME_FOR_DATA
-        self._opened[name] = _Opened(check, version, again_at)
+        self._opened[name] = _Opened(check, version, is_in_reach, again_at)
         return check
 
     def _open(self, name: str, accepted: dict[str, Any] | None) -> str:
