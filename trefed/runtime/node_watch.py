@@ -163,13 +163,11 @@ class NodeWatch:
     def _measure(self) -> list[Metric]:
         store, file, budget = self._store, self._file, self._file.settings.policy.budget
         lapse = lapses(file.project.superlink.ca).timestamp()
-        backed_up = Facts(store).get(BACKED_UP_AT) or 0
+        backed_up, waiting = Facts(store).get(BACKED_UP_AT) or 0, len(Reviews(store).runs_by_item())
         found = [
             Metric("studies_total", "Studies that the site has begun.", store.count_runs()),
             Metric("audit_entries_total", "The audit log's length.", Audit(store).head()[0]),
-            Metric(
-                "reviews_waiting", "Items that wait for a checker.", len(Reviews(store).runs_by_item())
-            ),
+            Metric("reviews_waiting", "Items that wait for a checker.", waiting),
             Metric("store_bytes", "The size of the store.", store.path.stat().st_size),
             Metric("certificate_expiry_timestamp_seconds", "When the hub's lapses.", lapse),
             Metric("backup_timestamp_seconds", "When the last backup was, or 0.", backed_up),
