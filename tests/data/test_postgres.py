@@ -1,27 +1,18 @@
 """A table or view in a real PostgreSQL server, which the tests start on loopback."""
 
-import os
-import shutil
-import socket
-import subprocess
-import tempfile
 from datetime import datetime
-from pathlib import Path
 
 import psycopg
 import pytest
 from support import close, estimates, fit
 
+from benchmarks import servers
 from trefed.data.reading import Reading
 from trefed.data.source import DatasetSettings
 from trefed.data.tables import Table
 from trefed.errors import Refusal
 
-PROGRAMS = os.pathsep.join(
-    [*map(str, Path("/usr/lib/postgresql").glob("*/bin")), *os.get_exec_path()]
-)
-PG_CTL = shutil.which("pg_ctl", path=PROGRAMS)
-pytestmark = pytest.mark.skipif(PG_CTL is None, reason="PostgreSQL is not installed")
+pytestmark = pytest.mark.skipif(servers.PG_CTL is None, reason="PostgreSQL is not installed")
 
 SCHEMA = """
     CREATE SCHEMA tre;
@@ -51,28 +42,10 @@ SCHEMA = """
 
 @pytest.fixture(scope="module")
 def server():
-    # PostgreSQL will not run as root.
-    user = "nobody" if os.geteuid() == 0 else None
-    with tempfile.TemporaryDirectory() as folder:
-        if user:
-            shutil.chown(folder, user)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
-
-        def control(*arguments):
-            command = [PG_CTL, "--silent", "-D", f"{folder}/data", *arguments]
-            subprocess.run(command, check=True, user=user, cwd=folder)
-
-        control("initdb", "-o", "-U tester -A trust -E UTF8 --locale=C --no-sync")
-        listening = f"-h 127.0.0.1 -p {port} -k {folder} -F"
-        control("start", "-l", f"{folder}/log", "-o", listening)
-        try:
-            address = f"host=127.0.0.1 port={port} user=tester dbname=postgres"
-            with psycopg.connect(address) as connection:
-                connection.execute(SCHEMA)
-            yield address
-        finally:
-            control("stop", "-m", "immediate")
+    with servers.postgres() as port:
+        with psycopg.connect(servers.postgres_address(port)) as connection:
+            connection.execute(SCHEMA)
+        yield servers.postgres_address(port)
 
 
 def test_types(server):

@@ -151,8 +151,10 @@ def _with_added(analyses: dict[str, Options]) -> dict[str, Options]:
 
 
 def load_study(path: Path) -> Study:
-    """Read a study file."""
-    return parse_study(read_toml(path), str(path))
+    """Read a study file, and the files of codes that it names."""
+    from trefed.data.codelist_files import with_codes_read
+
+    return parse_study(with_codes_read(read_toml(path), path.parent), str(path))
 
 
 def strategies_for(study: Study) -> dict[str, SumStrategy[Any, Any]]:

@@ -19,6 +19,7 @@ from trefed.formula.names import folded
 from trefed.formula.syntax import Node
 from trefed.options.base import Options
 from trefed.options.study import Study
+from trefed.options.variables import VariablesOptions
 
 NO_PERSON = Reason("no_person", "the person column '{subject}' has missing values")
 WRONG_UNIT = Reason("wrong_unit", "it records '{subject}' in another unit than the study's")
@@ -93,6 +94,18 @@ class Dataset:
         table = Table(pl.DataFrame(schema=dict.fromkeys(columns, pl.Null)))
         links = Links(study, Linked(table, None), lambda name: Linked(table, None), is_idle=True)
         return replace(self, table=table, units={}, links=links)
+
+    def for_study(self, study: Study) -> Self:
+        """Return the dataset, narrowed to what a study may read of it if it is in a database."""
+        names = {*study.all_columns(), *filter(None, [self.person_in(study)])}
+        for options in study.analyses.values():
+            names.update(study.linked_columns(options))
+            if isinstance(options, VariablesOptions):
+                if not options.columns:
+                    return self
+                names.update(options.columns)
+        table = self.table.narrowed(names, is_keyed=self.person is not None)
+        return self if table is self.table else replace(self, table=table)
 
     def as_linked(self, study: Study) -> Linked:
         """Return what a summary needs to know of it."""

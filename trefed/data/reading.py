@@ -61,10 +61,11 @@ class ColumnReading(Settings):
 
 
 class Reading(Settings):
-    """A file or folder at `path`, or a `table` or view at the connection string `postgres`."""
+    """A file or folder at `path`, or a `table` or view at the address `postgres` or `spark`."""
 
     path: Path | None = None
     postgres: str | None = Field(default=None, repr=False)
+    spark: str | None = _when_stated(pattern="^sc://", repr=False)
     table: str | None = None
     sheet: str | None = None
     member: str | None = _when_stated()
@@ -97,10 +98,12 @@ class Reading(Settings):
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if (self.path is None) == (self.postgres is None):
-            raise ValueError('state either path = "FILE" or postgres = "CONNECTION"')
-        if (self.postgres is None) != (self.table is None):
-            raise ValueError("postgres and table go together")
+        if [self.path, self.postgres, self.spark].count(None) != 2:
+            raise ValueError(
+                'state either path = "FILE", postgres = "CONNECTION" or spark = "sc://ADDRESS"'
+            )
+        if (self.path is None) == (self.table is None):
+            raise ValueError(f"{'spark' if self.spark else 'postgres'} and table go together")
         suffix = self.suffix
         for option, suffixes in _ONLY_FOR.items():
             if getattr(self, option) and suffix not in suffixes:

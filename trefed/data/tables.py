@@ -15,6 +15,7 @@ from trefed.data.columns import Treatment, coding, typed, untyped
 from trefed.data.names import Names
 from trefed.data.readers import reader_for
 from trefed.data.readers.base import Reader, check_size
+from trefed.data.readers.database import DatabaseReader
 from trefed.data.readers.frames import FrameReader
 from trefed.data.reading import ColumnReading, Reading
 from trefed.data.text import MISSING
@@ -53,6 +54,21 @@ class Table:
         self._raw: dict[int, pl.Series] = {}
         self._typed: dict[int, pl.Series] = {}
         self._codings: dict[int, Coding | None] = {}
+        self._narrowed: dict[tuple[frozenset[str], bool], Table] = {}
+        self._only: tuple[frozenset[str], bool] | None = None
+
+    def narrowed(self, names: Iterable[str], *, is_keyed: bool) -> "Table":
+        """Return a table that has fetched only some columns from a database, once it is used.
+
+        It `is_keyed` if one of them identifies people. A file gives any column when it is asked.
+        """
+        if self._reading is None or self._reading.path:
+            return self
+        only = frozenset(names), is_keyed
+        if only not in self._narrowed:
+            self._narrowed = {only: Table(self._reading)}
+            self._narrowed[only]._only = only
+        return self._narrowed[only]
 
     @cached_property
     def names(self) -> list[str]:
@@ -76,7 +92,8 @@ class Table:
         if not self.names:
             return 0
         if not self._raw and not self._typed:
-            self._load([0])
+            reader = self._narrow_reader
+            self._load([reader.kept[0] if isinstance(reader, DatabaseReader) else 0])
         return len(next(iter((self._raw | self._typed).values())))
 
     def has(self, name: str) -> bool:
@@ -116,7 +133,7 @@ class Table:
         treatment = self._treatment(position, variable) if variable else None
         if treatment is None or treatment == self._treatment(position):
             return self.column(name), self._codings[position]
-        raw = self.reader.read_as_written(position).alias(name)
+        raw = self._narrow_reader.read_as_written(position).alias(name)
         column = typed(raw, treatment)
         return column, coding(raw, column, treatment)
 
@@ -125,16 +142,16 @@ class Table:
         position = self._position(name)
         treatment = replace(self._treatment(position, variable), marks=self._decimal)
         if treatment.kept:
-            return untyped(self.reader.read_as_written(position).alias(name), treatment)
+            return untyped(self._narrow_reader.read_as_written(position).alias(name), treatment)
         if position not in self._raw:
-            (self._raw[position],) = self.reader.read([position])
+            (self._raw[position],) = self._narrow_reader.read([position])
         return untyped(self._raw[position].alias(name), treatment)
 
     def written(self, name: str) -> pl.Series:
         """Do what `values` does, with a text file's figures kept as text: '007' and '250.0'."""
         position = self._position(name)
         treatment = replace(self._treatment(position), marks=self._decimal)
-        return untyped(self.reader.read_as_written(position).alias(name), treatment)
+        return untyped(self._narrow_reader.read_as_written(position).alias(name), treatment)
 
     def stored(self, name: str) -> tuple[str, ColumnReading]:
         """Return a column's name in the data, and how the site wants it read."""
@@ -154,9 +171,9 @@ class Table:
     @cached_property
     def fingerprint(self) -> bytes:
         """A digest of the data that this table reads, and of the settings it reads them with."""
-        how = set(Reading.model_fields) - {"path", "catalog", "postgres"}
+        how = set(Reading.model_fields) - {"path", "catalog", "postgres", "spark"}
         settings = self._reading.model_dump_json(include=how) if self._reading else ""
-        return hashlib.sha256(self.reader.digest() + settings.encode()).digest()
+        return hashlib.sha256(self._narrow_reader.digest() + settings.encode()).digest()
 
     @cached_property
     def _index(self) -> Names:
@@ -167,6 +184,14 @@ class Table:
         """What reads its format."""
         reading = self._reading
         return reader_for(reading)(reading) if reading else FrameReader(self._source)
+
+    @cached_property
+    def _narrow_reader(self) -> Reader:
+        if self._only and isinstance(self.reader, DatabaseReader):
+            names, is_keyed = self._only
+            positions = {k for name in names for k in self._index.positions(name)}
+            self.reader.narrow(positions, is_keyed=is_keyed)
+        return self.reader
 
     @cached_property
     def _settings(self) -> dict[int, tuple[str, ColumnReading]]:
@@ -202,7 +227,7 @@ class Table:
     def _load(self, positions: Iterable[int]) -> None:
         wanted = sorted(k for k in set(positions) if k not in self._raw and k not in self._typed)
         if wanted:
-            columns = self.reader.read(wanted)
+            columns = self._narrow_reader.read(wanted)
             check_size(rows=len(columns[0]))
             self._raw |= dict(zip(wanted, columns, strict=True))
 

@@ -99,7 +99,9 @@ def _admit(turn: Turn, answer: Answer) -> None:
     if site.policy.review != "automated":
         # A standing approval of a method does not stretch to its branches at each site.
         options = run.study.analyses[analysis.branch.parent if analysis.branch else analysis.name]
-        asked = run.researcher, run.dataset_name, options.method, run.study.columns(options)
+        datasets = [run.dataset_name, *run.study.linked_tables(options)]
+        columns = run.study.columns(options) + run.study.linked_columns(options)
+        asked = run.researcher, datasets, options.method, columns
         granted = [one for one in Standing(site.store).in_force() if one.terms.covers(*asked)]
         reviews = Reviews(site.store)
         number = reviews.of_study(run.id)

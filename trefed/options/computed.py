@@ -1,7 +1,7 @@
 """Which variables only rescale one column, and which are the study's own making."""
 
 from trefed.formula.crossings import variables_of
-from trefed.formula.grammar import TESTS, parse_condition
+from trefed.formula.grammar import TESTS
 from trefed.formula.inputs import Levels
 from trefed.formula.syntax import Node
 from trefed.options.base import WeightedOptions
@@ -24,7 +24,10 @@ def ranked_column(setting: Setting, node: Node) -> Node | None:
     """
     while node.kind != "name" or node.value in setting.derive:
         if node.kind == "name":
-            node = parse_condition(setting.derive[node.value])
+            # A summary chooses among a person's values as the study pleases.
+            if not (definition := setting.definition(node.value)):
+                return None
+            node = definition
             continue
         if node.calls("ifelse"):
             varying = [branch for branch in node.args[1:] if branch.kind != "na"]
@@ -47,7 +50,9 @@ def plain_source(setting: Setting, node: Node) -> Node | None:
     bends = 0
     while node.kind != "name" or node.value in setting.derive:
         if node.kind == "name":
-            node = parse_condition(setting.derive[node.value])
+            if summary := setting.summary(node.value):
+                return node if summary.take == "any" else None
+            node = setting.definition(node.value) or node
             continue
         varying = [operand for operand in node.args if operand.columns()]
         if node.value in TESTS or (node.calls("ifelse") and varying == [node.args[0]]):

@@ -110,14 +110,16 @@ class Cohort(Settings):
         return conjuncts(parse_condition(self.where)) if self.where else []
 
 
-def _derivation(given: object) -> str:
+def _derivation(given: object) -> str | Summary:
+    if isinstance(given, Mapping | Summary):
+        return Summary.model_validate(given)
     if not isinstance(given, str):
-        raise ValueError("it must be an expression in quotes")
+        raise ValueError("it must be an expression in quotes, or a table with `from` and `take`")
     parse_condition(given)
     return given
 
 
-Derivation = Annotated[SerializeAsAny[str], PlainValidator(_derivation)]
+Derivation = Annotated[Any, PlainValidator(_derivation)]
 
 
 class Setting(Settings):
@@ -154,13 +156,13 @@ class Setting(Settings):
 
     def summary(self, name: str) -> Summary | None:
         """Return what a variable takes from another table, if that is where it comes from."""
-        given: object = self.derive.get(name)
+        given = self.derive.get(name)
         return given if isinstance(given, Summary) else None
 
     @property
     def summaries(self) -> dict[str, Summary]:
         """The variables that come from other tables."""
-        return {name: summary for name in self.derive if (summary := self.summary(name))}
+        return {name: given for name, given in self.derive.items() if isinstance(given, Summary)}
 
     def pieces(self, name: str) -> list[Node]:
         """Return the hidden variables that stand for what is written inside a summary."""

@@ -16,17 +16,18 @@ class StandingApproval(Settings):
     """Studies that need no approval of their own. What it leaves out, it does not restrict."""
 
     researcher: str
-    dataset: str | None = None
+    dataset: str | list[str] | None = None
     columns: list[str] | None = None
     methods: list[str] | None = None
 
     def covers(
-        self, researcher: str | None, dataset: str, method: str, columns: Iterable[str]
+        self, researcher: str | None, datasets: Iterable[str], method: str, columns: Iterable[str]
     ) -> bool:
-        """Tell whether it approves one analysis."""
+        """Tell whether it approves one analysis, which reads all of some datasets."""
+        named = [self.dataset] if isinstance(self.dataset, str) else self.dataset
         return (
             researcher == self.researcher
-            and self.dataset in (None, dataset)
+            and (named is None or set(datasets) <= set(named))
             and (self.methods is None or method in self.methods)
             and (self.columns is None or all(_is_among(name, self.columns) for name in columns))
         )

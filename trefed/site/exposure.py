@@ -184,7 +184,8 @@ class Exposure:
         study, options = self._analysis.study, self._analysis.options
         # Two questions with the same noise could be subtracted, however little they differ.
         needed = study.needed(item.node for item in options.inputs())
-        definitions = [study.derive[name] for name in needed if name in study.derive]
+        definitions = [str(study.derive[name]) for name in needed if name in study.derive]
+        definitions += study.codes_in(item.node for item in options.inputs())
         models = [study.analyses[one.analysis] for one in study.predictions(options).values()]
         definitions += [model.model_dump_json(exclude={"label"}) for model in models]
         words = [options.model_dump_json(exclude=_NOT_THE_QUESTION), *definitions]
@@ -251,7 +252,7 @@ class Exposure:
             "cohort",
             sorted(condition.text for condition in study.conditions(analysis.options)),
             sorted(item.node.text for item in study.inputs(analysis.options) if item.required),
-            sorted(study.derive.items()),
+            sorted((name, str(definition)) for name, definition in study.derive.items()),
         )
         before = self._history.rows_before(question, cohort.name, len(analysis.rows))
         if not before or cohort.content in dict(before):

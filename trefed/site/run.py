@@ -64,8 +64,9 @@ class SiteRun:
     def _with_links(self, dataset: Dataset) -> Dataset:
         """Return the dataset as this run reads it."""
         site, study, run = self.site, self.study, self.id
+        cohort = replace(dataset, is_real=not site.simulated).for_study(study)
         if not study.summaries:
-            return dataset
+            return cohort
 
         def linked(found: Dataset) -> Linked:
             return replace(found, is_real=not site.simulated).as_linked(study)
@@ -83,10 +84,8 @@ class SiteRun:
                 raise Refusal(DATA_CHANGED)
             site.store.put(run, f"summary {name}", digest)
 
-        links = Links(
-            study, linked(dataset), find, may_read, witness if site.store.folder else None
-        )
-        return replace(dataset, links=links)
+        links = Links(study, linked(cohort), find, may_read, witness if site.store.folder else None)
+        return replace(cohort, links=links)
 
     @classmethod
     def begin(cls, site: Site, run: str, opening: Open) -> Self:
@@ -102,7 +101,7 @@ class SiteRun:
             site.store.forget_idle_runs()
         begun = cls(site, run, RunRecord(opening=opening, secret=os.urandom(32)))
         if site.store.folder:
-            begun.record.fingerprint = begun.dataset.table.fingerprint
+            begun.record.fingerprint = begun.cohort.table.fingerprint
         begun.save()
         return begun
 
@@ -110,7 +109,7 @@ class SiteRun:
     def resume(cls, site: Site, run: str) -> Self:
         """Rebuild a run that this site has begun."""
         resumed = cls(site, run, RunRecord.unpack(site.store.get(run, "run") or b""))
-        if site.store.folder and resumed.record.fingerprint != resumed.dataset.table.fingerprint:
+        if site.store.folder and resumed.record.fingerprint != resumed.cohort.table.fingerprint:
             raise Refusal(DATA_CHANGED)
         return resumed
 

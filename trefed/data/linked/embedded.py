@@ -18,7 +18,7 @@ NOT_SUMMARISED = Reason(
     "not_summarised", "it could not summarise its records; the site's log says why"
 )
 
-_RECORDS = "records"
+_RECORDS = "trefed_records"
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     # It would otherwise download what it lacks.
     "autoinstall_known_extensions": False,
@@ -29,7 +29,7 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
 
 
 def _extreme(keys: list[Sql], is_last: bool, where: Sql, is_text: bool) -> Sql:
-    row = exp.Anonymous(this="ROW", expressions=[key.copy() for key in keys])
+    row = exp.Anonymous(this="ROW", expressions=list(keys))
     best = filtered((exp.Max if is_last else exp.Min)(this=row), where)
     return exp.Anonymous(this="STRUCT_EXTRACT", expressions=[best, exp.Literal.number(len(keys))])
 
@@ -38,13 +38,13 @@ DUCKDB = Dialect(
     name="duckdb",
     parameter="${}",
     plain_text="CAST(x AS TEXT)",
-    trimmed="TRIM(x, padding)",
-    matches="REGEXP_MATCHES(x, pattern)",
-    days_of_date="CAST(x - MAKE_DATE(1970, 1, 1) AS DOUBLE)",
-    days_of_time="CAST(EPOCH_US(x) AS DOUBLE) / 864e8",
+    trimmed="TRIM_(x, padding)",
+    matches="REGEXP_MATCHES_(x, pattern)",
+    days_of_date="CAST(x - MAKE_DATE_(1970, 1, 1) AS DOUBLE)",
+    days_of_time="CAST(EPOCH_US_(x) AS DOUBLE) / 864e8",
     time_of_text="TRY_CAST(x AS TIMESTAMP)",
-    on_clock="TIMEZONE(clock, x)",
-    date_of_days="MAKE_DATE(1970, 1, 1) + CAST(FLOOR(x) AS INT)",
+    on_clock="TIMEZONE_(clock, x)",
+    date_of_days="MAKE_DATE_(1970, 1, 1) + CAST(FLOOR(x) AS INT)",
     extreme=_extreme,
 )
 
@@ -96,10 +96,10 @@ class _Parquet:
         paths = (str(path.absolute()).translate(plain) for path in self._reader.files)
         files = exp.Array(expressions=list(map(exp.Literal.string, paths)))
         template = (
-            "SELECT * FROM READ_PARQUET(files, union_by_name = TRUE, hive_types_autocast = FALSE,"
+            "SELECT * FROM READ_PARQUET_(files, union_by_name = TRUE, hive_types_autocast = FALSE,"
             f" hive_partitioning = {bool(self._reader.keys)})"
         )
-        return exp.Subquery(this=sql(template, "duckdb", files=files))
+        return exp.Subquery(this=sql(template, files=files))
 
     def storage(self, column: str) -> Storage:
         if column in self._reader.keys:
@@ -142,6 +142,6 @@ def _fetch(query: Sql, uploads: Uploads) -> pl.DataFrame:
                 connection.execute("SET enable_progress_bar = false")
                 for name, frame in uploads.items():
                     connection.register(name, frame.to_arrow())
-                return pl.DataFrame(connection.execute(text, parameters).to_arrow_table())
+                return pl.DataFrame(connection.sql(text, params=parameters).to_arrow_table())
         except duckdb.Error as error:
             raise Refusal(NOT_SUMMARISED) from error

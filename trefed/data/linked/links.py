@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -14,6 +15,7 @@ from trefed.data.linked.reasons import (
     NOT_LINKED,
     READS_PERSON,
 )
+from trefed.data.readers.database import DatabaseReader
 from trefed.data.tables import Table
 from trefed.errors import Refusal
 from trefed.formula.inputs import SITE
@@ -178,6 +180,13 @@ class Links:
 
 
 def _records(table: Table, names: Sequence[str], lenient: bool) -> "Records":
+    """Load only the engine that a table needs."""
+    from trefed.data.linked.records import StoredRecords
+
+    if isinstance(reader := table.reader, DatabaseReader):
+        engine = "spark:SparkEngine" if reader.reading.spark else "postgres:PostgresEngine"
+        return StoredRecords(table, resolve_name(f"{__package__}.{engine}")(reader))
+
     from trefed.data.linked.embedded import file_records
 
     return file_records(table, names, lenient=lenient)

@@ -8,7 +8,7 @@ import polars as pl
 from sqlglot import exp
 
 from trefed.data.codes import check_numbered, is_whole, spellings
-from trefed.data.linked.sql import Sql, Value, named, sql
+from trefed.data.linked.sql import Sql, Value, any_of, named, sql
 from trefed.errors import Refusal
 from trefed.formula.inputs import TEXT_IN_NUMBERS
 from trefed.options.codelists import CodeList
@@ -60,7 +60,7 @@ class Lookups:
     def holds(self, subject: str, value: Value, name: str, codelist: CodeList) -> Sql:
         """Return a test that is true where a code is in a list, and otherwise false or null."""
         found = self._find(subject, value, codelist)
-        return exp.or_(*(lookup.holds(name, codes) for lookup, codes in found))
+        return any_of(lookup.holds(name, codes) for lookup, codes in found)
 
     def category(self, subject: str, value: Value, name: str, codelist: CodeList) -> Sql:
         """Return the category of the longest code that matches."""
@@ -73,7 +73,7 @@ class Lookups:
         """Join every lookup to the records."""
         for lookup in self._lookups.values():
             on = sql("x = y", x=lookup.key, y=named("code", lookup.name))
-            query = query.join(exp.table_(lookup.name, quoted=True), on=on, join_type="left")
+            query.join(exp.table_(lookup.name, quoted=True), on=on, join_type="left", copy=False)
         return query
 
     def tables(self) -> dict[str, pl.DataFrame]:
@@ -107,4 +107,6 @@ class Lookups:
         ]
 
     def _lookup(self, key: Sql, *, is_text: bool = True) -> _Lookup:
-        return self._lookups.setdefault(key, _Lookup(f"codes{len(self._lookups)}", key, is_text))
+        return self._lookups.setdefault(
+            key, _Lookup(f"trefed_codes{len(self._lookups)}", key, is_text)
+        )

@@ -12,7 +12,7 @@ from sqlglot import exp
 from trefed.data.codes import is_whole, spellings
 from trefed.data.columns import UNUSABLE_COLUMN, as_text
 from trefed.data.dates import DATE, MICROSECONDS_A_DAY
-from trefed.data.linked.sql import HELD_TO, Dialect, Kind, Sql, Value, held, named, sql
+from trefed.data.linked.sql import HELD_TO, Dialect, Kind, Sql, Value, any_of, held, named, sql
 from trefed.data.reading import ColumnReading
 from trefed.data.tables import Table
 from trefed.data.text import MISSING
@@ -123,7 +123,7 @@ class StoredRecords(Records):
                 )
                 for old, new in how.recode.items()
             ]
-            text = exp.Case(ifs=cases, default=text.copy())
+            text = exp.Case(ifs=cases, default=text)
         found = self._text(text)
         if how.number or (how.recode and not how.text and _all_numbers(how.recode, value)):
             return Value("number", self.engine.dialect.number_in(text), 2 * HELD_TO)
@@ -132,8 +132,8 @@ class StoredRecords(Records):
     def _plain(self, x: Sql, storage: Storage, zone: str | None) -> Value:
         dialect = self.engine.dialect
         if storage == "text":
-            text = dialect.form(dialect.plain_text, x=x)
-            trimmed = dialect.form(dialect.trimmed, x=text, padding=_PADDING)
+            text = sql(dialect.plain_text, x=x)
+            trimmed = sql(dialect.trimmed, x=text, padding=_PADDING)
             return Value("text", sql("NULLIF(x, '')", x=trimmed))
         if storage in ("integer", "truth"):
             return _integers(x if storage == "integer" else sql("CAST(x AS INT)", x=x))
@@ -144,24 +144,24 @@ class StoredRecords(Records):
             widened = "CASE WHEN x = FLOOR(x) THEN CAST(x AS DOUBLE) ELSE y END"
             return _numbers(sql(widened, x=x, y=sql("CAST(CAST(x AS TEXT) AS DOUBLE)", x=x)))
         if storage == "date":
-            return Value("date", dialect.form(dialect.days_of_date, x=x))
+            return Value("date", sql(dialect.days_of_date, x=x))
         if storage == "zoned" and zone:
-            x = dialect.form(dialect.on_clock, x=x, clock=zone)
-        return Value("date", dialect.form(dialect.days_of_time, x=x))
+            x = sql(dialect.on_clock, x=x, clock=zone)
+        return Value("date", sql(dialect.days_of_time, x=x))
 
     def _is_among(self, value: Value, codes: list[str]) -> Sql:
         """Match codes as text or as numbers, so that -99 finds -99.0."""
         days = (day_of(Node(code, "text", code)) for code in codes)
         found = days if value.kind == "date" else map(level_number, codes)
         numbers = [sql("x", x=float(number)) for number in found if number is not None]
-        tests: list[Sql] = [exp.false()]
+        tests: list[Sql] = []
         if numbers:
             x = self.engine.dialect.number_in(value.sql) if value.kind == "text" else value.sql
             tests.append(exp.In(this=sql("x", x=x), expressions=numbers))
         if value.kind == "text":
             texts = [sql("x", x=text) for code in codes for text in spellings(code)]
             tests.append(exp.In(this=sql("x", x=value.sql), expressions=texts))
-        return exp.or_(*tests)
+        return any_of(tests)
 
 
 class HeldRecords(Records):

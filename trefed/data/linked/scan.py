@@ -1,8 +1,10 @@
 """One pass over a table that computes many summaries, and returns a row for each cohort row.
 
-SELECT c.row, AGGREGATE(...) FILTER (WHERE ...), ...
-FROM (SELECT ... FROM records LEFT JOIN codes ... WHERE some summary wants it) AS r
-JOIN cohort AS c ON r.person = c.person GROUP BY c.row
+SELECT row, AGGREGATE(value) FILTER (WHERE condition), ...
+FROM (
+    SELECT cohort.row, each value and condition
+    FROM records LEFT JOIN codes JOIN cohort WHERE some summary may want the record
+) GROUP BY row
 """
 
 from collections.abc import Callable, Mapping
@@ -17,7 +19,7 @@ from trefed.data.codes import categories, check_numbered
 from trefed.data.dates import MOST_DAYS, from_days
 from trefed.data.linked.lookups import Lookups
 from trefed.data.linked.records import SOURCE, Records, ids_like, uploaded
-from trefed.data.linked.sql import Sql, Value, columns_of, filtered, named, sql
+from trefed.data.linked.sql import Sql, Value, all_of, any_of, columns_of, filtered, named, sql
 from trefed.data.linked.translation import ROUNDER, Translator
 from trefed.data.text import tidy
 from trefed.errors import Reason, Refusal
@@ -27,7 +29,7 @@ from trefed.options.linked import Summary
 
 SUM_OF_DATES = Reason("sum_of_dates", "'{subject}' adds up dates; take their mean, or days between")
 
-COHORT, _RECORDS = "cohort", "r"
+COHORT, _RECORDS = "trefed_cohort", "r"
 _ROW, _PERSON = "row", "person"
 # PostgreSQL selects at most 1,664 columns.
 MOST_COLUMNS = 1_000
@@ -61,6 +63,7 @@ class Scan:
         self._cohort: dict[str, pl.Series] = {}
         self._sent: dict[str, Value] = {}
         self._gates: list[Sql] = []
+        self._each: dict[Sql, str] = {named(_ROW, COHORT): _ROW}
         self._aggregates: dict[Sql, str] = {}
         self._finishes: dict[str, Finish] = {}
         self._names = Names({}, {})
@@ -70,7 +73,7 @@ class Scan:
     @property
     def is_full(self) -> bool:
         """Whether further summaries need a scan of their own."""
-        return len(self._aggregates) >= MOST_COLUMNS
+        return max(len(self._each), len(self._aggregates)) >= MOST_COLUMNS
 
     def add(self, name: str, summary: Summary, names: Names) -> None:
         """Add a summary, and the hidden variables that go with it. A refusal adds neither."""
@@ -84,14 +87,15 @@ class Scan:
             raise Refusal(SUM_OF_DATES, name)
         pieces = {k.value: translator.value(node) for k, node in summary.pieces(name).items()}
         present = [sql("x IS NOT NULL", x=key.sql) for key in keys]
-        where = exp.and_(exp.true(), *conditions.values(), *present)
+        where = self._of_each(all_of([*conditions.values(), *present]))
+        keys = [replace(key, sql=self._of_each(key.sql)) for key in keys]
         self._finishes[name] = self._summarised(summary, keys, where)
         for hidden, piece in pieces.items():
             self._finishes[hidden] = self._both_ends(summary, piece, where)
         own = (
             tree for node, tree in conditions.items() if not names.cohort.keys() & node.columns()
         )
-        self._gates.append(exp.and_(exp.true(), *own))
+        self._gates.append(all_of(own))
 
     def run(self) -> dict[str, pl.Series]:
         """Return each variable, in the cohort's order."""
@@ -157,6 +161,10 @@ class Scan:
             self._cohort[own], self._sent[key] = uploaded(values(), tree, lenient=self._lenient)
         return self._sent[key]
 
+    def _of_each(self, tree: Sql) -> Sql:
+        """Have the inner query compute something once for each record."""
+        return named(self._each.setdefault(tree, f"r{len(self._each)}"), _RECORDS)
+
     def _aggregate(self, tree: Sql) -> str:
         return self._aggregates.setdefault(tree, f"a{len(self._aggregates)}")
 
@@ -207,31 +215,22 @@ class Scan:
         """Return a number that is unusual for a person if the piece is, in any of their records."""
         if piece.kind == "text":
             return lambda found: pl.repeat(None, found.height, dtype=pl.Int8, eager=True)
-        x = self._translator.as_number(summary.nodes[0], replace(piece, spells=None)).sql
+        x = self._of_each(self._translator.as_number(summary.nodes[0], piece).sql)
         return _evaluated((self._of("MIN(x)", x, where) + self._of("MAX(x)", x, where)) / 2)
 
     def _query(self) -> exp.Select:
-        inner: dict[Sql, str] = {self._person: _PERSON}
-
-        def lifted(tree: Sql) -> Sql:
-            """Have the inner query read what is the records' own."""
-            if isinstance(tree, exp.Column) and tree.table != COHORT:
-                return named(inner.setdefault(tree.copy(), f"r{len(inner)}"), _RECORDS)
-            return tree
-
-        outer = {name: tree.transform(lifted) for tree, name in self._aggregates.items()}
+        is_theirs = sql("x = y", x=self._person, y=named(_PERSON, COHORT))
+        each = columns_of({name: tree for tree, name in self._each.items()})
         source = exp.alias_(self._records.engine.source, SOURCE, table=True, quoted=True)
-        records = exp.select(*columns_of({name: tree for tree, name in inner.items()}))
-        records = self._lookups.joined(records.from_(source))
-        records = records.where(exp.or_(*dict.fromkeys(self._gates)))
-        row = named(_ROW, COHORT)
-        is_theirs = sql("x = y", x=named(_PERSON, _RECORDS), y=named(_PERSON, COHORT))
-        return (
-            exp.select(*columns_of({_ROW: row, **outer}))
-            .from_(records.subquery(exp.to_identifier(_RECORDS, quoted=True)))
-            .join(exp.table_(COHORT, quoted=True), on=is_theirs)
-            .group_by(row)
+        records = (
+            self._lookups.joined(exp.select(*each).from_(source, copy=False))
+            .join(exp.table_(COHORT, quoted=True), on=is_theirs, copy=False)
+            .where(any_of(dict.fromkeys(self._gates)), copy=False)
+            .subquery(exp.to_identifier(_RECORDS, quoted=True), copy=False)
         )
+        row = named(_ROW, _RECORDS)
+        totals = columns_of({_ROW: row, **{name: tree for tree, name in self._aggregates.items()}})
+        return exp.select(*totals).from_(records, copy=False).group_by(row, copy=False)
 
 
 def _evaluated(expression: pl.Expr) -> Finish:

@@ -1,6 +1,6 @@
 """Building SQL as a tree from fixed templates. All text goes to an engine as a bound parameter."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Literal
@@ -24,19 +24,26 @@ _DATE = f"^({_YEAR}-{_DAY}|{_LEAP_YEAR}-02-29){_CLOCK}$"
 
 
 @cache
-def _parsed(template: str, dialect: str | None) -> Sql:
-    return sqlglot.parse_one(template, dialect=dialect)
+def _parsed(template: str) -> Sql:
+    tree = sqlglot.parse_one(template)
+    for function in tree.find_all(exp.Anonymous):
+        function.set("this", function.name.removesuffix("_"))
+    return tree
 
 
-def sql(template: str, dialect: str | None = None, /, **parts: Sql | float | str) -> Sql:
-    """Fill the names in a template with trees, numbers or text."""
+def sql(template: str, /, **parts: Sql | float | str) -> Sql:
+    """Fill the names in a template with trees, numbers or text.
+
+    A function whose name ends with _ is called by the rest of its name, and is not translated.
+    Trees share their parts, so none may be changed in place.
+    """
 
     def filled(node: Sql) -> Sql:
         if isinstance(node, exp.Column) and node.name in parts:
             return _bracketed(parts[node.name])
         return node
 
-    return _parsed(template, dialect).transform(filled)
+    return _parsed(template).transform(filled)
 
 
 def _bracketed(part: Sql | float | str) -> Sql:
@@ -47,7 +54,13 @@ def _bracketed(part: Sql | float | str) -> Sql:
     if isinstance(part, float):
         # With an exponent, every engine reads it as the nearest double.
         return exp.Cast(this=exp.Literal.number(f"{part:.17e}"), to=exp.DataType.build("double"))
-    return part.copy() if isinstance(part, exp.Column) else exp.Paren(this=part.copy())
+    return part if isinstance(part, exp.Column) else exp.Paren(this=part)
+
+
+def table_named(name: str) -> Sql:
+    """Return a table, whose name may follow those of its schema and catalogue."""
+    catalogue, schema, table = ["", "", *name.split(".", 2)][-3:]
+    return exp.table_(table, schema, catalogue, quoted=True)
 
 
 def named(name: str, table: str) -> Sql:
@@ -75,23 +88,19 @@ class Dialect:
     extreme: Callable[[list[Sql], bool, Sql, bool], Sql]
     """The last key of the record that ranks first. It takes (keys, is_last, where, is_text)."""
 
-    def form(self, template: str, **parts: Sql | float | str) -> Sql:
-        """Fill one of its templates."""
-        return sql(template, self.name, **parts)
-
     def number_in(self, text: Sql) -> Sql:
         """Return the number that text spells, or null."""
         return sql(
             "CASE WHEN fits THEN TRY_CAST(x AS DOUBLE) WHEN LOWER(x) = 'true' THEN 1"
             " WHEN LOWER(x) = 'false' THEN 0 END",
-            fits=self.form(self.matches, x=text, pattern=_NUMBER),
+            fits=sql(self.matches, x=text, pattern=_NUMBER),
             x=text,
         )
 
     def date_in(self, text: Sql) -> Sql:
         """Return the days of the date that text spells as 2020-01-31, or null."""
-        days = self.form(self.days_of_time, x=self.form(self.time_of_text, x=text))
-        fits = self.form(self.matches, x=text, pattern=_DATE)
+        days = sql(self.days_of_time, x=sql(self.time_of_text, x=text))
+        fits = sql(self.matches, x=text, pattern=_DATE)
         return sql("CASE WHEN fits THEN days END", fits=fits, days=days)
 
     def written(self, query: Sql) -> tuple[str, list[str]]:
@@ -104,7 +113,7 @@ class Dialect:
             number = texts.setdefault(node.this, len(texts) + 1)
             return exp.Var(this=self.parameter.format(number))
 
-        return query.transform(bound).sql(self.name), list(texts)
+        return query.transform(bound).sql(self.name, copy=False), list(texts)
 
 
 @dataclass(frozen=True)
@@ -132,11 +141,32 @@ def held(number: Sql) -> Value:
     return Value("number", tree, HELD_TO)
 
 
+def all_of(conditions: Iterable[Sql]) -> Sql:
+    """Join conditions with AND."""
+    return _joined("x AND y", list(conditions) or [exp.true()])
+
+
+def any_of(conditions: Iterable[Sql]) -> Sql:
+    """Join conditions with OR."""
+    return _joined("x OR y", list(conditions) or [exp.false()])
+
+
+def _joined(template: str, parts: list[Sql]) -> Sql:
+    """Halve them, so that a long list makes no deep tree."""
+    if len(parts) == 1:
+        return parts[0]
+    half = len(parts) // 2
+    return sql(template, x=_joined(template, parts[:half]), y=_joined(template, parts[half:]))
+
+
 def filtered(aggregate: Sql, condition: Sql) -> Sql:
     """Return an aggregate of only the records that meet a condition."""
-    return exp.Filter(this=aggregate, expression=exp.Where(this=condition.copy()))
+    return exp.Filter(this=aggregate, expression=exp.Where(this=condition))
 
 
 def columns_of(trees: Mapping[str, Sql]) -> list[Sql]:
     """Return the list of a SELECT."""
-    return [exp.alias_(tree, name, quoted=True) for name, tree in trees.items()]
+    return [
+        exp.Alias(this=tree, alias=exp.to_identifier(name, quoted=True))
+        for name, tree in trees.items()
+    ]

@@ -12,7 +12,7 @@ from sqlglot import exp
 
 from trefed.data.codes import is_whole, spellings
 from trefed.data.expressions import CODE_OR_NUMBER, NOT_A_CONDITION, NOT_A_DATE, OTHER_CODING
-from trefed.data.linked.sql import FARTHEST, HELD_TO, Dialect, Sql, Value, held, sql
+from trefed.data.linked.sql import FARTHEST, HELD_TO, Dialect, Sql, Value, any_of, held, sql
 from trefed.errors import Reason, Refusal
 from trefed.formula import grammar
 from trefed.formula.inputs import TEXT_IN_NUMBERS
@@ -33,7 +33,7 @@ ROUNDER = 1.5 * 2.0**52
 _OF_ONE = {
     "log": _LOG,
     "log2": f"{_LOG} / LN(CAST(2 AS DOUBLE))",
-    "log10": "LOG(10, NULLIF(GREATEST(x, 0), 0))",
+    "log10": "LOG10_(NULLIF(GREATEST(x, 0), 0))",
     "log1p": "LN(NULLIF(GREATEST(1 + x, 0), 0))",
     "exp": "CASE WHEN x < -92 THEN 0 WHEN x < 92 THEN EXP(x) END",
     "sqrt": "CASE WHEN x >= 0 THEN SQRT(x) END",
@@ -260,7 +260,7 @@ class Translator:
             found = _is_in(self._dialect.number_in(value.sql), numbers)
             template = "CASE WHEN x IS NOT NULL THEN COALESCE(found, FALSE) END"
             tests.append(sql(template, x=value.sql, found=found))
-        return exp.or_(*tests)
+        return any_of(tests)
 
     def _among_numbers(self, test: Node, value: Value, items: tuple[Node, ...]) -> Sql:
         numbers = [self._compared(test, value, item) for item in items]
@@ -302,7 +302,7 @@ class Translator:
             template = "y - x" if name == "days_between" else "(y - x) / a_year"
             return held(sql(template, x=days[0], y=days[1], a_year=365.25))
         dialect = self._dialect
-        dates = [dialect.form(dialect.date_of_days, x=sql(_YEARS_1_TO_9999, x=x)) for x in days]
+        dates = [sql(dialect.date_of_days, x=sql(_YEARS_1_TO_9999, x=x)) for x in days]
         if name == "age_at":
             digits = "EXTRACT(YEAR FROM x) * 10000 + EXTRACT(MONTH FROM x) * 100"
             born, then = (sql(f"{digits} + EXTRACT(DAY FROM x)", x=date) for date in dates)

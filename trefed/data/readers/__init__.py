@@ -1,16 +1,11 @@
 """One reader a format. Each loads its library only when a site holds that format."""
 
-from __future__ import annotations
-
 from importlib import import_module
-from typing import TYPE_CHECKING
 
 from trefed.data.readers.base import FileReader
+from trefed.data.readers.database import DatabaseReader
 from trefed.data.reading import LABELLED, PARQUET, TEXT, WORKBOOKS, Reading
 from trefed.errors import Reason, Refusal
-
-if TYPE_CHECKING:
-    from trefed.data.readers.postgres import PostgresReader
 
 _READERS = {
     "delimited.DelimitedReader": TEXT,
@@ -18,7 +13,12 @@ _READERS = {
     "excel.ExcelReader": WORKBOOKS,
     "labelled.LabelledReader": LABELLED,
 }
-_EXTRAS = {"fastexcel": "formats", "pyreadstat": "formats", "psycopg": "postgres"}
+_EXTRAS = {
+    "fastexcel": "formats",
+    "pyreadstat": "formats",
+    "psycopg": "postgres",
+    "pyspark": "spark",
+}
 
 UNKNOWN_FORMAT = Reason(
     "unknown_format",
@@ -31,9 +31,9 @@ MISSING_EXTRA = Reason(
 )
 
 
-def reader_for(reading: Reading) -> type[FileReader] | type[PostgresReader]:
+def reader_for(reading: Reading) -> type[FileReader] | type[DatabaseReader]:
     """Return the reader that a file's suffix, or a database, calls for."""
-    found = ["postgres.PostgresReader"]
+    found = ["spark.SparkReader" if reading.spark else "postgres.PostgresReader"]
     if reading.path:
         suffix = PARQUET[0] if reading.path.is_dir() else reading.suffix
         found = [name for name, ends in _READERS.items() if suffix in ends]
@@ -43,7 +43,7 @@ def reader_for(reading: Reading) -> type[FileReader] | type[PostgresReader]:
     try:
         reader: type[FileReader] = getattr(import_module(f"{__name__}.{module}"), name)
     except ModuleNotFoundError as error:
-        if error.name not in _EXTRAS:
+        if (library := (error.name or "").partition(".")[0]) not in _EXTRAS:
             raise
-        raise Refusal(MISSING_EXTRA, _EXTRAS[error.name]) from None
+        raise Refusal(MISSING_EXTRA, _EXTRAS[library]) from None
     return reader

@@ -1,6 +1,5 @@
 """A table or view in PostgreSQL."""
 
-import hashlib
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,7 +10,8 @@ import psycopg
 from psycopg import sql
 
 from trefed.data.columns import Declared
-from trefed.data.readers.base import MAX_ROWS, NO_DATABASE, NO_TABLE, Reader, check_size
+from trefed.data.readers.base import MAX_ROWS, NO_DATABASE, NO_TABLE
+from trefed.data.readers.database import DatabaseReader
 from trefed.data.reading import Reading
 from trefed.errors import Refusal
 
@@ -30,6 +30,8 @@ _SELECTED = {
     **dict.fromkeys(("time", "timetz"), "extract(epoch FROM {0}::time)::float8 / 86400"),
     **dict.fromkeys(("date", "timestamp", "timestamptz"), _DATE),
 }
+# As the node sorts: by bytes, with missing values first.
+_SORTED = "coalesce('+' || ({})::text, '')"
 _NULL = "\\N"
 
 
@@ -39,68 +41,67 @@ class _Type(NamedTuple):
     levels: list[str]
 
 
-class PostgresReader(Reader):
-    """One read-only snapshot of all the columns, since a later query might see other rows.
+class PostgresReader(DatabaseReader):
+    """Columns come as text, in a read-only transaction. `types` are theirs, by position."""
 
-    Rows are sorted, because a database promises no order and a run must be repeatable.
-    """
-
-    def __init__(self, reading: Reading) -> None:
-        assert reading.table is not None
-        with _cursor(reading) as cursor:
-            cursor.execute(_SESSION)
-            if reading.time_zone:
-                cursor.execute("SELECT set_config('TimeZone', %s, true)", [reading.time_zone])
-            text = self._copy(cursor, sql.Identifier(*reading.table.split(".")))
-        schema = {str(position): pl.String for position in range(len(self.names))}
-        frame = pl.read_csv(
-            text, has_header=False, schema=schema, raise_if_empty=False, null_values=_NULL
-        )
-        self._frame = frame.sort(frame.columns)
+    def open(self) -> list[str]:
+        with cursor_of(self.reading) as cursor:
+            query = sql.SQL("SELECT * FROM {} LIMIT 0").format(self._table)
+            columns = cursor.execute(query).description or []
+            codes = [column.type_code for column in columns]
+            types = {code: _Type(*about) for code, *about in cursor.execute(_TYPES, [codes])}
+        self.types = [types[code] for code in codes]
+        return [column.name for column in columns]
 
     @staticmethod
     def stamp(reading: Reading) -> object:
         """Return what changes when anything is written, and hourly for views of other servers."""
-        with _cursor(reading) as cursor:
+        with cursor_of(reading) as cursor:
             query = "SELECT pg_current_snapshot()::text, date_trunc('hour', now())::text"
             return cursor.execute(query).fetchone()
 
     def read(self, positions: Sequence[int]) -> list[pl.Series]:
-        return [self._column(position) for position in positions]
+        levels = (self.types[position].levels for position in positions)
+        columns = zip(super().read(positions), levels, strict=True)
+        return [text.cast(pl.Enum(own)) if own else text for text, own in columns]
 
     def declared(self, position: int) -> Declared:
-        return Declared(self._types[position].is_text)
+        return Declared(self.types[position].is_text)
 
-    def _column(self, position: int) -> pl.Series:
-        text, levels = self._frame.to_series(position), self._types[position].levels
-        return text.cast(pl.Enum(levels)) if levels else text
-
-    def digest(self) -> bytes:
-        digest = hashlib.sha256(repr(self.names).encode())
-        for rows in self._frame.iter_slices():
-            digest.update(rows.write_csv().encode())
-        return digest.digest()
-
-    def _copy(self, cursor: psycopg.Cursor, table: sql.Identifier) -> bytes:
-        columns = cursor.execute(sql.SQL("SELECT * FROM {} LIMIT 0").format(table)).description
-        self.names = [column.name for column in columns or []]
-        codes = [column.type_code for column in columns or []]
-        types = {code: _Type(*about) for code, *about in cursor.execute(_TYPES, [codes])}
-        self._types = [types[code] for code in codes]
-        chosen = sql.SQL(", ").join(
+    def snapshot(self, positions: Sequence[int], *, by_all: bool) -> pl.DataFrame:
+        every = [
             sql.SQL(_SELECTED.get(kind.name, "{0}")).format(sql.Identifier(name))
-            for name, kind in zip(self.names, self._types, strict=True)
+            for name, kind in zip(self.names, self.types, strict=True)
+        ]
+        keys = sql.SQL(", ").join(sql.SQL(_SORTED).format(column) for column in every)
+        query = sql.SQL("COPY (SELECT {} FROM {} {} LIMIT {}) TO STDOUT (FORMAT csv, NULL {})")
+        query_for_rows = query.format(
+            sql.SQL(", ").join(every[position] for position in positions),
+            self._table,
+            sql.SQL('ORDER BY ARRAY[{}] COLLATE "C"' if by_all else "").format(keys),
+            MAX_ROWS + 1,
+            _NULL,
         )
-        query = sql.SQL("COPY (SELECT {} FROM {} LIMIT {}) TO STDOUT (FORMAT csv, NULL {})")
         text = io.BytesIO()
-        with cursor.copy(query.format(chosen, table, MAX_ROWS + 1, _NULL)) as copy:
+        with cursor_of(self.reading) as cursor, cursor.copy(query_for_rows) as copy:
             text.writelines(copy)
-        check_size(rows=cursor.rowcount)
-        return text.getvalue()
+        schema = {str(position): pl.String for position in positions}
+        return pl.read_csv(
+            text.getvalue(),
+            has_header=False,
+            schema=schema,
+            raise_if_empty=False,
+            null_values=_NULL,
+        )
+
+    @property
+    def _table(self) -> sql.Identifier:
+        return sql.Identifier(*(self.reading.table or "").split("."))
 
 
 @contextmanager
-def _cursor(reading: Reading) -> Iterator[psycopg.Cursor]:
+def cursor_of(reading: Reading) -> Iterator[psycopg.Cursor]:
+    """Open a read-only transaction, on the site's clock."""
     assert reading.postgres is not None
     try:
         connection = psycopg.connect(reading.postgres, connect_timeout=30)
@@ -109,6 +110,9 @@ def _cursor(reading: Reading) -> Iterator[psycopg.Cursor]:
     connection.read_only = True
     try:
         with connection, connection.cursor() as cursor:
+            cursor.execute(_SESSION)
+            if reading.time_zone:
+                cursor.execute("SELECT set_config('TimeZone', %s, true)", [reading.time_zone])
             yield cursor
     except psycopg.Error as error:
         raise Refusal(NO_TABLE) from error

@@ -121,11 +121,12 @@ def subexpression_measures(client: SumClient[Any]) -> Iterator[Measure]:
     if (weight := weight_of(client)) and client.is_ready(weight):
         yield from _values_in_weight(client, weight)
     for node in dict.fromkeys(n for n in numbers if n != weight):
-        columns = [name for name in study.needed([node]) if name not in study.derive]
+        columns = study.sources([node])
         if node.label in rows.levels or not client.is_ready(node):
             continue
         # A made square can match the sum of squares that an SD gives, but for one person.
-        if len(columns) < 2 and (plain_source(study, node) or not _multiplies(node, study)):
+        is_simple = len(columns) < 2 and not any(map(study.pieces, columns))
+        if is_simple and (plain_source(study, node) or not _multiplies(node, study)):
             continue
         inner = subexpressions_of(node, study)
         logged = _logged([values_of(node), *(sub.node for sub in inner)], study)
@@ -138,11 +139,11 @@ def subexpression_measures(client: SumClient[Any]) -> Iterator[Measure]:
 
 def _multiplies(node: Node, setting: Setting) -> bool:
     """Tell whether a variable holds a power, or a product or ratio of two things that vary."""
-    derived = [setting.derive[name] for name in setting.needed([node]) if name in setting.derive]
+    derived = filter(None, map(setting.definition, setting.needed([node])))
     return any(
         part.value in ("^", "**", "exp")
         or (part.value in ("*", "/") and all(operand.columns() for operand in part.args))
-        for whole in (node, *map(grammar.parse_condition, derived))
+        for whole in (node, *derived)
         for part in whole.walk()
         if part.args
     )
@@ -168,8 +169,8 @@ def _logged(nodes: list[Node], setting: Setting) -> list[Node]:
     """Return what has its log taken, and so may have outliers that stand out in no sum."""
     found = [node.args[0] for node in nodes if node.kind == "call" and "log" in node.value]
     for node in found:
-        if node.kind == "name" and node.value in setting.derive:
-            found.append(grammar.parse_condition(setting.derive[node.value]))
+        if node.kind == "name" and (definition := setting.definition(node.value)):
+            found.append(definition)
     return found
 
 
@@ -202,6 +203,11 @@ def is_computed(part: Node, setting: Setting) -> bool:
 
 def _inside(sub: Subexpression, setting: Setting) -> list[Subexpression]:
     node, kind, branch = sub.node, sub.kind, sub.branch
+    if node.kind == "name" and (summary := setting.summary(node.value)):
+        pieces = (
+            [] if summary.counts else [*setting.made_from(node.value), *setting.pieces(node.value)]
+        )
+        return [Subexpression(piece, "operand", branch) for piece in pieces]
     if node.kind == "name":
         # What a model reads faces the rules as if the study had written its prediction out.
         inner: Kind = "operand" if setting.prediction(node.value) else kind
