@@ -132,7 +132,7 @@ def simulate(
     policy: Policy | str | Path | None = None,
     *,
     exact: bool = False,
-    engine: Literal["direct", "nodes"],
+    engine: Literal["airlock", "direct", "nodes"],
     lead: str | None = None,
     **setting: Any,
 ) -> Federation: ...
@@ -155,15 +155,21 @@ def simulate(
     tables, such as `variables`, `derive` and `cohort`.
 
     The `engine` "nodes" runs real processes until the federation is closed. So does "direct",
-    whose host is the site `lead`, or else the first.
+    whose host is the site `lead`, or else the first. "airlock" has no network, and carries
+    each round as files.
     """
-    if engine not in ("embedded", "direct", "nodes"):
-        raise StudyError("engine must be 'embedded', 'direct' or 'nodes'")
+    if engine not in ("embedded", "airlock", "direct", "nodes"):
+        raise StudyError("engine must be 'embedded', 'airlock', 'direct' or 'nodes'")
     if lead is not None and engine != "direct":
         raise StudyError("lead needs engine='direct'")
     if not isinstance(sites, Mapping) or not sites or not all(isinstance(k, str) for k in sites):
         raise StudyError("sites must map each site's name to its file or data frame")
     rules = Policy.load(Path(policy)) if isinstance(policy, str | Path) else policy or Policy()
+    if engine == "airlock":
+        from trefed.runtime.airlock.rehearsal import AirlockRehearsal
+
+        carried = AirlockRehearsal(sites, rules.rehearsed(exact=exact))
+        return Federation(carried.run_study, setting, carried.close)
     if engine != "embedded":
         from trefed.runtime.engines import Rehearsal
 

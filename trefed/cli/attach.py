@@ -1,6 +1,9 @@
 """`trefed attach`."""
 
+import typer
+
 from trefed.cli.arguments import PROJECT, RESULTS, KeyFile, Out, ProjectFile, RunName
+from trefed.cli.output import finish
 from trefed.cli.run import watch
 
 
@@ -12,5 +15,12 @@ def attach(
 
     researcher = Researcher(project, key)
     ticket = researcher.ticket(run)
+    if researcher.project.link is None:
+        from trefed.runtime.airlock.researcher_end import ResearcherEnd
+
+        end = ResearcherEnd(researcher)
+        for fault in end.take_files():
+            typer.echo(fault.text, err=True)
+        finish(end.results(ticket), out)
     out.mkdir(parents=True, exist_ok=True)
     watch(researcher, ticket, researcher.attach, out)

@@ -26,6 +26,9 @@ def site(
     one_row_per_person: Annotated[
         bool, typer.Option("--one-row-per-person", help="State that no one has two rows.")
     ] = False,
+    airlock: Annotated[
+        bool, typer.Option("--airlock", help="Take part by files, with no connection.")
+    ] = False,
     folder: Folder = HERE,
 ) -> None:
     """Inside a TRE: make its key, site.toml, systemd unit and public card."""
@@ -33,8 +36,9 @@ def site(
 
     if bool(person) == one_row_per_person:
         raise StudyError("give either --person COLUMN or --one-row-per-person")
-    card = init_site(folder, name, data, person, methods.replace(",", " ").split())
-    _send(card, f"trefed node {folder / 'site.toml'}")
+    allowed = methods.replace(",", " ").split()
+    card = init_site(folder, name, data, person, allowed, airlock=airlock)
+    _send(card, f"trefed {'airlock site' if airlock else 'node'} {folder / 'site.toml'}")
 
 
 @init.command()
@@ -82,6 +86,7 @@ def host(lead: Lead = None, folder: Folder = HERE) -> None:
     card = init_host(folder, lead)
     typer.echo(f"Add {card} to the project, with `trefed init project`. The key stays here.")
     typer.echo("Put the new project.toml beside it, and start trefed-coordinator.service.")
+    typer.echo("In a project with no network, run `trefed airlock host` instead.")
 
 
 @init.command()

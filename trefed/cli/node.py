@@ -5,6 +5,7 @@ import sys
 from contextlib import suppress
 
 from trefed.cli.arguments import SiteToml
+from trefed.errors import StudyError
 
 
 def node(site: SiteToml) -> None:
@@ -17,7 +18,10 @@ def node(site: SiteToml) -> None:
     from trefed.runtime.site_file import SiteFile
 
     log_to_stderr("trefed.site")
-    resident = Node(SiteFile(site))
+    file = SiteFile(site)
+    if file.settings.airlock:
+        raise StudyError(f"this site has an airlock, and no node; run `trefed airlock site {site}`")
+    resident = Node(file)
     with suppress(KeyboardInterrupt, SystemExit), exit_on_termination():
         resident.serve()
         # The same process id, with nothing of the old settings left in memory.

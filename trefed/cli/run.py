@@ -37,6 +37,15 @@ def run(
 
     researcher = Researcher(project, key)
     ticket = researcher.sign(load_study(study), Patience(offline=wait, round=timeout))
+    if researcher.project.link is None:
+        from trefed.runtime.airlock.researcher_end import ResearcherEnd
+
+        end = ResearcherEnd(researcher)
+        typer.echo(end.submit(ticket).text)
+        typer.echo(
+            f"Put what comes back in {end.trays.incoming}, and run `trefed attach {ticket.name}`."
+        )
+        return
     if not detach:
         out.mkdir(parents=True, exist_ok=True)
     researcher.submit(ticket)

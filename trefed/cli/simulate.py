@@ -25,6 +25,7 @@ class Engine(StrEnum):
     """What runs the ServerApp and the ClientApps."""
 
     EMBEDDED = "embedded"
+    AIRLOCK = "airlock"
     DIRECT = "direct"
     FLWR = "flwr"
     NODES = "nodes"
@@ -97,6 +98,14 @@ def _run(
             show_site_logs()
         with embed(sites, policy) as federation:
             return federation.grid.run_study(study, progress)
+
+    if engine == Engine.AIRLOCK:
+        from trefed.runtime.airlock.rehearsal import AirlockRehearsal
+
+        if site_logs:
+            show_site_logs()
+        with closing(AirlockRehearsal(sites, policy)) as carried:
+            return carried.run_study(study, progress)
 
     from trefed.runtime.engines import Rehearsal, run_on_flwr
 

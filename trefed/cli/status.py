@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from trefed.cli.airlock import tell
 from trefed.cli.arguments import PROJECT, KeyFile, ProjectFile
 from trefed.cli.doctor import show, site_file_at
-from trefed.errors import FederationError, StudyError
+from trefed.errors import FederationError, StudyError, printable
 
 if TYPE_CHECKING:
     from trefed.runtime.keys import Key
@@ -23,8 +24,10 @@ def status(
     project: ProjectFile = PROJECT,
     key: KeyFile = None,
 ) -> None:
-    """Show which sites are ready, or at a site how its node is. A node's fault gives status 1."""
-    from trefed.runtime.doctor import site_status
+    """Show which sites are ready and whose file is awaited, or at a site how it stands.
+
+    A fault at a site, or in a carried file, gives the exit status 1.
+    """
     from trefed.runtime.hub_folder import HubFolder
     from trefed.runtime.keys import RESEARCHER_KEY, Key
     from trefed.runtime.project import Project
@@ -35,16 +38,57 @@ def status(
     if place and not place.exists():
         raise StudyError(f"there is no {place}")
     if (place or not is_researcher) and (site := site_file_at(place or project.parent)):
-        show(site_status(site))
+        _show_site(site)
     elif not is_researcher and (hub.has_host or hub.has_superlink):
-        _show_sites(Project.load(project), *hub.way_in())
-        if hub.has_host and not hub.has_coordinator:
+        pinned = Project.load(project)
+        if pinned.airlocks and hub.has_host:
+            _show_host(project)
+        if pinned.link:
+            _show_sites(pinned, *hub.way_in())
+        if pinned.link and hub.has_host and not hub.has_coordinator:
             raise FederationError("`trefed coordinator` is not running, so no study can start")
     else:
         pinned, held = Project.load(project), Key.load(own_key)
         if pinned.researcher(held) is None:
             raise StudyError(f"{project} lists no researcher with the key {own_key}")
-        _show_sites(pinned, pinned, held)
+        if pinned.link:
+            _show_sites(pinned, pinned, held)
+        if pinned.airlocks:
+            _show_runs(project, own_key)
+
+
+def _show_site(path: Path) -> None:
+    from trefed.runtime.airlock.site_end import files_at
+    from trefed.runtime.doctor import site_status
+    from trefed.runtime.keys import HOST_KEY
+    from trefed.runtime.site_file import SiteFile, SiteSettings
+
+    if SiteSettings.load(path).airlock is None:
+        show(site_status(path))
+    elif path.with_name(HOST_KEY).exists():
+        _show_host(path.with_name(PROJECT.name))
+    else:
+        tell(files_at(SiteFile(path)), otherwise="The site awaits the host's next file, if any.")
+
+
+def _show_host(project: Path) -> None:
+    from trefed.runtime.airlock.host_end import HostEnd
+    from trefed.runtime.host import Host
+
+    tell(HostEnd(Host.load(project)).status(), otherwise="No run awaits a file.")
+
+
+def _show_runs(project: Path, key: Path) -> None:
+    from trefed.report.terminal import describe
+    from trefed.runtime.airlock.researcher_end import ResearcherEnd
+    from trefed.runtime.submit import Researcher
+
+    researcher = Researcher(project, key)
+    if researcher.project.link is None:
+        tell(ResearcherEnd(researcher).status(), otherwise="You have submitted no study.")
+        return
+    for name, progress in researcher.going().items():
+        typer.echo(printable(f"Run {name}. {describe(progress)}"))
 
 
 def _show_sites(project: "Project", reached: "Project", key: "Key | None") -> None:

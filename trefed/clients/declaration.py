@@ -1,6 +1,7 @@
 """How a client declares what each of its steps takes in and releases. Nothing else passes."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
@@ -105,11 +106,22 @@ class Disclosure:
     `rounds` completes "Rounds: ...". Each of `risks` is a sentence on something that the rules
     do not stop. `ingress` is what enters a site: pooled statistics and coefficients, or a model
     large enough to hold traces of other sites' rows.
+
+    Unless `rounds` begins with the usual number or range, as in "4 to 8, and up to 100", `usual`
+    gives that range, or a function from the options to it, for a study with `few_exchanges`.
     """
 
     rounds: str = "not stated by the method"
     risks: tuple[str, ...] = ()
     ingress: Ingress = "statistics"
+    usual: tuple[int, int] | Callable[[Any], tuple[int, int]] | None = None
+
+    def usual_rounds(self, options: object) -> tuple[int, int] | None:
+        """Return the fewest and the most rounds to expect after the opening, if that is stated."""
+        if self.usual is not None:
+            return self.usual(options) if callable(self.usual) else self.usual
+        stated = re.match(r"(\d+)(?: (?:to|or) (\d+))?(?:,|$)", self.rounds)
+        return (int(stated[1]), int(stated[2] or stated[1])) if stated else None
 
     @property
     def is_large_model(self) -> bool:

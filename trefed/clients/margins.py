@@ -65,6 +65,7 @@ class MarginsClient(SumClient[MarginsOptions]):
     }
     disclosure = Disclosure(
         rounds="1, or 2 for a Cox model, once the model is fitted",
+        usual=(1, 2),
         risks=(
             "The coordinator learns the sum of each of the model's columns in each group, "
             "weighted by the slope of the prediction.",

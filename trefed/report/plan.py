@@ -17,6 +17,7 @@ from trefed.options.privacy import NOT_COVERED
 from trefed.options.study import Study, study_text
 from trefed.privacy.admission import objections
 from trefed.privacy.policy import Policy
+from trefed.report import transfers
 from trefed.report.phrases import code
 
 _REVIEW = {
@@ -88,6 +89,7 @@ def _statement(study: Study, policy: Policy) -> Iterator[str]:
         yield from _section("## This policy refuses", refused)
     yield from _section("## The data", _data(study))
     yield from _section("## The rules", _rules(policy))
+    yield from _section("## Transfers, if a site has an airlock", transfers.facts(study, policy))
     for name, options in study.analyses.items():
         yield from _analysis(study, name, options)
     yield from _section("## Risks that remain in every analysis", _RISKS)

@@ -78,6 +78,8 @@ def check_certificate(name: str, pem: str, remedy: str, worst: Level = Level.FAU
 
 def check_authority(project: Project) -> Check:
     """Check the certificate by which every member trusts the hub."""
+    if project.link is None:
+        return Check("certificate", Level.OK, "a project with no network needs none")
     remedy = "the coordinator renews it with `trefed renew certificates`"
     return check_certificate("certificate", project.superlink.ca, remedy)
 

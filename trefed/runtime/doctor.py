@@ -13,6 +13,7 @@ import httpx
 from trefed.analyses import find_analysis
 from trefed.errors import StudyError, TrefedError
 from trefed.runtime import certificates
+from trefed.runtime.airlock.site_end import site_trays
 from trefed.runtime.checks import Check, Level, attempt, check_disk, has_fault
 from trefed.runtime.faults import describe_fault, describe_node_fault
 from trefed.runtime.host import Host
@@ -65,7 +66,10 @@ def examine_site(path: Path) -> Iterator[Check]:
     if store:
         yield from _clock_by_log(store)
     if file:
-        yield from _node_and_link(file)
+        is_carried = file.settings.airlock is not None
+        yield from (
+            [attempt("airlock", lambda: _check_trays(file))] if is_carried else _node_and_link(file)
+        )
 
 
 def site_status(path: Path) -> list[Check]:
@@ -116,6 +120,14 @@ def _clock_by_log(store: Store) -> Iterator[Check]:
             yield Check("clock", Level.WARNING, f"it is behind the last audit entry, of {last}")
 
 
+def _check_trays(file: SiteFile) -> str:
+    trays = site_trays(file)
+    for folder in (trays.incoming, trays.outgoing):
+        if not os.access(folder if folder.exists() else folder.parent, os.W_OK):
+            raise StudyError(f"this account cannot write to {folder}")
+    return f"files come in to {trays.incoming}, and go out from {trays.outgoing}"
+
+
 def _node_and_link(file: SiteFile) -> Iterator[Check]:
     project, report = file.project, Report.of_running_node(file.state)
     if report:
@@ -147,6 +159,9 @@ def examine_hub(hub: HubFolder) -> Iterator[Check]:
     yield Check("project", Level.OK, f"its fingerprint is {project.fingerprint}")
     if hub.has_host:
         yield attempt("host's key", lambda: _load_host(hub))
+    if project.link is None:
+        yield check_disk(hub.path)
+        return
     if hub.has_superlink:
         yield attempt("TLS key", lambda: _load_tls(hub.path, project))
     yield from hub_checks(hub.path, project)

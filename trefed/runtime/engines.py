@@ -7,15 +7,12 @@ import weakref
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from importlib.util import find_spec
-from os import PathLike
 from pathlib import Path
 
 import httpx
-import polars as pl
 import tomli_w
 
 from trefed.analyses import parse_results
-from trefed.data.readers.frames import FrameReader
 from trefed.data.tables import Source
 from trefed.errors import StudyError
 from trefed.options.study import Study, study_text
@@ -24,7 +21,7 @@ from trefed.privacy.policy import Policy
 from trefed.results.study import StudyResults
 from trefed.runtime.bundle import app_config
 from trefed.runtime.flower_simulation import DEFAULTS, PROGRESS_LINE
-from trefed.runtime.folders import policy_table
+from trefed.runtime.folders import as_files, policy_table
 from trefed.runtime.local import LocalFederation
 from trefed.runtime.processes import Processes, free_port, scratch_folder
 from trefed.runtime.submit import Report, run_remote
@@ -52,10 +49,7 @@ class Rehearsal:
             raise StudyError(f"the lead '{lead}' is not one of the sites {', '.join(sites)}")
         with ExitStack() as starting:
             root = starting.enter_context(scratch_folder())
-            files = {
-                name: _as_file(source, root / f"data{k}.parquet")
-                for k, (name, source) in enumerate(sites.items())
-            }
+            files = as_files(sites, root)
             self._local = LocalFederation(root, files, policy, stock=stock, lead=lead)
             starting.enter_context(self._local).start_all()
             self.close = weakref.finalize(self, starting.pop_all().close)
@@ -76,17 +70,6 @@ class Rehearsal:
         """Show what real sites would keep to themselves."""
         local = self._local
         _print_logs(local.log(local.process_of(site)) for site in local.folders.sites)
-
-
-def _as_file(source: Source, spare: Path) -> Path:
-    if isinstance(source, str | PathLike):
-        return Path(source)
-    frame = FrameReader(source)
-    if len(set(frame.names)) < len(frame.names):
-        raise StudyError("a frame has two columns of one name; rename or drop one")
-    columns = frame.read(range(len(frame.names)))
-    pl.DataFrame(dict(zip(frame.names, columns, strict=True))).write_parquet(spare)
-    return spare
 
 
 def run_on_flwr(

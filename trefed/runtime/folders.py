@@ -1,13 +1,18 @@
 """The folders of a whole federation on one machine, as `trefed init` would leave them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import polars as pl
 import tomli_w
 
+from trefed.data.readers.frames import FrameReader
 from trefed.data.site_tables import tables_of
+from trefed.data.tables import Source
+from trefed.errors import StudyError
 from trefed.privacy.policy import Policy
 from trefed.runtime.certificates import write_certificates
 from trefed.runtime.keys import HOST_KEY, RESEARCHER_KEY, SITE_KEY, Key
@@ -46,18 +51,39 @@ def policy_table(policy: Policy) -> dict[str, Any]:
     return policy.model_dump(mode="json", exclude_unset=True, exclude_none=True, by_alias=True)
 
 
+def as_files(sites: Mapping[str, Source], spare: Path) -> dict[str, Path]:
+    """Return each site's file or folder. Frames are written to a `spare` folder."""
+    return {
+        name: _as_file(source, spare / f"data{k}") for k, (name, source) in enumerate(sites.items())
+    }
+
+
+def _as_file(source: Source, spare: Path) -> Path:
+    if isinstance(source, str | PathLike):
+        return Path(source)
+    frame = FrameReader(source)
+    if len(set(frame.names)) < len(frame.names):
+        raise StudyError("a frame has two columns of one name; rename or drop one")
+    columns = frame.read(range(len(frame.names)))
+    path = spare.with_suffix(".parquet")
+    pl.DataFrame(dict(zip(frame.names, columns, strict=True))).write_parquet(path)
+    return path
+
+
 def write_federation(
     root: Path,
     files: Mapping[str, Path],
     policy: Policy,
-    address: str = "127.0.0.1:8000",
+    address: str | None = "127.0.0.1:8000",
     *,
     signed: bool = True,
     lead: str | None = None,
+    airlocks: Collection[str] = (),
 ) -> Folders:
     """Write a simulated site for each data file, of which one may be the `lead`.
 
     Unless `signed` there is no host or researcher, and the sites answer anyone in the clear.
+    Some sites may have `airlocks`. If all do, there need be no SuperLink's `address`.
     """
     root = root.absolute()
     sites = {name: site_path(root, k) for k, name in enumerate(files)}
@@ -70,8 +96,8 @@ def write_federation(
     cards = {}
     for name, path in folders.sites.items():
         path.parent.mkdir(parents=True)
-        cards[name] = SiteCard.of(Key.create(path.parent / SITE_KEY))
-        settings = {
+        cards[name] = SiteCard.of(Key.create(path.parent / SITE_KEY), airlock=name in airlocks)
+        settings: dict[str, Any] = {
             "name": name,
             "project": "../project.toml",
             "simulated": True,
@@ -81,15 +107,18 @@ def write_federation(
                 for table, file in tables_of(files[name]).items()
             },
         }
+        settings |= {"airlock": {}} if name in airlocks else {}
         path.write_text(tomli_w.dumps(settings), encoding="utf-8")
         StateFolder(path, Path("state"), policy, simulated=True).prepare()
     folders.coordinator.mkdir()
-    ca = write_certificates(folders.coordinator, address.rpartition(":")[0])
+    superlink = None
+    if address:
+        ca = write_certificates(folders.coordinator, address.rpartition(":")[0])
+        superlink = SuperLinkCard(address=address, ca=ca)
     host, researchers = None, {}
     if signed:
         host = HostCard.of(Key.create(folders.host / HOST_KEY)).model_copy(update={"site": lead})
         researchers[RESEARCHER] = ResearcherCard.of(Key.create(root / RESEARCHER_KEY))
-    superlink = SuperLinkCard(address=address, ca=ca)
     project = Project(superlink=superlink, host=host, sites=cards, researchers=researchers)
     project.save(folders.project)
     project.save(folders.host / "project.toml")

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,7 +26,7 @@ _TREFED = [sys.executable, "-P", "-m", "trefed"]
 class LocalFederation(Processes):
     """With `stock`, Flower's own processes stand in for `trefed node` and `trefed coordinator`.
 
-    With a `lead`, the host is that site.
+    With a `lead`, the host is that site. A site with one of the `airlocks` has no process.
     """
 
     def __init__(
@@ -37,10 +37,13 @@ class LocalFederation(Processes):
         *,
         stock: bool = False,
         lead: str | None = None,
+        airlocks: Collection[str] = (),
     ) -> None:
         super().__init__(root, {"FLWR_HOME": str(root / "flwr")})
         self.port, self._stock = free_port(), stock
-        self.folders = write_federation(root, files, policy, f"{LOOPBACK}:{self.port}", lead=lead)
+        self.folders = write_federation(
+            root, files, policy, f"{LOOPBACK}:{self.port}", lead=lead, airlocks=airlocks
+        )
         self.project = Project.load(self.folders.project)
 
     def start_all(self) -> None:
@@ -51,7 +54,7 @@ class LocalFederation(Processes):
             self.await_status("registered")
         else:
             self.start_coordinator()
-        for site in self.folders.sites:
+        for site in self.project.connected:
             self.start_site(site)
         self.await_status("online")
 

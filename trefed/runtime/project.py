@@ -65,9 +65,9 @@ class SiteCard(Card):
     airlock: bool | None = None
 
     @classmethod
-    def of(cls, key: Key, *, airlock: bool | None = None) -> Self:
+    def of(cls, key: Key, *, airlock: bool = False) -> Self:
         """Return the public half of a key."""
-        return cls(**key.identity.card.model_dump(), node_key=key.node_key, airlock=airlock)
+        return cls(**key.identity.card.model_dump(), node_key=key.node_key, airlock=airlock or None)
 
     @property
     def node_pem(self) -> bytes:

@@ -27,7 +27,7 @@ def renew_site_key(site_file: Path, *, by: str) -> Path:
     path, card = site_file.parent / settings.key, site_file.parent / f"{settings.name}.card"
     old = Key.load(path, exposed=True).identity if path.exists() else None
     with closing(store.connection), _replacing(path) as key, store.transaction():
-        public = SiteCard.of(key)
+        public = SiteCard.of(key, airlock=settings.airlock is not None)
         keep_secrets(store, settings.name, old)
         Audit(store).add("decision", "the site's key was replaced", by=by, card=public.model_dump())
         Cards(sites={settings.name: public}).save(card)

@@ -17,6 +17,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from trefed.analyses import find_analysis
 from trefed.errors import StudyError
 from trefed.runtime import certificates
+from trefed.runtime.airlock.run_folder import make_folders
 from trefed.runtime.keys import HOST_KEY, RESEARCHER_KEY, SITE_KEY, Key
 from trefed.runtime.project import (
     Cards,
@@ -34,7 +35,13 @@ _HOST_UNIT = "trefed-coordinator.service"
 
 
 def init_site(
-    folder: Path, name: str, data: Path, person: str | None, methods: Sequence[str]
+    folder: Path,
+    name: str,
+    data: Path,
+    person: str | None,
+    methods: Sequence[str],
+    *,
+    airlock: bool = False,
 ) -> Path:
     """Write a site's key, site.toml and systemd unit, and return the path of its card."""
     if not data.exists():
@@ -42,7 +49,7 @@ def init_site(
     for method in methods:
         find_analysis(method)
     given = {"name": name, "data": str(data.absolute()), "person": person, "methods": methods}
-    settings = render("site.toml", folder, **given)
+    settings = render("site.toml", folder, airlock=airlock, **given)
     checked = SiteSettings.checked(tomllib.loads(settings), "site.toml")
     if (folder / "site.toml").exists():
         raise StudyError(
@@ -50,10 +57,14 @@ def init_site(
             "new key with `trefed renew key`"
         )
     card = _claim(folder, name, [SITE_KEY])
-    Cards(sites={name: SiteCard.of(Key.create(folder / SITE_KEY))}).save(card)
+    Cards(sites={name: SiteCard.of(Key.create(folder / SITE_KEY), airlock=airlock)}).save(card)
     (folder / "site.toml").write_text(settings, encoding="utf-8")
     checked.state_folder(folder / "site.toml").prepare()
-    _write("trefed-node.service", folder)
+    if checked.airlock:
+        (folder / checked.airlock.incoming).mkdir(exist_ok=True)
+        (folder / checked.airlock.outgoing).mkdir(exist_ok=True)
+    else:
+        _write("trefed-node.service", folder)
     return card
 
 
@@ -134,7 +145,8 @@ def init_project(folder: Path, cards: Sequence[Path]) -> Project:
             for name, card in getattr(given, kind).items():
                 if tables[kind].setdefault(name, card) != card:
                     raise StudyError(f"{path} gives '{name}' another key than an earlier card does")
-    for kind in ("superlink", "sites", "researchers"):
+    is_connected = not all(card.airlock for card in tables["sites"].values())
+    for kind in ("superlink", "sites", "researchers") if is_connected else ("sites", "researchers"):
         if not tables.get(kind):
             raise StudyError(f"a project needs a card for its {kind}")
     if "host" not in tables:
@@ -151,6 +163,10 @@ def write_project(path: Path, project: Project) -> None:
     """Write a project, and for the proxy its fingerprint, whom to admit, and who is the host."""
     folder, host = path.parent, project.named_host()
     project.save(path)
+    if project.airlocks and (folder / HOST_KEY).exists():
+        make_folders(folder)
+    if project.link is None:
+        return
     (folder / "fingerprint").write_text(f"{project.fingerprint}\n")
     (folder / "fingerprint").chmod(0o644)
     cards = [*project.researchers.values(), host]

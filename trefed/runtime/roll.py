@@ -7,6 +7,7 @@ from trefed.runtime.link.control import Control
 from trefed.runtime.notice import Notice
 from trefed.runtime.project import Project
 
+_BY_FILES = "takes part through an airlock"
 _WORDS = {
     "unregistered": "offline: it was removed, and can come back once the SuperLink restarts",
 }
@@ -22,7 +23,7 @@ class Presence:
     @property
     def is_ready(self) -> bool:
         """Whether nothing is known that would stop a study."""
-        return self.status == "online" and not self.troubles
+        return self.status in ("online", _BY_FILES) and not self.troubles
 
     def __str__(self) -> str:
         status = _WORDS.get(self.status, self.status)
@@ -40,4 +41,4 @@ def call_roll(control: Control, project: Project) -> dict[str, Presence]:
     for site, status in statuses.items():
         notice = Notice.within(intervals.get(site, 0.0)) if status == "online" else None
         roll[site] = Presence(status, notice.troubles(project.fingerprint) if notice else [])
-    return roll
+    return roll | {site: Presence(_BY_FILES, []) for site in project.airlocks}

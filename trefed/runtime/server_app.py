@@ -20,6 +20,7 @@ from flwr.serverapp import Grid, ServerApp
 from trefed.analyses import strategies_for
 from trefed.errors import FederationError, TrefedError
 from trefed.privacy.envelope import read_envelope
+from trefed.runtime.airlock.mixed import run_mixed
 from trefed.runtime.host import Host
 from trefed.runtime.journal import RunJournal, open_journal
 from trefed.runtime.link.control import Control
@@ -81,6 +82,9 @@ def run_submission(
         raise
     stream = _Stream(link, host, submission)
     try:
+        if host.project.airlocks:
+            stream.publish(RESULTS, run_mixed(host, sealed, link, stream.report))
+            return
         with open_journal(submission.run, host.key.identity) as journal:
             stream.publish(RESULTS, journal.results or _run(host, submission, journal, stream))
     except (TrefedError, OSError) as error:
@@ -111,9 +115,10 @@ class _Stream:
 
     def report(self, progress: Progress) -> None:
         """Publish progress less often as a run ages, since each poll fetches all of it."""
-        reviewing = progress.in_review != (self._last.in_review if self._last else [])
+        last = self._last or Progress(0, [], [], [])
+        people_wait = (progress.in_review, progress.files_from) != (last.in_review, last.files_from)
         due = time.monotonic() - self._when > max(_PROGRESS_EVERY, (self._when - self._began) / 50)
-        if progress != self._last and (due or reviewing):
+        if progress != self._last and (due or people_wait):
             text = json.dumps(asdict(progress)).encode()
             self.publish(PROGRESS, self._host.tell(self._submission, PROGRESS, text))
             self._last, self._when = progress, time.monotonic()

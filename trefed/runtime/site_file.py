@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from trefed.data.dataset import Dataset
 from trefed.data.source import DatasetSettings
@@ -32,6 +32,19 @@ NEW_EXTRACT = Reason(
 )
 
 
+class AirlockSettings(Settings):
+    """The folders that files are carried to and from."""
+
+    incoming: Path = Field(default=Path("in"), alias="in")
+    outgoing: Path = Field(default=Path("out"), alias="out")
+
+    @model_validator(mode="after")
+    def _are_two(self) -> Self:
+        if self.incoming == self.outgoing:
+            raise ValueError("`in` and `out` must be different folders")
+        return self
+
+
 class SiteSettings(Settings):
     """Paths are relative to site.toml."""
 
@@ -42,6 +55,7 @@ class SiteSettings(Settings):
     mark: Path | None = None
     monitor: int | str | None = None
     simulated: bool = False
+    airlock: AirlockSettings | None = None
     proxy: ProxySettings = Field(default_factory=ProxySettings)
     policy: Policy = Field(default_factory=Policy)
     review: ReviewSettings = Field(default_factory=ReviewSettings)
@@ -124,7 +138,15 @@ class SiteFile:
         self.project = Project.load(project)
         if settings.name not in self.project.sites:
             raise StudyError(f"{project} has no site '{settings.name}'")
-        if self.project.sites[settings.name] != SiteCard.of(self.key):
+        card, has_airlock = self.project.sites[settings.name], settings.airlock is not None
+        if bool(card.airlock) != has_airlock:
+            raise StudyError(
+                f"{path} needs a table [airlock] exactly when {project} has `airlock = true` "
+                f"for site '{settings.name}'; change one or the other"
+            )
+        if card.model_dump(exclude={"airlock"}) != SiteCard.of(self.key).model_dump(
+            exclude={"airlock"}
+        ):
             raise StudyError(
                 f"{project} lists another key for site '{settings.name}' than {settings.key}"
             )
@@ -134,6 +156,7 @@ class SiteFile:
         settings, project = self.settings, self.project
         in_the_clear = settings.simulated and project.host is None
         store = self.state.open_to_answer()
+        store.keeps_runs_for = project.keeps_runs_for
         if not self.state.has_node():
             take_up(store, project)
         clerk = settings.clerk(self.path, store, self.key.identity)

@@ -91,6 +91,18 @@ class Researcher:
         paths = sorted(self.tickets.glob("*.run"), key=lambda path: path.stat().st_mtime_ns)
         return list(map(_read_ticket, paths))
 
+    def going(self) -> dict[str, Progress]:
+        """Return how far each run has got that the host is running, by its name."""
+        found = {}
+        with connect(self.project, self._key) as control:
+            for ticket in self.all_tickets():
+                run = control.find(ticket.flower_run)
+                if run is not None and run.status.status != Status.FINISHED:
+                    reader = _Reader(ticket.submission, self.post, lambda progress: None)
+                    reader.take(control.events(run))
+                    found[ticket.name] = reader.latest
+        return found
+
     def stop(self, ticket: Ticket) -> bool:
         """Stop a run, and tell whether it was still going."""
         with connect(self.project, self._key) as control:

@@ -58,7 +58,7 @@ class Store:
         self.path = folder / file if folder else Path(":memory:")
         self._lock = threading.RLock()
         self._replies: dict[str, tuple[bytes, bytes]] = {}
-        self.holds_erased = False
+        self.holds_erased, self.keeps_runs_for = False, KEEP_RUNS_FOR
         self.after_commit: Callable[[], None] = lambda: None
         if folder and not read_only and not self.path.exists():
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -192,7 +192,9 @@ class Store:
     def forget_idle_runs(self) -> None:
         """Forget the secrets and replies of runs that have long had no request."""
         query = "SELECT run FROM runs GROUP BY run HAVING max(written) < ?"
-        for (run,) in self.connection.execute(query, (time.time() - KEEP_RUNS_FOR,)).fetchall():
+        for (run,) in self.connection.execute(
+            query, (time.time() - self.keeps_runs_for,)
+        ).fetchall():
             self.forget(run)
 
     def open_runs(self) -> list[str]:

@@ -49,6 +49,7 @@ class ImputeClient(SumClient[ImputeOptions]):
     }
     disclosure = Disclosure(
         rounds="about one for each incomplete variable in each iteration, however many tables",
+        usual=lambda options: (options.iterations, options.iterations * len(options.inputs()) + 3),
         risks=(
             "The coordinator and the sites learn the imputation models, which the researcher does "
             "not. Their cross-products hold two-way tables, whose cells may be small.",

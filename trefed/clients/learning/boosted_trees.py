@@ -29,7 +29,10 @@ class BoostedTreesClient(TreeClient[BoostedTreesOptions]):
 
     boosts: ClassVar[bool] = True
     disclosure = Disclosure(
-        rounds="one for each level of each tree, and about 10 more", risks=RISKS, ingress="trees"
+        rounds="one for each level of each tree, and about 10 more",
+        usual=lambda options: (options.n_estimators, options.n_estimators * options.max_depth + 10),
+        risks=RISKS,
+        ingress="trees",
     )
 
     _predicted_after: tuple[int, AnyArray] | None = None

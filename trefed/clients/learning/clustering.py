@@ -64,7 +64,7 @@ class ClusteringClient(SumClient[ClusteringOptionsT]):
     """Pools the columns' moments, and the sums of the rows nearest to each of some centres."""
 
     disclosure = Disclosure(
-        rounds="2 or 3, plus the Lloyd steps, often 10 to 50", risks=(_LATE_STEPS,)
+        rounds="2 or 3, plus the Lloyd steps, often 10 to 50", usual=(12, 53), risks=(_LATE_STEPS,)
     )
 
     keeps: ClassVar[Mapping[str, Value]] = {
@@ -171,6 +171,7 @@ class MixtureClient(ClusteringClient[MixtureOptions]):
 
     disclosure = Disclosure(
         rounds="2 to 4, plus the EM steps, often 10 to 500",
+        usual=(12, 504),
         risks=(
             "Narrow components act as k-means clusters do: the difference between two steps' sums "
             "can be the values of the few people who changed component.",

@@ -45,7 +45,10 @@ class NeuralNetworkClient(NetworkClient, LearnerClient[NeuralNetworkOptions]):
 
     keeps: ClassVar[Mapping[str, Value]] = {**LearnerClient.keeps, **NetworkClient.keeps}
     disclosure = Disclosure(
-        rounds="`rounds` at most, and about 8 more", risks=RISKS, ingress="network"
+        rounds="`rounds` at most, and about 8 more",
+        usual=lambda options: (8, options.rounds + 8),
+        risks=RISKS,
+        ingress="network",
     )
 
     def final_predictions(self) -> AnyArray:

@@ -25,6 +25,7 @@ class RandomForestClient(TreeClient[RandomForestOptions]):
     boosts: ClassVar[bool] = False
     disclosure = Disclosure(
         rounds="one for each level, more for a level past max_message_mb, and about 10 more",
+        usual=lambda options: (options.max_depth, options.max_depth + 10),
         risks=RISKS,
         ingress="trees",
     )

@@ -52,6 +52,7 @@ class ElasticNetClient(RegressionClient[ElasticNetOptions]):
     }
     disclosure = Disclosure(
         rounds="1 for the Gaussian family; otherwise 6 to 30, and up to 200 if the fit is hard",
+        usual=lambda options: (1, 1) if options.family == "gaussian" else (6, 30),
         risks=(
             "The cross-products of the design hold the two-way tables of separate terms, whose "
             "cells may be small. With cross-validation they hold those tables within each fold.",

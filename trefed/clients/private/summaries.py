@@ -49,7 +49,7 @@ class PrivateQuantilesClient(PrivateClient[QuantilesOptions]):
 class PrivateDescribeClient(PrivateClient[DescribeOptions]):
     """Adds the counts of groups and levels. A row is in one cell of each."""
 
-    disclosure = Disclosure(rounds="4 for factors alone; with numbers, 10")
+    disclosure = Disclosure(rounds="4 for factors alone; with numbers, 10", usual=(4, 10))
 
     def dimensions(self) -> dict[str, int]:
         described = [self.rows.levels.get(name, []) for name in self.options.columns]

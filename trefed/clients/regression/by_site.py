@@ -9,7 +9,9 @@ from trefed.options.by_site import BySiteOptions
 class BySiteClient(SumClient[BySiteOptions]):
     """Releases no sum of its own."""
 
-    disclosure = Disclosure(rounds="those of the model again, shared by all the sites' fits")
+    disclosure = Disclosure(
+        rounds="those of the model again, shared by all the sites' fits", usual=(0, 0)
+    )
 
     @classmethod
     def steps(cls, options: Options) -> dict[str, Step]:

@@ -46,6 +46,7 @@ class DescribeClient(SumClient[DescribeOptions]):
     weighted = Held(WeightedTable)
     disclosure = Disclosure(
         rounds="1 with weights or for factors alone; otherwise 3 to 16",
+        usual=lambda options: (1, 1 if options.weights else 4),
         risks=(
             NEAR_QUANTILES,
             FEW_MISSING,

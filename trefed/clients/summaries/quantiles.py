@@ -18,6 +18,7 @@ class QuantilesClient(SumClient[QuantilesOptions]):
     search = Held(QuantileSearch)
     disclosure = Disclosure(
         rounds="2 to 6 for rounded values, and at most 17",
+        usual=(2, 4),
         risks=(
             NEAR_QUANTILES,
             "The coordinator learns how many values of a column are missing, however few.",

@@ -11,6 +11,7 @@ class VariablesClient(SumClient[VariablesOptions]):
 
     disclosure = Disclosure(
         rounds="none after the opening",
+        usual=(0, 0),
         risks=(
             "The name, type and common levels of every column that the policy allows leave "
             "unmasked, site by site.",

@@ -52,6 +52,7 @@ class SurvivalCurvesClient(SumClient[SurvivalCurvesOptions]):
     ranks = Held(LogRank)
     disclosure = Disclosure(
         rounds="3, or a few more if many times are tied or events number thousands",
+        usual=(3, 12),
         risks=(
             "To join thin spans of time, the sites tell one another how many people leave "
             "follow-up in each of about 256 cells of time, by group and by event or censoring. "

@@ -58,7 +58,7 @@ class Control:
         """
         nodes = self._client.ListNodes(ListNodesRequest()).nodes_info
         known = {node.public_key: node.status for node in nodes}
-        keys = {name: card.node_pem for name, card in self._project.sites.items()}
+        keys = {name: card.node_pem for name, card in self._project.connected.items()}
         for name in (name for name, key in keys.items() if key not in known):
             try:
                 self._client.RegisterNode(RegisterNodeRequest(public_key=keys[name], name=name))

@@ -27,7 +27,7 @@ from trefed.options.clustering import MixtureOptions
 class PrivateClusteringClient(PrivateClient[ClusteringOptionsT]):
     """Sums distances from the centres, which are small however wide the declared bounds are."""
 
-    disclosure = Disclosure(rounds="7 or 9, plus 4 to 51 Lloyd steps")
+    disclosure = Disclosure(rounds="7 or 9, plus 4 to 51 Lloyd steps", usual=(11, 60))
 
     keeps: ClassVar[Mapping[str, Value]] = ClusteringClient.keeps
 
@@ -69,7 +69,7 @@ class PrivateClusteringClient(PrivateClient[ClusteringOptionsT]):
 class PrivateMixtureClient(PrivateClusteringClient[MixtureOptions]):
     """Adds the E step, in each component's own standard units."""
 
-    disclosure = Disclosure(rounds="7 or 9, plus 8 to 102 EM steps")
+    disclosure = Disclosure(rounds="7 or 9, plus 8 to 102 EM steps", usual=(15, 111))
 
     @step(
         takes={

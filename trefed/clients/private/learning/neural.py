@@ -30,7 +30,11 @@ class PrivateNetworkClient(
     """
 
     keeps: ClassVar[Mapping[str, Value]] = {**PrivateLearnerClient.keeps, **NetworkClient.keeps}
-    disclosure = Disclosure(rounds="`rounds`, and about 13 more", ingress="network")
+    disclosure = Disclosure(
+        rounds="`rounds`, and about 13 more",
+        usual=lambda options: (options.rounds, options.rounds + 13),
+        ingress="network",
+    )
 
     def build(self) -> "PerPersonNetwork":
         require("torch", "neural")

@@ -171,6 +171,7 @@ class PrivateBoostedTreesClient(PrivateTreeClient[BoostedTreesOptions]):
 
     disclosure = Disclosure(
         rounds="one for each tree, up to one a level if ε is large, and about 20 more",
+        usual=lambda options: (options.n_estimators, options.n_estimators * options.max_depth + 20),
         risks=_RISKS,
         ingress="trees",
     )
@@ -202,7 +203,12 @@ class PrivateBoostedTreesClient(PrivateTreeClient[BoostedTreesOptions]):
 class PrivateForestClient(PrivateTreeClient[RandomForestOptions]):
     """A row's residual is its outcome less the mean, and its weight is 1."""
 
-    disclosure = Disclosure(rounds="at most max_depth, and 10 more", risks=_RISKS, ingress="trees")
+    disclosure = Disclosure(
+        rounds="at most max_depth, and 10 more",
+        usual=lambda options: (10, options.max_depth + 10),
+        risks=_RISKS,
+        ingress="trees",
+    )
 
     def statistics(self) -> tuple[Floats, Floats]:
         return self.targets - self.start, np.ones((1, len(self.rows)))
