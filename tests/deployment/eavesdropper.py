@@ -117,7 +117,7 @@ class Eavesdropper:
         self.texts.add(data)
         with suppress(zlib.error):
             self._search(zlib.decompress(data))
-        for encoded in re.findall(rb"[A-Za-z0-9+/]{80,}", data):
+        for encoded in re.findall(rb"[A-Za-z0-9+/]{80,}", data.replace(b"\n", b"")):
             # Whatever comes just before it may be a letter too.
             for run in (encoded[skipped:] for skipped in range(4)):
                 self._search(base64.b64decode(run + b"AAA"[: -len(run) % 4]))

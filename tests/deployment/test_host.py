@@ -4,8 +4,10 @@ from contextlib import closing
 from dataclasses import replace
 
 import pytest
+from deployment.carrier import Carried
 from deployment.eavesdropper import Eavesdropper, stored
 from deployment.rig import SITES, X, undisturbed, walk, write_sites
+from probing import deal, glm, people
 
 from benchmarks.walk import WalkStrategy
 from trefed.analyses import strategies_for
@@ -138,6 +140,56 @@ def test_the_journal_gives_a_total_only_with_the_hosts_key_and_its_salt(members,
     remains.rename(folder / "rounds-2")
     with pytest.raises(FederationError, match="journal is damaged"):
         rounds(identity)
+
+
+def test_no_airlock_folder_gives_a_total_but_with_the_hosts_key(tmp_path):
+    rows, recorded = people(), []
+    carried = Carried(tmp_path, deal(rows), lead="s0")
+    host = carried.folders.host
+
+    def record():
+        trays = [path for name in ("in", "out") for path in tmp_path.rglob(name)]
+        recorded.extend(stored(host / "airlock-runs", *trays))
+
+    def listen(*keys):
+        return Eavesdropper(recorded, carried.researcher.project, list(map(Key.load, keys)))
+
+    carried.submit(a_telling_name=glm("income ~ age"))
+    while not any(carried.host_out.glob("*-results-*")):
+        for site in carried.sites:
+            record()
+            carried.carry_in(site)
+            carried.site(site)
+            record()
+            carried.carry_out(site)
+            carried.host()
+    record()
+    fit, total = carried.results()["a_telling_name"], rows["age"].sum()
+
+    Key.create(tmp_path / "carrier.key")
+    carrier = listen(tmp_path / "carrier.key")
+    sent = {(k, sender) for _, k, sender in carrier.envelopes}
+    assert {(k, f"site {site}") for k in range(3) for site in carried.sites} <= sent
+    assert not carrier.replies
+    assert not any(carrier.has_seen(number) for number in (total, *fit.params))
+    assert not any(carrier.has_read(word) for word in ("a_telling_name", "income"))
+    others = listen(*(path.with_name("site.key") for path in carried.sites.values()))
+    assert others.replies
+    assert not others.totals().size
+    assert listen(host / "host.key").has_seen(total)
+
+    recorded.clear()
+    carried.host()
+    record()
+    assert not listen(host / "host.key").replies
+
+
+def test_members_are_told_who_reads_the_totals(members):
+    project = members.host.project
+    assert project.who_hosts == "The host, which reads every total, is the lead TRE, leeds."
+    pair = {name: project.sites[name] for name in ("dundee", "leeds")}
+    told = project.model_copy(update={"sites": pair}).who_hosts
+    assert told.endswith("It can subtract its own part, and so has the sums of dundee alone.")
 
 
 def test_an_unencrypted_journal_is_erased_at_once(tmp_path, monkeypatch):

@@ -24,10 +24,12 @@ def project(
 ) -> None:
     """Put a changed project in place. A running node takes it up within seconds."""
     from trefed.runtime.accepting import accept_project, preview_project
+    from trefed.runtime.project import Project
 
     found, changes = preview_project(site, new)
     for change in changes or ["no change"]:
         typer.echo(printable(f"- {change}"))
+    typer.echo(printable(Project.load(new).who_hosts))
     if not fingerprint:
         typer.echo(f"Its fingerprint is {found}. Nothing is accepted yet.")
         typer.echo("Ask another TRE for theirs, and give that with --fingerprint.")

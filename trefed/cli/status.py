@@ -101,6 +101,7 @@ def _show_sites(project: "Project", reached: "Project", key: "Key | None") -> No
     from trefed.runtime.roll import call_roll
 
     typer.echo(f"The project's fingerprint is {project.fingerprint}")
+    typer.echo(printable(project.who_hosts))
     checks = [check_authority(project)]
     if key and (name := project.researcher(key)):
         checks.append(check_researcher(project, name))

@@ -189,7 +189,10 @@ class Project(_Members):
         """A sentence for whoever is about to pin the project."""
         lead = self.named_host().site
         host = "a coordinator" if lead is None else f"the lead TRE, {lead}"
-        return f"The host, which reads every total, is {host}."
+        words = f"The host, which reads every total, is {host}."
+        if lead is not None and len(others := self.sites.keys() - {lead}) == 1:
+            words += f" It can subtract its own part, and so has the sums of {others.pop()} alone."
+        return words
 
     def post(self, address: str, key: Key) -> Post:
         """Return a member's end of the project's exchanges."""
