@@ -178,6 +178,14 @@ def test_the_log_rank_test_agrees_with_r(name, formula, end):
     assert result.log_rank.statistic**0.5 == pytest.approx(KNOWN["log_rank"][name] ** 0.5, abs=0.06)
 
 
+@pytest.mark.parametrize(("rows", "seed", "end"), [(100, 0, 6), (150, 1, 8), (150, 2, 6)])
+def test_the_log_rank_test_keeps_whole_years_tied_in_small_groups(rows, seed, end):
+    frame = made_up(rows, "years", seed)
+    options = CURVES | {"formula": "Surv(t, cause > 0) ~ g", "times": [end], "log_rank": True}
+    test = fit(split(frame), EXACT, **options).log_rank
+    assert test.statistic**0.5 == pytest.approx(log_rank(frame, end), abs=0.15)
+
+
 def test_there_is_no_log_rank_test_of_a_group_whose_events_are_hidden():
     options = DEATHS | {"formula": "Surv(ptime, pstat) ~ I(age > 85)"}
     result = fit(mgus_sites(), **options, log_rank=True, restricted_mean=True)

@@ -148,6 +148,7 @@ class SurvivalCurvesStrategy(SumStrategy[SurvivalCurvesOptions, SurvivalCurvesRe
             return None
         if not (self._fewest == 1 or shown[present, -1].all()):
             return None
+        risk = risk.aligned()
         left = risk.at_risk - risk.died
         size = risk.before + risk.at_risk.sum(axis=0) - risk.at_risk
         ties = (risk.after + left.sum(axis=0) - left) / np.maximum(size - 1, 1.0)

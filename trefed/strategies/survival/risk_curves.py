@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trefed.arrays import Flags, Floats, Integers
-from trefed.stats.survival.kaplan_meier import FEWEST_LEFT, MAX_CELLS, WEIGHED, Spans
+from trefed.stats.survival.kaplan_meier import FEWEST_LEFT, MAX_CELLS, WEIGHED, Spans, in_cells
 from trefed.strategies.rounds import Rounds, ask
 
 _EVEN_CELLS = 224
@@ -16,6 +16,7 @@ _MOST_PIECES = 256
 _MOST_ROUNDS = 6
 _TOLERATED_BIAS = 0.1
 _MOST_SHARE = 0.02
+_ALIGNMENTS = 4
 # Events that crowd into a cell this narrow, for its time, are taken to be tied.
 _TIED_WIDTH = 5e-4
 # Among the edges of the places: before each cell's events, after them, and after its losses.
@@ -29,6 +30,7 @@ class RiskCurves:
     `before` is before the cell's events, and `after` is after them. `doubt` is their variance, if
     rows fall independently within a span. `pieces` is how many the cell should be divided into.
     `at_risk` and `died` are the rows and events that any other row should expect there.
+    `exits` are the running totals that they come from.
     If rows have weights, `weighed` has the figures that `weight_at_events` takes.
     """
 
@@ -39,12 +41,40 @@ class RiskCurves:
     pieces: Floats
     at_risk: Floats
     died: Floats
+    exits: Floats
     weighed: Floats | None = None
 
     def handed(self) -> dict[str, Floats]:
         """Return the parameters that give a step the numbers at risk."""
         handed = {"cuts": self.cuts, "before": self.before, "after": self.after}
         return handed if self.weighed is None else handed | {"weighed": self.weighed}
+
+    def aligned(self) -> "RiskCurves":
+        """Spread each group's spans over the times at which any group's rows leave.
+
+        Alone, a thin span is smoothed over the gaps between whole years, where one group would
+        seem to leave before another with which it is tied.
+        """
+        edges = np.arange(-0.5, self.exits.shape[1], dtype=np.float64)
+        has_rows = self.at_risk.any(axis=1)
+        exits = self.exits[has_rows]
+        smooth = np.array([np.diff(Spans.of(edges, one).passed(edges)[0]) for one in exits])
+        leaving = smooth
+        for _ in range(_ALIGNMENTS):
+            leaving = np.array([in_cells(one, leaving.sum(axis=0)) for one in exits])
+        stay = np.zeros((len(self.exits), len(edges)))
+        stay[has_rows, 1:] = np.cumsum(smooth - leaving, axis=1)
+        died = np.zeros(self.died.shape)
+        died[has_rows] = leaving[:, _STARTS.start : -1 : 2]
+        died *= np.minimum(self.died.sum(axis=1) / np.maximum(died.sum(axis=1), 1), 1)[:, None]
+        at_risk = np.maximum(self.at_risk + stay[:, _STARTS], 0.0)
+        return replace(
+            self,
+            before=self.before + at_risk - self.at_risk,
+            after=np.maximum(self.after + stay[:, _STOPS], FEWEST_LEFT),
+            at_risk=at_risk,
+            died=died,
+        )
 
 
 def risk_curves(grid: list[float], *, ranked: bool = False) -> Rounds[RiskCurves]:
@@ -75,7 +105,8 @@ def _count(edges: Floats, grid: list[float]) -> Rounds[RiskCurves]:
     to_tie = _to_tie(edges)
     groups = zip(exits, entries, totals["events"], strict=True)
     lines = np.stack([_curve(*sums, asked, to_tie) for sums in groups], axis=1)
-    found = RiskCurves(cuts, *lines)
+    before, after, doubt, pieces, at_risk, died = lines
+    found = RiskCurves(cuts, before, after, doubt, pieces, at_risk, died, exits)
     if "weighted_exits" not in totals:
         return found
     entries = totals["weighted_entries"] if "entries" in totals else entries
