@@ -113,7 +113,8 @@ def _ids(study: Study, uses: Mapping[str, Uses], shapes: Mapping[Column, Shape])
     """Order the groups from the outside in. One with declared levels is only a factor."""
     longest_first = sorted((use.ids for use in uses.values()), key=len, reverse=True)
     ids = list(dict.fromkeys(name for some in longest_first for name in some))
-    ids.sort(key=lambda name: name == study.cohort.person)
+    visited = [use.ids[-1] for use in uses.values() if use.visit and use.ids]
+    ids.sort(key=lambda name: (name == study.cohort.person, name in visited))
     return [name for name in ids if not shapes[Column("", name)].groups]
 
 

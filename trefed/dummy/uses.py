@@ -70,6 +70,8 @@ def uses_of(options: Options, needs: Needs) -> Uses:
             uses.ids.append(item.node.value)
         needs.want(item.node, a("id" if item.node.label in uses.ids else "factor"))
     uses.visit = visit
+    if visit:
+        needs.want(column(visit), a("classes"))
     if isinstance(options, RowWeights) and options.weights:
         size = _COUNT if options.weight_type == "frequency" else POSITIVE
         _ask(needs, uses, column(options.weights), replace(size, usual=(1.0, 4.0)))
@@ -199,7 +201,7 @@ def _by_method(options: Options, needs: Needs, uses: Uses) -> None:
                         needs.want(part.node, a("factor") | Need(values=(mentioned(level),)))
         case RatesOptions():
             for table in (options.standard, options.reference_rates):
-                _strata(table, list(map(column, options.strata)), needs)
+                _strata(table, options.stratifiers, needs)
         case ClusteringOptions():
             points = options.given_start[1] or []
             for name, centres in zip(options.columns, zip(*points, strict=True), strict=False):
