@@ -17,6 +17,16 @@ def rotterdam():
     )
 
 
+def relapses():
+    """Add when a relapse came, and made-up days of surgery and of a treatment."""
+    pid = pl.col("pid")
+    return rotterdam().with_columns(
+        relapse=pl.when(pl.col("recur") == 1).then("rtime"),
+        treatment=pl.when(pid % 5 > 0).then(pid % 7 * 400 - 800),
+        surgery=pl.date("year", 1 + pid % 12, 1 + pid % 28),
+    )
+
+
 def by_id(frame, id_column="pid"):
     """Deal rows to three sites. In R, `d$site <- d$pid %% 3`."""
     return {f"s{k}": frame.filter(pl.col(id_column) % 3 == k) for k in range(3)}

@@ -62,6 +62,8 @@ class Episodes:
     @cached_property
     def last(self) -> Integers:
         """Each row's last episode."""
+        if not self.bands:
+            return self.row
         return np.cumsum(np.bincount(self.row, minlength=len(self.source))) - 1
 
     @cached_property

@@ -14,7 +14,7 @@ from trefed.options.base import FormulaOptions, Options
 from trefed.options.glm import FamilyOptions
 from trefed.options.study import Study
 from trefed.options.summaries import distinct
-from trefed.options.survival import CoxOptions
+from trefed.options.survival import NO_ONE_HAZARD, CoxOptions
 
 MAX_VALUES = 50
 MAX_TIMES = 20
@@ -76,6 +76,8 @@ class MarginsOptions(Options):
             return f"margins are of a model from one of {', '.join(methods)}"
         if other.privacy:
             return "it is private, and margins have no private form"
+        if isinstance(other, CoxOptions) and other.is_time_varying:
+            return NO_ONE_HAZARD
         if other.method in _OF_A_TIME and not self.times:
             return "it is a model of survival, so give the `times` by which to find the risk"
         if self.times and other.method not in _OF_A_TIME:

@@ -17,16 +17,16 @@ from pydantic import (
 from trefed.formula.grammar import check_expression, learned_calls
 from trefed.formula.inputs import Input
 from trefed.formula.literals import level_name
-from trefed.formula.surv import Surv, parse_surv
-from trefed.formula.syntax import Node, column
+from trefed.formula.surv import Clock, Surv, parse_surv
+from trefed.formula.syntax import Node, call, column, parse
 from trefed.formula.terms import Formula
+from trefed.formula.time_scales import TIME_SCALES, TimeScale, TimeUnit, time_scales_in
 from trefed.options.base import FormulaOptions, refuse_specials
 from trefed.options.summaries import distinct
 from trefed.stats.summaries.standard_populations import european_standard
 
 STANDARDISED = "the standardised figures"
 MAX_BANDS = 120
-UNITS_IN_A_YEAR = {"years": 1.0, "months": 12.0, "weeks": 365.25 / 7, "days": 365.25}
 
 ByStratum = list[float] | dict[str, Any]
 """A table for each of the strata in turn, by level, and then any list over the bands of age."""
@@ -38,6 +38,7 @@ class RatesOptions(FormulaOptions):
     The formula is `Surv(time, event) ~ groups`, or `count ~ groups + offset(log(time))`.
     `standard` asks for directly standardised rates, and `reference_rates` for expected events.
     Both are over `strata` and over `age_bands`, through which people move as they grow older.
+    They also move through groups and strata such as `period(entry, c(2005, 2010))` and `since(t)`.
     """
 
     method: Literal["rates"] = "rates"
@@ -45,7 +46,7 @@ class RatesOptions(FormulaOptions):
     age: str | None = None
     age_bands: Annotated[list[NonNegativeFloat], Field(max_length=MAX_BANDS)] = []
     age_limit: float | None = None
-    time_unit: Literal["years", "months", "weeks", "days"] | None = None
+    time_unit: TimeUnit | None = None
     by_age: bool = False
     strata: Annotated[list[str], AfterValidator(distinct)] = []
     standard: Literal["esp2013", "cohort"] | ByStratum | None = None
@@ -81,8 +82,12 @@ class RatesOptions(FormulaOptions):
     @model_validator(mode="after")
     def _ages_are_complete(self) -> Self:
         if self.age is None:
-            if self.age_bands or self.by_age or self.time_unit or self.age_limit is not None:
-                raise ValueError("age_bands, age_limit, by_age and time_unit need `age`")
+            if self.age_bands or self.by_age or self.age_limit is not None:
+                raise ValueError("age_bands, age_limit and by_age need `age`")
+            if clock := self.clock():
+                clock.check_unit()
+            elif self.time_unit:
+                raise ValueError("time_unit is for splitting follow-up, and a count has none")
             return self
         if not self.age_bands or not self.time_unit:
             raise ValueError(
@@ -110,7 +115,7 @@ class RatesOptions(FormulaOptions):
         if not self.strata and not self.age:
             raise ValueError("say what to standardise over, with `age` or `strata`")
         if self.standard is not None:
-            if self.by_age or {node.label for node in self.groups} & set(self.strata):
+            if self.by_age or set(self.groups) & set(self.stratifiers):
                 raise ValueError("a rate cannot be directly standardised over what it is shown by")
             if self.standard == "esp2013":
                 if self.strata or not self.age:
@@ -151,6 +156,29 @@ class RatesOptions(FormulaOptions):
         return self.model.predictors.parts
 
     @property
+    def stratifiers(self) -> list[Node]:
+        """The `strata`. Each is a variable's name, or a scale such as `period(...)`."""
+        scales = tuple(f"{name}(" for name in TIME_SCALES)
+        return [
+            check_expression(parse(text)) if text.startswith(scales) else column(text)
+            for text in self.strata
+        ]
+
+    @property
+    def age_scale(self) -> TimeScale | None:
+        """Attained age. Its first band, and any beyond `age_limit`, do not count."""
+        if self.age is None:
+            return None
+        origin, cuts = column(self.age), list(filter(math.isfinite, self.edges))
+        return TimeScale(call("age_band", origin, parse(str(cuts))), origin, tuple(cuts))
+
+    def clock(self) -> Clock | None:
+        if not self.surv:
+            return None
+        scales = [*time_scales_in([*self.groups, *self.stratifiers]), self.age_scale]
+        return Clock(self.surv, tuple(filter(None, scales)), self.time_unit)
+
+    @property
     def is_grouped(self) -> bool:
         """Whether there are rates besides the overall one."""
         return bool(self.groups) or self.by_age
@@ -179,7 +207,7 @@ class RatesOptions(FormulaOptions):
         else:
             counted = [Input(self.model.response, "number"), Input(self.time, "number")]
         ages = [Input(column(self.age), "number")] if self.age else []
-        factors = dict.fromkeys([*self.groups, *map(column, self.strata)])
+        factors = dict.fromkeys([*self.groups, *self.stratifiers])
         return counted + ages + [Input(node, "factor") for node in factors]
 
 

@@ -11,15 +11,21 @@ from trefed.formula.grammar import learned_calls
 from trefed.formula.inputs import Input, Role
 from trefed.formula.literals import level_name
 from trefed.formula.predictions import Prediction
-from trefed.formula.surv import Censoring, Surv, parse_surv, strata_of
+from trefed.formula.surv import Censoring, Clock, Surv, parse_surv, strata_of
 from trefed.formula.syntax import Node, infix
 from trefed.formula.terms import Formula
+from trefed.formula.time_scales import TimeUnit, time_scales_in, varies
 from trefed.options.base import FormulaOptions, LikelihoodOptions, refuse_specials
+from trefed.options.report import is_none
 from trefed.options.summaries import SummaryWeights
 from trefed.stats.survival.aft import DistributionName
 
 MAX_TIMES = 200
 MAX_CAUSES = 20
+NO_ONE_HAZARD = (
+    "its terms change during follow-up, so a row has no one hazard or risk; to predict, fit a "
+    "model of what is known at entry or at a landmark time"
+)
 TIME_AT_RISK = "person-time, rates and tests"
 """The part of some curves that holds every digit of the time at risk. The rest is rounded."""
 
@@ -97,17 +103,29 @@ class HazardsOptions(SurvivalModelOptions):
         """What defines strata within a site."""
         return strata_of(self.model.predictors)
 
+    def clock(self) -> Clock:
+        return Clock(self.surv)
+
 
 class CoxOptions(HazardsOptions):
     """A Cox model with a baseline hazard for each site and stratum.
 
     The test of proportional hazards looks for coefficients that are linear in `time_transform`.
     Baseline survival is given at any `times`: the sites' mean and, with `by_site`, each one's.
+    `time_unit` is that of follow-up, for `age_band()` and `period()`.
     """
 
     method: Literal["cox"] = "cox"
     times: Times | None = None
     by_site: bool = False
+    time_unit: TimeUnit | None = Field(default=None, exclude_if=is_none)
+
+    @model_validator(mode="after")
+    def _can_be_split(self) -> Self:
+        self.clock().check_unit()
+        if self.times and self.is_time_varying:
+            raise ValueError(f"leave out times: {NO_ONE_HAZARD}")
+        return self
 
     @model_validator(mode="after")
     def _has_a_baseline(self) -> Self:
@@ -130,9 +148,33 @@ class CoxOptions(HazardsOptions):
             )
         if self.privacy and not self.model.predictors.terms:
             raise ValueError("privacy gives no likelihood, so the model needs at least one term")
+        for term in self.model.predictors.terms if self.privacy else ():
+            if not any(part.columns() for part in term):
+                raise ValueError(
+                    f"privacy cannot find that {term[0].text} is part of the baseline hazard; "
+                    "use it only in interactions, written with ':'"
+                )
         return self
 
+    def clock(self) -> Clock:
+        predictors = self.model.predictors
+        scales = time_scales_in([*predictors.parts, *predictors.offsets, *self.strata])
+        return Clock(self.surv, tuple(scales), self.time_unit)
+
+    @property
+    def is_time_varying(self) -> bool:
+        """Whether any term, offset or stratum changes during follow-up."""
+        predictors = self.model.predictors
+        return varies(*predictors.parts, *predictors.offsets, *predictors.specials)
+
+    def cannot_be_imputed(self) -> str | None:
+        if self.is_time_varying:
+            return "an imputation has no model of terms that change during follow-up"
+        return super().cannot_be_imputed()
+
     def cannot_predict(self, prediction: Prediction) -> str | None:
+        if self.is_time_varying:
+            return NO_ONE_HAZARD
         if prediction.time is not None and prediction.time not in (self.times or ()):
             return f"it gives no risk by that time; put {prediction.time:g} in its `times`"
         return super().cannot_predict(prediction)

@@ -15,7 +15,7 @@ from trefed.formula.surv import Surv, parse_surv
 from trefed.formula.syntax import Node
 from trefed.formula.terms import Formula, parse_formula
 from trefed.options.base import AtEachSite, FormulaOptions, Options, refuse_specials
-from trefed.options.survival import AftOptions, CoxOptions
+from trefed.options.survival import NO_ONE_HAZARD, AftOptions, CoxOptions
 from trefed.stats.regression.links import LinkName
 
 CURVES = "the curves"
@@ -155,6 +155,8 @@ class ValidateOptions(Options):
             return "it is not a survival model, so leave out horizon" if self.horizon else None
         if not isinstance(other, CoxOptions | AftOptions):
             return "a penalised Cox model has no baseline; fit its terms by method 'cox'"
+        if isinstance(other, CoxOptions) and other.is_time_varying:
+            return NO_ONE_HAZARD
         if other.surv.censoring != "right":
             return "validation needs the outcome Surv(time, event)"
         if self.horizon is None:

@@ -11,7 +11,8 @@ from trefed.data.new_rows import new_rows
 from trefed.data.tables import Source
 from trefed.errors import StudyError
 from trefed.formula.inputs import SITES_BASELINES, Input
-from trefed.options.survival import CoxOptions
+from trefed.options.survival import NO_ONE_HAZARD, CoxOptions
+from trefed.predictors.linear import LinearPredictor
 from trefed.protocol import Response
 from trefed.results import blanks, words
 from trefed.results.base import Blur, Cell, Combine, Table
@@ -86,7 +87,7 @@ class CoxResult(SurvivalModelResult):
 
         A risk rests on the sites' mean baseline, or on one `site`'s. It is NaN if that is withheld.
         """
-        if time is None and site is None:
+        if self.options.is_time_varying or (time is None and site is None):
             return super().predict(rows)
         if time is None:
             raise StudyError("a site matters only to a risk; give its time")
@@ -99,6 +100,11 @@ class CoxResult(SurvivalModelResult):
         risks = np.full(len(known) + len(known.dropped), np.nan)
         risks[known.positions] = -np.expm1(-np.exp(model.linear(known)[0] + hazards[strata]))
         return risks
+
+    def predictor(self, response: Response | None = None) -> LinearPredictor:
+        if self.options.is_time_varying:
+            raise StudyError(f"this model cannot predict: {NO_ONE_HAZARD}")
+        return super().predictor(response)
 
     def response(self) -> Response:
         """The hazard relative to a row whose terms are all zero, and any baseline."""
@@ -113,6 +119,8 @@ class CoxResult(SurvivalModelResult):
             text += f" and within random blocks of about {self.block_size} people"
         ties = self.options.ties.capitalize()
         text += f", using {ties}'s method for ties{self.errors_text()}"
+        if scales := self.options.clock().scales:
+            text += f". {words.splitting(scales, self.labels)}"
         if self.baseline:
             text += (
                 ". We estimated baseline survival from the mean of the sites' cumulative baseline "
@@ -150,6 +158,8 @@ class CoxResult(SurvivalModelResult):
             "Each site has its own baseline hazard, so a term that is constant within every site "
             "or stratum cannot be estimated.",
         ]
+        if self.options.is_time_varying:
+            notes.append("Some terms change during follow-up. Counts are of rows before splitting.")
         if self.block_size:
             notes.append(
                 f"People are compared only within random blocks of about {self.block_size}. "

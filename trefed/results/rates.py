@@ -300,7 +300,7 @@ class RatesResult(Result):
             + (f" by {words.listed(groups)}" if groups else "")
             + ", with exact Poisson intervals"
         ]
-        strata = list(map(labels.of, options.strata))
+        strata = list(map(labels.of, options.stratifiers))
         strata += [f"{ATTAINED_AGE} ({', '.join(options.band_names)})"] if options.age else []
         if options.standard is not None:
             named = {"esp2013": _ESP, "cohort": "the whole cohort's person-time"}

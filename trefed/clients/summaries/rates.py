@@ -12,14 +12,14 @@ import polars as pl
 from trefed.arrays import Flags, Floats, Integers
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.base import SumClient
-from trefed.clients.cells import factor_cells
 from trefed.clients.declaration import Cells, Disclosure, Summed, Value, step
 from trefed.clients.measures import Measure
 from trefed.clients.summaries.search import THRESHOLD, add_threshold
 from trefed.data.person_time import Spells, spells
 from trefed.errors import Reason, Refusal
-from trefed.formula.syntax import Node, column
+from trefed.formula.syntax import Node
 from trefed.formula.terms import Term
+from trefed.formula.time_scales import varies
 from trefed.options.rates import STANDARDISED, RatesOptions
 
 MAX_CELLS = 2_000
@@ -62,7 +62,7 @@ class RatesClient(SumClient[RatesOptions]):
         bands = len(options.age_bands) or 1
         groups = math.prod(len(levels[node.label]) for node in options.groups)
         groups *= bands if options.by_age else 1
-        strata = math.prod(len(levels[name]) for name in options.strata)
+        strata = math.prod(len(levels[node.label]) for node in options.stratifiers)
         strata *= bands if options.standardises else 1
         if groups * strata > MAX_CELLS:
             raise Refusal(TOO_MANY_RATES)
@@ -70,9 +70,13 @@ class RatesClient(SumClient[RatesOptions]):
         return super().dimensions() | sizes
 
     def terms(self) -> list[Term]:
-        """Few people with the event, or without it, blank or blur a line, as in any group."""
+        """Few people with the event, or without it, blank or blur a line, as in any group.
+
+        So do few people in a band that follow-up passes through.
+        """
         surv = self.options.surv
-        return [term for term in super().terms() if not surv or term != (surv.event,)]
+        terms = [term for term in super().terms() if not varies(*term)]
+        return [term for term in terms if not surv or term != (surv.event,)]
 
     def summed_terms(self) -> list[Term]:
         """Counts of events. The step declares the time in each group."""
@@ -142,13 +146,17 @@ class RatesClient(SumClient[RatesOptions]):
             sums.sums_values(replace(times, hides=tuple(sums.values)))
 
     def _times_by_row(self) -> Iterator[Summed]:
-        """Yield the time that each row gives to its lines, taking one band of age at a time."""
+        """Yield the time that each row gives to its lines, taking one band at a time."""
         seen, size, label = self._spells, len(self.rows), self.options.time.label
         lines = self.dimensions()["lines"]
         everyone = np.full(len(seen.row), lines - 1)
         parts: list[tuple[Integers, Flags | slice]] = [(everyone, slice(None))]
-        if self.options.by_age:
-            parts += [(self._group, seen.band == k) for k in range(len(self.options.age_bands))]
+        moving = list(filter(varies, self.options.groups))
+        if moving or self.options.by_age:
+            band = self._codes(moving, by_age=self.options.by_age)
+            bands = math.prod(len(self.rows.levels[node.label]) for node in moving)
+            bands *= len(self.options.age_bands) if self.options.by_age else 1
+            parts += [(self._group, band == k) for k in range(bands)]
         elif self.options.groups:
             parts.append((self._group, slice(None)))
         for codes, chosen in parts:
@@ -172,18 +180,20 @@ class RatesClient(SumClient[RatesOptions]):
 
     @cached_property
     def _stratum(self) -> Integers:
-        factors = list(map(column, self.options.strata))
-        return self._codes(factors, by_age=self.options.standardises)
+        return self._codes(self.options.stratifiers, by_age=self.options.standardises)
 
     def _codes(self, factors: list[Node], *, by_age: bool) -> Integers:
         """Return each spell's combination of levels. The last varies fastest, and age is last."""
-        codes = factor_cells(self.rows, factors)[0].astype(np.int64)[self._spells.row]
+        codes = np.zeros(len(self._spells.row), np.int64)
+        for node in factors:
+            codes = codes * len(self.rows.levels[node.label]) + self._spells.codes(node)
         return codes * (len(self.options.age_bands) or 1) + self._spells.band if by_age else codes
 
     def _people(self, cells: Integers, size: int, *, is_by_age: bool) -> _People:
         """Join the spells that a person has in one cell."""
         seen = self._spells
-        if self.rows.people is None and (is_by_age or not self.options.age):
+        is_split = varies(*self.options.groups, *self.options.stratifiers)
+        if self.rows.people is None and not is_split and (is_by_age or not self.options.age):
             return _People(size, cells, seen.time, seen.events)
         units = self.rows.persons[seen.row].astype(np.int64) * size + cells
         frame = pl.DataFrame({"unit": units, "time": seen.time, "events": seen.events})

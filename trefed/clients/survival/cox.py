@@ -47,6 +47,6 @@ class CoxClient(HazardsClient[CoxOptions, RiskSets]):
         eta, fit = self.add_final(sums, parameters)
         pairs = pair_totals(self.sets, eta, fit.weights)
         sums.total("pairs", pairs)
-        if self.frame.clusters is not None:
+        if self.frame.clusters is not None or self.episodes.bands:
             pairs = np.stack([np.bincount(self.units, line) for line in pairs])
         sums.gram("pair_products", pairs, at(self.unit_weights, slice(None)))

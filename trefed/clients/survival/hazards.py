@@ -9,6 +9,7 @@ import numpy as np
 from trefed.arrays import Floats, Integers
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.declaration import SQUARE, Cells, Summed, Value, step
+from trefed.clients.parts import Held
 from trefed.clients.regression.base import RegressionClient
 from trefed.clients.regression.family import at
 from trefed.clients.regression.sandwich import meat_of
@@ -18,7 +19,10 @@ from trefed.clients.survival.base import (
     case_cohort,
     without_times,
 )
-from trefed.data.follow_up import ZERO_TIME, FollowUp, follow_up, stratum_codes
+from trefed.clients.survival.time_varying import TimeVarying
+from trefed.data.episodes import Episodes, at_exit
+from trefed.data.follow_up import ZERO_TIME, FollowUp, stratum_codes
+from trefed.data.model_frame import ModelFrame
 from trefed.data.rows import Rows, code_count
 from trefed.data.sorted_design import SortedDesign, outgrows_cache
 from trefed.errors import Refusal
@@ -52,8 +56,10 @@ class HazardsClient(RegressionClient[HazardsOptionsT], Generic[HazardsOptionsT, 
     """Evaluates a partial likelihood, over the risk sets that a method gives.
 
     Dimension `covariates` is the design's columns without the intercept, aliased or not.
+    Risk sets are of `episodes`, which are the rows themselves unless a term changes with time.
     """
 
+    time_varying = Held(TimeVarying)
     keeps: ClassVar[Mapping[str, Value]] = {
         **RegressionClient.keeps,
         "trend_centre": Value("the pooled mean of the events' transformed times"),
@@ -68,15 +74,34 @@ class HazardsClient(RegressionClient[HazardsOptionsT], Generic[HazardsOptionsT, 
             return None
         return latest_first(rows.number(options.surv.time), stratum_codes(rows, options.strata))
 
+    def _usable_rows(self, rows: Rows) -> Rows:
+        return at_exit(rows, self.options.clock())
+
+    @property
+    def episodes(self) -> Episodes:
+        """The spans of follow-up in which no term changes."""
+        return self.time_varying.episodes
+
     @cached_property
+    def split_frame(self) -> ModelFrame:
+        """The episodes' design, weights and clusters."""
+        rows = self.episodes.rows
+        return self.frame if rows is self.rows else ModelFrame(rows, self.options, self.kept)
+
+    @property
     def follow_up(self) -> FollowUp:
-        """The rows' times and events."""
-        return follow_up(self.rows, self.options.surv)
+        """The episodes' times and events."""
+        return self.episodes.follow_up
 
     @cached_property
     def strata(self) -> Integers | None:
-        """Each row's stratum within the site."""
-        return stratum_codes(self.rows, self.options.strata)
+        """Each episode's stratum within the site.
+
+        No risk set spans two bands of time itself. As strata they leave no rounding to be taken
+        for variation, so their own columns are found to be aliased.
+        """
+        shared = [scale.call for scale in self.episodes.bands if not scale.call.columns()]
+        return stratum_codes(self.episodes.rows, [*self.options.strata, *shared])
 
     @cached_property
     def sets(self) -> SetsT:
@@ -111,15 +136,15 @@ class HazardsClient(RegressionClient[HazardsOptionsT], Generic[HazardsOptionsT, 
     def null(self, sums: Accumulator) -> None:
         """Evaluate the model with every coefficient at zero."""
         event = self.follow_up.event
-        add_events(sums, self.frame, event)
+        add_events(sums, self.split_frame, event)
         x = self.sorted_design(in_coordinates=False)
         fit = self._likelihood(self._offset + np.zeros(len(self.sets)))
         sums.total("trend", fit.events_at_times * self._trend)
         self._guard_trend(sums)
         self._add_derivatives(sums, fit, x)
-        at_risk = np.zeros(len(self.rows), bool)
+        at_risk = np.zeros(len(event), bool)
         at_risk[self.sets.order] = True
-        people = [self.rows.count_people(chosen) for chosen in (event, at_risk)]
+        people = [self.episodes.rows.count_people(chosen) for chosen in (event, at_risk)]
         sums.rests_on(Cells("the events and those at risk", np.array(people)))
 
     @step(
@@ -136,16 +161,16 @@ class HazardsClient(RegressionClient[HazardsOptionsT], Generic[HazardsOptionsT, 
         """
         if not len(self.sets):
             return
-        chosen, weights = case_cohort(self.frame, self.follow_up.event)
+        chosen, weights = case_cohort(self.split_frame, self.follow_up.event)
         sets = self.sets_of(chosen, weights)
         if not len(sets) or len(self.frame.layout) == 1:
             return
         chosen, weights = chosen[sets.order], weights[sets.order]
-        x = np.ascontiguousarray(self.frame.centred.block(chosen)[1:].T)
+        x = np.ascontiguousarray(self.split_frame.centred.block(chosen)[1:].T)
         spread = np.sqrt(np.mean(x**2, axis=0))
         spread[spread == 0] = 1.0
         x /= spread
-        offset = self.frame.design.offset_at(chosen)
+        offset = self.split_frame.design.offset_at(chosen)
         unit = float(weights[sets.event].mean())
         ridge = 0.25 * unit * np.eye(len(spread))
 
@@ -204,21 +229,23 @@ class HazardsClient(RegressionClient[HazardsOptionsT], Generic[HazardsOptionsT, 
             totals = fit.unit_scores(x, self.units)
             for units in sums.blocks(totals.shape[1], len(totals)):
                 sums.gram("meat", totals[:, units], at(self.unit_weights, units))
-        expected = np.zeros(len(self.rows))
+        expected = np.zeros(len(self.follow_up.stop))
         expected[self.sets.order] = fit.expected
-        sums.weighs_rows(expected if len(self.sets) else None)
+        sums.weighs_rows(self.episodes.by_row(expected) if len(self.sets) else None)
 
     def _guard_trend(self, sums: Accumulator) -> None:
         """Withhold the sums that time weighs, if a few very late events would dominate them."""
-        times = np.full(len(self.rows), np.nan)
+        times = np.full(len(self.follow_up.stop), np.nan)
         times[self.sets.order] = np.where(
             self.sets.event, self.sets.at_joining(self._trend), np.nan
         )
         weighted = tuple(name for name in sums.values if name.startswith("trend"))
-        sums.sums_values(Summed(self.options.surv.time.label, times, hides=weighted))
+        label = self.options.surv.time.label
+        sums.sums_values(Summed(label, times[self.episodes.last], hides=weighted))
 
     def _likelihood(self, eta: Floats) -> Likelihood:
-        weights = None if self.frame.weights is None else self.frame.weights[self.sets.order]
+        weights = self.split_frame.weights
+        weights = None if weights is None else weights[self.sets.order]
         copies = self.frame.copies is not None
         return self.sets.likelihood(eta, weights, self.options.ties, copies=copies)
 
@@ -226,7 +253,7 @@ class HazardsClient(RegressionClient[HazardsOptionsT], Generic[HazardsOptionsT, 
         """Only variation within risk sets counts."""
         if not len(self.sets):
             return np.zeros((len(coordinates),) * 2), 0.0
-        x = self.frame.in_order(self.sets.order, coordinates)
+        x = self.split_frame.in_order(self.sets.order, coordinates)
         fit = self._likelihood(self._offset + np.zeros(len(self.sets)))
         information = sum(gram(d, c[0]) for _, _, d, c in fit.factors(x, None))
         return np.asarray(information), fit.events.sum()
@@ -239,13 +266,13 @@ class HazardsClient(RegressionClient[HazardsOptionsT], Generic[HazardsOptionsT, 
             if in_coordinates:
                 coordinates = self.frame.coordinates
             self._sorted = None  # Its memory is free before the next is made.
-            self._sorted = self.frame.in_order(self.sets.order, coordinates)
+            self._sorted = self.split_frame.in_order(self.sets.order, coordinates)
         self._in_coordinates = in_coordinates
         return self._sorted
 
     @cached_property
     def _offset(self) -> Floats | float:
-        return self.frame.design.offset_at(self.sets.order)
+        return self.split_frame.design.offset_at(self.sets.order)
 
     @cached_property
     def _trend(self) -> Floats:
@@ -258,16 +285,21 @@ class HazardsClient(RegressionClient[HazardsOptionsT], Generic[HazardsOptionsT, 
 
     @cached_property
     def units(self) -> Integers:
-        """Each sorted row's independent unit: its cluster, or itself."""
-        return (
-            np.arange(len(self.sets))
-            if self.frame.clusters is None
-            else self.frame.clusters[self.sets.order]
-        )
+        """Each sorted episode's independent unit: its cluster, or else its row."""
+        if self.frame.clusters is not None:
+            return self.frame.clusters[self.episodes.row[self.sets.order]]
+        return self._unit_rows[1]
+
+    @cached_property
+    def _unit_rows(self) -> tuple[Integers, Integers]:
+        """The rows that are ever at risk, and each sorted episode's place among them."""
+        if not self.episodes.bands:
+            return self.sets.order, np.arange(len(self.sets))
+        return np.unique(self.episodes.row[self.sets.order], return_inverse=True)
 
     @cached_property
     def unit_weights(self) -> Floats | None:
         """A row of frequency f stands for f units, each with 1/f of its score."""
         if self.frame.copies is None or self.frame.clusters is not None:
             return None
-        return np.asarray(1 / self.frame.copies[self.sets.order])
+        return np.asarray(1 / self.frame.copies[self._unit_rows[0]])

@@ -8,6 +8,7 @@ import numpy as np
 
 from trefed.arrays import Flags, Floats
 from trefed.errors import AnalysisError
+from trefed.formula.syntax import Node
 from trefed.options.rates import RatesOptions
 from trefed.privacy.masking import Totals
 from trefed.results import blanks
@@ -95,7 +96,7 @@ class RatesStrategy(SumStrategy[RatesOptions, RatesResult]):
         elif standard == "esp2013":
             people = np.array(european_standard(self.options.edges))
         else:
-            people = np.array(self._stated("standard", standard, self.options.strata))
+            people = np.array(self._stated("standard", standard, self.options.stratifiers))
         counts = people > 0
         shares = self.options.per * people[counts] / people.sum()
         is_known = (table["at_risk"][:, counts] >= enough).all(axis=1)
@@ -114,15 +115,15 @@ class RatesStrategy(SumStrategy[RatesOptions, RatesResult]):
         if reference == "cohort":
             rates = table["events"][-1] / np.where(time[-1] > 0, time[-1], np.inf)
             return np.append(time[:-1] @ rates, np.nan), 2 * sizes[:, 0]
-        stated = self._stated("reference_rates", reference, self.options.strata)
+        stated = self._stated("reference_rates", reference, self.options.stratifiers)
         rates = np.array(stated) / self.options.per
         return time @ rates, sizes[:, 2] * rates.max()
 
-    def _stated(self, name: str, table: Any, strata: Sequence[str]) -> list[float]:
+    def _stated(self, name: str, table: Any, strata: Sequence[Node]) -> list[float]:
         """Put a study's numbers in the order of the strata."""
         if not strata:
             return list(table) if self.options.age else [table]
-        factor, levels = strata[0], self.levels[strata[0]]
+        factor, levels = strata[0].label, self.levels[strata[0].label]
         for level in levels:
             if level not in table:
                 raise AnalysisError(f"{name} has nothing for the level '{level}' of '{factor}'")

@@ -12,7 +12,10 @@ from trefed.clients.private.clipping import ClippingAccumulator
 from trefed.clients.private.regression.row_wise import mapped
 from trefed.clients.private.regression.survival import PrivateSurvivalClient
 from trefed.clients.private.regression.units import EQUATIONS, FIT, REACH, add_scores
-from trefed.data.follow_up import FollowUp, follow_up, is_followed
+from trefed.data.declared import is_usable
+from trefed.data.design import Design
+from trefed.data.episodes import Episodes, at_exit, split
+from trefed.data.follow_up import is_followed
 from trefed.data.rows import Rows
 from trefed.errors import AnalysisError
 from trefed.options.survival import CoxOptions
@@ -42,15 +45,24 @@ class PrivateCoxClient(PrivateSurvivalClient[CoxOptions]):
     )
 
     def valid(self, rows: Rows) -> Flags:
-        return super().valid(rows) & is_followed(rows, self.options.surv)
+        valid = super().valid(rows) & is_followed(rows, self.options.surv)
+        if self.options.is_time_varying:
+            kept = np.flatnonzero(valid)
+            episodes = split(rows.take(kept), self.options.clock())
+            for item in self.options.inputs():
+                valid[kept[episodes.row[~is_usable(episodes.rows, self.study, item)]]] = False
+        return valid
+
+    def _usable_rows(self, rows: Rows) -> Rows:
+        return at_exit(super()._usable_rows(rows), self.options.clock())
 
     @cached_property
-    def follow_up(self) -> FollowUp:
-        """The rows' times and events."""
-        return follow_up(self.rows, self.options.surv)
+    def episodes(self) -> Episodes:
+        """The spans of follow-up in which no term changes. All of a person's share one block."""
+        return split(self.rows, self.options.clock())
 
     def event(self) -> Flags:
-        return self.follow_up.event
+        return self.episodes.whole.event
 
     def dimensions(self) -> dict[str, int]:
         strata = math.prod(len(self.rows.levels[node.label]) for node in self.options.strata)
@@ -65,12 +77,20 @@ class PrivateCoxClient(PrivateSurvivalClient[CoxOptions]):
 
     @cached_property
     def _strata(self) -> Integers:
-        return factor_cells(self.rows, self.options.strata)[0].astype(np.int64)
+        return factor_cells(self.episodes.rows, self.options.strata)[0].astype(np.int64)
 
     @cached_property
     def _homes(self) -> Integers:
-        """The stratum of each person's first row, among whose blocks they draw."""
-        return self._strata[np.unique(self.people, return_index=True)[1]]
+        """The stratum of each person's first episode, among whose blocks they draw."""
+        return self._strata[np.unique(self.people[self.episodes.row], return_index=True)[1]]
+
+    @cached_property
+    def _split_design(self) -> tuple[Floats, Floats | float]:
+        """The episodes' scaled design, and their offsets."""
+        if not self.episodes.bands:
+            return self.scaled, self.design.offset_at()
+        design = Design(self.episodes.rows, self.options.model.predictors)
+        return self.scaled_to_bounds(design), design.offset_at()
 
     def _own_line(self, sites: Floats) -> Flags:
         """Mark this site's line of a request. At most one is marked."""
@@ -107,12 +127,11 @@ class PrivateCoxClient(PrivateSurvivalClient[CoxOptions]):
         (block, sets), strata = self.risk_sets(sites, blocks), self.dimensions()["strata"]
         if not len(sets):
             return
-        z = self.in_coordinates(whitening)
-        eta = mapped(beta, z) + self.design.offset_at()
-        eta = np.clip(eta, -_WIDEST_PREDICTOR, _WIDEST_PREDICTOR)
-        weights = (
-            self.weights / mean_weight * capping_weights(z[1:], np.ones(len(eta)), float(reach))
-        )
+        scaled, offset = self._split_design
+        z = self.in_coordinates(whitening, scaled)
+        eta = np.clip(mapped(beta, z) + offset, -_WIDEST_PREDICTOR, _WIDEST_PREDICTOR)
+        weights = self.weights[self.episodes.row] / mean_weight
+        weights *= capping_weights(z[1:], np.ones(len(eta)), float(reach))
         fit = PartialLikelihood(sets, eta[sets.order], weights[sets.order], self.options.ties)
         x = mapped(basis, z[1:])[:, sets.order]
         add_scores(sums, x * fit.residuals(), block[sets.order])
@@ -120,9 +139,9 @@ class PrivateCoxClient(PrivateSurvivalClient[CoxOptions]):
         sums.crossed("information", d, d * c, stratum // strata)
 
     def risk_sets(self, sites: Floats, blocks: Floats) -> tuple[Integers, RiskSets]:
-        """Return each row's block, and the risk sets within blocks and strata."""
-        block, strata = self._blocks(self._own_line(sites) @ blocks), self.dimensions()["strata"]
-        seen = self.follow_up
+        """Return each episode's block, and the risk sets within blocks and strata."""
+        block = self._blocks(self._own_line(sites) @ blocks)[self.episodes.row]
+        seen, strata = self.episodes.follow_up, self.dimensions()["strata"]
         sets = RiskSets(
             seen.stop, seen.event, seen.start, block * strata + self._strata, stable=True
         )
