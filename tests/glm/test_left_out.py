@@ -46,14 +46,14 @@ def least_squares(frame):
     return beta, squares / (800 - 7) * np.linalg.inv(design.T @ design)
 
 
-@pytest.mark.parametrize(
-    "table", [{}, {"cell": 0}, {"cell": 9}, {"level": 0}, {"side": 0}, {"level": 0, "side": 0}]
-)
+@pytest.mark.parametrize("table", [{}, {"level": 0}, {"side": 0}, {"level": 0, "side": 0}])
 def test_only_variances_and_other_terms_are_left(table):
-    frame = cohort(**table)
+    """An empty cell loses its covariances as a small one does, and leaves the rest exact."""
+    frame = cohort(0, **table)
     result, (_, expected) = linear(frame), least_squares(frame)
     shown = np.eye(7, dtype=bool)
     shown[5:, 5:] = True
+    assert (np.isfinite(linear(cohort(9, **table)).covariance) == shown).all()
     np.testing.assert_allclose(result.covariance, np.where(shown, expected, np.nan), rtol=1e-9)
     assert errors(result) == close(np.sqrt(np.diag(expected)))
     assert "some cell of a by f" in result.summary()
@@ -102,7 +102,7 @@ def test_people_are_counted_and_not_rows():
 )
 def test_every_regression_keeps_its_errors_and_tests(options, monkeypatch):
     forget_between_rounds(monkeypatch)
-    sites = split(cohort(cell=8), by="g")
+    sites = split(cohort(cell=0), by="g")
     whole, result = fit(sites, OPEN, **options), fit(sites, **options)
     assert np.isnan(result.cov_params().loc["a", LEVELS]).all()
     assert errors(result) == close(errors(whole))
@@ -112,12 +112,12 @@ def test_every_regression_keeps_its_errors_and_tests(options, monkeypatch):
 
 
 def test_it_costs_no_exchange():
-    sites, options = split(cohort()), {"method": "glm", "formula": "y ~ a + f + x"}
+    sites, options = split(cohort(cell=0)), {"method": "glm", "formula": "y ~ a + f + x"}
     assert run(sites, **options).exchanges == run(sites, OPEN, **options).exchanges == 3
 
 
 def test_contrasts_are_near_and_say_so():
-    frame = cohort()
+    frame = cohort(cell=0)
     result, (beta, covariance) = linear(frame), least_squares(frame)
     names = list(result.coefficients)
     for weights, within in [

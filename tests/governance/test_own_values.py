@@ -57,3 +57,21 @@ def test_person_time_does_not_give_the_longest_follow_up(weights):
             totals.append((curve.person_time, curve.weighted_person_time, curve.rate.estimate))
     assert len(set(totals)) == 1
     assert all(total % 8 == 0 for total, *_ in totals)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("chosen", [{"where": "sex == 'F'"}, {"by": "kind"}])
+def test_the_same_people_are_compared_however_they_are_chosen(chosen, order):
+    kind = pl.when(pl.col("sex") == "F").then(pl.lit("F")).otherwise((pl.col("id") % 2).cast(str))
+    federation = trefed.simulate(deal(PEOPLE.with_columns(kind=kind)))
+    calls = [
+        lambda: federation.quantiles(["age"], by="sex", probabilities=[0.5]),
+        lambda: federation.quantiles(["age"], probabilities=[0.506], **chosen),
+    ]
+    assert [call().blurred for call in calls[::order]] == [False, True]
+
+
+def test_groups_medians_are_not_added_up_against_the_overall_one():
+    federation = trefed.simulate(SITES)
+    chosen = [{}, {"by": "sex"}, {"where": "sex == 'F'"}, {"where": "sex == 'M'"}]
+    assert not any(federation.quantiles(["age"], probabilities=[0.5], **k).blurred for k in chosen)

@@ -127,9 +127,9 @@ def test_a_robust_error_does_not_shrink_that_noise():
 
 
 @pytest.mark.parametrize("term", ["visits", "scale(visits)", "log(visits + 1)"])
-def test_a_count_that_few_in_a_level_have_costs_only_covariances(term):
+def test_a_count_that_few_in_a_level_have_is_a_small_cell(term):
     fit = trefed.simulate(SITES).glm(f"bmi ~ {term} + b")
-    assert not fit.blurred
+    assert fit.blurred
     assert np.isnan(fit.covariance[1][2])
 
 
@@ -165,8 +165,8 @@ def test_ordinary_made_variables_and_trimmed_weights_stay_exact():
     frame = PEOPLE.with_columns(
         ratio=pl.col("income") / pl.col("bmi"), top=pl.col("age").clip(0, 80)
     )
-    fit = federation.glm("ratio ~ a + pmin(age, 80) + ill")
-    assert estimates(fit) == close(least_squares(frame, "ratio", "a", "top", "ill"))
+    fit = federation.glm("ratio ~ pmin(age, 80) + ill")
+    assert estimates(fit) == close(least_squares(frame, "ratio", "top", "ill"))
     assert 0 < (1 + np.exp(PEOPLE["bmi"] / 4 - PEOPLE["age"] / 10) > 50).sum() < 10
     assert not federation.glm("income ~ sex", weights="w", weight_type="sampling").blurred
 
@@ -175,24 +175,6 @@ def test_levels_that_no_one_has_are_not_cells_of_the_outcome():
     frame = PEOPLE.with_columns(count=ID % 5, late=(ID >= 400).cast(int), constant=7.0)
     formula = "count ~ a * late + constant"
     assert not trefed.simulate(deal(frame)).glm(formula, family="poisson").blurred
-
-
-@pytest.mark.parametrize(
-    ("formula", "family"),
-    [("ill ~ a + age", "gaussian"), ("ill ~ a + age", "poisson"), ("ill ~ a + sex", "binomial")],
-)
-def test_an_adjusted_fit_leaves_out_the_covariances_that_count_a_levels_events(formula, family):
-    whole, fit = read(lambda federation: federation.glm(formula, family=family))
-    if family == "poisson":
-        assert np.linalg.inv(whole.covariance)[0, 1] == close(3)
-    assert not fit.blurred
-    assert estimates(fit) == close(estimates(whole))
-    assert np.isnan(fit.covariance[0][1])
-    assert ["a", "ill"] in [table.variables for table in fit.left_out.tables]
-
-
-def test_a_logistic_fit_with_a_continuous_term_keeps_its_covariances():
-    assert trefed.simulate(SITES).glm("ill ~ a + age", family="binomial").left_out is None
 
 
 @pytest.mark.parametrize("square", ["pmin(income, {0})^2", "pmin(income * income, {0}^2)"])

@@ -97,3 +97,11 @@ def test_trees_fitted_in_python_predict_in_a_later_call():
         scored = federation.using(fits={"model": fit}, derive={"p": "predict(model)"})
         (column,) = scored.standardise(["p"]).columns.values()
     assert column.mean == pytest.approx(fit.predict(PEOPLE).mean())
+
+
+def test_a_weak_continuous_term_does_not_hide_a_table_from_the_gate():
+    coefficients = {"Intercept": 0.0, "ward[a]": 3.0, "ward[b]": 0.0, "age": 0.006}
+    with trefed.simulate(deal(PEOPLE)) as federation:
+        assert federation.validate(
+            formula="died ~ ward + age", where="id < 500", coefficients=coefficients, **PLAIN
+        ).blurred

@@ -14,9 +14,10 @@ def variables_of(term: Term) -> list[Node]:
     return list(dict.fromkeys(part.args[0] if basis_of(part) else part for part in term))
 
 
-def numbers_in(terms: Terms, levels: Levels) -> list[Node]:
+def numbers_in(terms: Terms, outcomes: Sequence[Node], levels: Levels) -> list[Node]:
     """Return the variables that are not factors."""
-    return [node for node in variables_of(tuple(terms.parts)) if node.label not in levels]
+    variables = [*variables_of(tuple(terms.parts)), *outcomes]
+    return [node for node in variables if node.label not in levels]
 
 
 def crossings(
@@ -33,7 +34,7 @@ def crossings(
     outcome that makes any is crossed with each term. A table within one term is left out, since the
     cell rule covers it.
     """
-    outcomes = [node for node in outcomes if cells[node]]
+    outcomes = [node for node in outcomes if cells.get(node, True)]
     sizes = {
         node: cells[node] if node in cells else len(levels[node.label])
         for node in [*variables_of(tuple(terms.parts)), *outcomes]

@@ -6,6 +6,7 @@ from trefed.formula.inputs import Levels
 from trefed.formula.syntax import Node
 from trefed.options.base import WeightedOptions
 from trefed.options.study import Setting
+from trefed.options.survival import SurvivalModelOptions
 
 _KEEP_ORDER = {
     *("+", "-", "*", "/", "pmin", "pmax", "days_between", "years_between", "age_at"),
@@ -69,19 +70,28 @@ def plain_source(setting: Setting, node: Node) -> Node | None:
 
 
 def outcomes_of(options: WeightedOptions, levels: Levels) -> list[Node]:
-    """Return the numbers that a regression multiplies with its design: outcomes and offsets.
+    """Return what a regression multiplies with its design: outcomes, events and offsets.
 
-    Survival times are ranked or logged instead.
+    Survival times are ranked or logged instead, and an ordinal outcome's levels share their terms.
     """
     model = options.model
     apart = set(variables_of(tuple(model.predictors.parts)))
     if model.response.calls("Surv"):
-        return [node for node in model.predictors.offsets if node not in apart]
+        outcomes = [event_of(options), *model.predictors.offsets]
+        return [node for node in outcomes if node and node not in apart]
+    counted = [model.response] if options.method != "ordinal" else []
     return [
         node
         for node in dict.fromkeys(item.node for item in options.inputs() if item.role != "group")
-        if node not in apart and node.label not in levels and node.label != options.weights
+        if node not in apart
+        and node.label != options.weights
+        and (node.label not in levels or node in counted)
     ]
+
+
+def event_of(options: WeightedOptions) -> Node | None:
+    """Return the 0/1 variable that marks a survival model's events."""
+    return options.surv.event if isinstance(options, SurvivalModelOptions) else None
 
 
 def bounds_of(study: Setting, node: Node) -> tuple[float, float] | None:

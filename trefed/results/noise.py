@@ -13,7 +13,14 @@ from trefed.arrays import Floats
 
 FEWEST = "fewest"
 """A Strategy that finds a small cell behind its figures sets this one of its `scales`, to the
-number of people that the noise should allow for. The result is then blurred."""
+number of people that the noise should allow for. The result is then blurred. Infinity says that
+only the cells of some columns need be hidden."""
+
+FEWEST_IN = "fewest in "
+"""Before a design column's name, it gives the events behind that estimate, in case of blurring."""
+
+FEWEST_BEHIND = 3
+"""Noise of 0.7 of an error hides a lone person even where their value is the whole robust error."""
 
 ROUND_TO = 5
 # In standard errors. It widens an interval by 0.5%, and in a large cohort hides many people.
@@ -34,7 +41,8 @@ class Noise:
     behind the outcome, such as its cases.
     `behind` has the effective number of people behind each measure, by its label. `scales` are
     from the Strategy, for a result that has no errors of its own to size its noise by. `parts`
-    names what is to be blurred, where "" is the whole result.
+    names what is to be blurred, where "" is the whole result. If it is `for_cells` alone, the
+    result stays in the history, so its estimates need not hide anyone from a subtraction.
     """
 
     key: bytes
@@ -45,6 +53,7 @@ class Noise:
     scales: Mapping[str, Floats] = field(default_factory=dict)
     parts: frozenset[str] = frozenset({""})
     fewest: float = math.inf
+    for_cells: bool = False
 
     def covers(self, part: str = "") -> bool:
         """Tell whether a part of the result is to be blurred."""
@@ -91,9 +100,12 @@ class Noise:
         """Return the noise's SD in standard errors, for one of some figures about the same rows.
 
         One of n people moves an estimate by about 1/√n of its error. They move p estimates by
-        √(p/n) in the direction of their own row, which is where a subtraction would look.
+        √(p/n) in the direction of their own row, which is where a subtraction would look. One of d
+        events moves it by 1/√d.
         """
+        events = float(self.scales.get(FEWEST_IN + label, math.inf))
         in_cell = _MARGIN / min(self.behind.get(label, math.inf), self.fewest)
+        in_cell = max(in_cell, 1 / events)
         return math.sqrt(max(_LEAST_SHARE**2, (figures - 1 + _MARGIN) / self.people, in_cell))
 
     @property
@@ -123,9 +135,9 @@ class Noise:
         With V = RR' for upper triangular R, column j of R is how the estimates move with the part
         of the j-th term that the earlier ones do not explain. It gets noise for the people there.
         """
-        shares = np.array(
-            [self.share(len(values), label) for label in labels or [""] * len(values)]
-        )
+        own = replace(self, fewest=math.inf if self.for_cells else max(self.fewest, FEWEST_BEHIND))
+        figures = 1 if self.for_cells else len(values)
+        shares = np.array([own.share(figures, label) for label in labels or [""] * len(values)])
         root = _upper_root(covariance)
         moved = values + root @ (shares * self.at("estimates").normal(len(values)))
         return moved, self.covariance(covariance, shares) + (root * shares**2) @ root.T

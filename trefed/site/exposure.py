@@ -169,10 +169,15 @@ class Exposure:
         That is the size of a level, and about a third of the people for a normal variable.
         """
         own = padded(self._own())
-        basis, triangle = np.linalg.qr(np.pad(own, ((0, 0), (0, len(own)))).T)
-        mass = np.diag(triangle) ** 2
-        mass[mass <= ROUNDING * (own**2).sum(axis=1)] = 0.0
-        people = np.where(mass > 0, 1 / (basis**4).sum(axis=0), 0.0)
+        basis, (mass, people) = np.zeros_like(own), np.zeros((2, len(own)))
+        for k, vector in enumerate(own):
+            # A QR would give each vector that adds nothing some direction, which later ones lose.
+            left = vector - basis[:k] @ vector @ basis[:k]
+            left -= basis[:k] @ left @ basis[:k]
+            if left @ left > ROUNDING * (vector @ vector):
+                mass[k] = left @ left
+                basis[k] = left / np.sqrt(mass[k])
+                people[k] = 1 / (basis[k] ** 4).sum()
         mass, people = _coarse(mass), _coarse(people)
         fourth = np.minimum(mass**2 / np.maximum(people, 1.0), _LARGEST)
         rows = self._analysis.rows_of(0)

@@ -179,7 +179,9 @@ class SumStrategy(TrainingStrategy, Generic[OptionsT, ResultT]):
             self._tables.append(table)
         solving = [table.rounds(self.offers) for table in self._tables]
         result = yield from on_each_table(solving, self.study, imputation, imputed)
-        self.scales |= self._tables[0].scales
+        # A cell may be small in only some of the tables.
+        for table in reversed(self._tables):
+            self.scales |= table.scales
         self.scales[FEWEST_OBSERVED] = np.array(float(imputed.fewest_observed))
         return result
 

@@ -22,6 +22,8 @@ from trefed.options.computed import outcomes_of, plain_source
 _FIRST_LOOK = 1024
 # In units of min_count. A larger margin would not make a correlation's rounding any finer.
 _AMPLE = 1024
+# Likewise. Behind more events than this, an estimate has the least noise that any does.
+_MANY_EVENTS = 16
 
 
 def _has_terms(options: WeightedOptions) -> bool:
@@ -66,7 +68,11 @@ class Crossings(Part[WeightedOptions]):
 
     @step(
         releases={
-            "people": Value("people in each cell of two terms, up to min_count", ("crossed",), 0),
+            "people": Value(
+                "people in each cell of two terms, up to min_count, or 16 times that of an outcome",
+                ("crossed",),
+                bits=0,
+            ),
             "margins": Value("people at each level of those terms", ("margins",), bits=0),
         },
         when=_has_terms,
@@ -85,12 +91,20 @@ class Crossings(Part[WeightedOptions]):
             return np.asarray(self.rows.number(node)[:first] > cuts[node])
 
         margins = [{node: size} for node, size in sizes_in(self._tables).items()]
-        sums.add("people", count_tables(self.rows, self._tables, codes, self.min_count))
+        enough = [
+            self.min_count * (1 if table.keys().isdisjoint(self._outcomes) else _MANY_EVENTS)
+            for table in self._tables
+        ]
+        people = [
+            count_tables(self.rows, [table], codes, most)
+            for table, most in zip(self._tables, enough, strict=True)
+        ]
+        sums.add("people", np.concatenate([np.zeros(0, np.int64), *people]))
         sums.add("margins", count_tables(self.rows, margins, codes, _AMPLE * self.min_count))
 
     @cached_property
     def _numbers(self) -> list[Node]:
-        return numbers_in(self.options.model.predictors, self.rows.levels) + self._outcomes
+        return numbers_in(self.options.model.predictors, self._outcomes, self.rows.levels)
 
     @cached_property
     def _outcomes(self) -> list[Node]:

@@ -17,6 +17,8 @@ from trefed.options.computed import ranked_column
 from trefed.options.search import Search
 from trefed.options.study import Study
 
+_LOWEST, _SEARCHED = 3, 4096
+
 
 def band_measures(
     rows: Rows,
@@ -27,7 +29,9 @@ def band_measures(
     """Measure the rows up to each series' first cut, and from each cut to the next.
 
     A quantile gives no sum over those rows, so it matters only beside other quantiles of the same
-    column and grouping. Arbitrary weights, which depend on those two, keep it apart from the rest.
+    column and much the same people. Arbitrary weights keep it apart from the rest. They depend on a
+    series' lowest values, so it meets another however each chose its rows, and yet the groups'
+    medians are not added up to be set against the overall one.
     """
 
     def kind(series: tuple[Node, Node | None, int | None]) -> tuple[Node, Node | None]:
@@ -35,18 +39,21 @@ def band_measures(
 
     for (variable, by), alike in groupby(cuts, kind):
         x, bands, labels = rows.number(variable), np.full(len(rows), -1, np.int32), list[str]()
+        source = rows.values(ranked_column(study, variable) or variable)
+        weights = np.zeros(len(rows), np.float32)
         for series in alike:
-            within = x <= cuts[series][-1]
+            within = ~np.isnan(x)
             if by:
                 within &= rows.codes(by) == series[2]
+            own = source if within.all() else source.filter(within)
+            lowest = own.bottom_k(_SEARCHED).unique().sort().head(_LOWEST).to_list()
+            weights[within] = arbitrary(own, zlib.crc32(repr(lowest).encode()))
+            within &= x <= cuts[series][-1]
             for run in blocks(len(rows)):
                 found = cuts[series].searchsorted(x[run][within[run]])
                 bands[run][within[run]] = len(labels) + found
             name = Search((variable,), 0, by).label(variable, series[2], rows.levels)
             labels += [f"quantile {k + 1} of {name}" for k in range(len(cuts[series]))]
-        grouping = sorted(set(study.needed([by] if by else [])) - study.derive.keys())
-        seed = zlib.crc32(repr(grouping).encode())
-        weights = arbitrary(rows.values(ranked_column(study, variable) or variable), seed)
         yield Measure(labels, weights, bands, part=options.part_of(variable.label, study.derive))
 
 

@@ -51,9 +51,9 @@ def _is_fitted_survival(options: Any) -> bool:
 
 
 def _has_few_values(scores: Floats) -> bool:
-    return (
-        0 < len(np.unique(scores.round(2))) <= min(_MOST_IN_A_TABLE, len(scores) / _ROWS_TO_A_VALUE)
-    )
+    """A weak continuous term moves a sum over the events by less than one event does."""
+    values = len(np.unique(scores.round(1)))
+    return 0 < values <= min(_MOST_IN_A_TABLE, len(scores) / _ROWS_TO_A_VALUE)
 
 
 _CUTS = {"cuts": Value("risks that end each cell, closed by 1", ("cells",))}

@@ -1,6 +1,7 @@
 """The way from a Strategy's result to the researcher. No result goes round it."""
 
 from collections.abc import Generator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -98,6 +99,7 @@ def _gated(
         parts.remove(DROPPED)
         findings.withdraw(within({DROPPED}))
     by_itself = result.small_parts(min_count) if min_count > 1 else set()
+    for_cells = scales.get(FEWEST) == np.inf and not (parts or by_itself or beside_lost_row)
     if FEWEST in scales:
         by_itself.add("")
     result = result.without_small(min_count) if min_count > 1 else result
@@ -106,7 +108,8 @@ def _gated(
         parts.add("")
     if not (parts := parts | by_itself):
         return _Gated(result, result)
-    findings.withdraw(within(parts))
+    if not for_cells:
+        findings.withdraw(within(parts))
     call = Blurring(
         found=findings.found, by_itself=bool(by_itself), beside_lost_row=beside_lost_row
     )
@@ -115,7 +118,7 @@ def _gated(
     if all(consent.exact for consent in consents):
         findings.clear(within(parts))
         return _Gated(result, result)
-    noise = _noise(consents, findings, scales, min_count, parts)
+    noise = replace(_noise(consents, findings, scales, min_count, parts), for_cells=bool(for_cells))
     blurred = gate.blurred(result, noise, gate.WITH_OTHERS if with_others else gate.BY_ITSELF)
     asked = [site for site, part in answers.items() if part.sign_off]
     may_be_exact = len(asked) + sum(consent.exact for consent in consents) == len(consents)

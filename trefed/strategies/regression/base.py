@@ -1,7 +1,7 @@
 """What every regression's Strategy shares: coordinates, and the way back to the formula's terms."""
 
 from functools import cached_property
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -11,8 +11,8 @@ from trefed.formula.layout import INTERCEPT, Layout
 from trefed.options.base import WeightedOptions
 from trefed.privacy.masking import Totals
 from trefed.results.left_out import LeftOut
-from trefed.results.noise import FEWEST
-from trefed.results.regression import coefficient_fields
+from trefed.results.noise import FEWEST, FEWEST_IN
+from trefed.results.regression import RegressionResult, coefficient_fields
 from trefed.stats import exact
 from trefed.stats.newton import NoOptimumError
 from trefed.stats.regression.coordinates import Coordinates
@@ -48,11 +48,25 @@ class RegressionStrategy(SumStrategy[RegressionOptionsT, ResultT]):
             return (yield from self.solve())
         search = small_cells(self.study, self.options, self.levels, self.keep)
         fit, small = yield from together(self.solve(), search)
-        if small.fewest:
-            self.scales[FEWEST] = np.array(small.fewest)
+        self.scales |= {FEWEST_IN + name: np.array(n) for name, n in small.events.items()}
+        spread = (
+            self._spread(cast("RegressionResult", fit), small.continuous) if small.tables else 0
+        )
+        if small.fewest or small.is_solvable(self.options, spread):
+            self.scales[FEWEST] = np.array(small.fewest or np.inf)
         if not small.tables:
             return fit
         return fit.model_copy(update={"left_out": LeftOut(tables=small.tables)})
+
+    def _spread(self, fit: RegressionResult, columns: list[str]) -> float:
+        """Return the largest SD that some columns give one of a fit's linear predictors."""
+        slopes: dict[object, dict[str, float]] = {}
+        for name, parameter in fit.parameters_of(columns).items():
+            own = slopes.setdefault(parameter.equation, {})
+            own[parameter.column] = fit.coefficients[name].estimate or 0.0
+        lines = [[own.get(name, 0.0) for name in self.fitted_columns] for own in slopes.values()]
+        to_terms = self.coordinates.matrix(centred=True).T
+        return max((float(np.linalg.norm(np.linalg.solve(to_terms, b))) for b in lines), default=0)
 
     def prepare(self) -> Rounds[Floats]:
         """Choose coordinates, usually in one round, and return Σ w·zz' in them.

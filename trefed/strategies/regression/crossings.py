@@ -1,7 +1,7 @@
 """Finding the small cells that a regression would give away, while it is fitted."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,28 +9,49 @@ import numpy as np
 from trefed.arrays import Flags, Floats
 from trefed.formula.crossings import crossings, numbers_in, sizes_in, variables_of
 from trefed.formula.inputs import Levels
+from trefed.formula.layout import Layout
 from trefed.formula.syntax import Node
 from trefed.options.base import WeightedOptions
-from trefed.options.computed import outcomes_of
+from trefed.options.computed import event_of, outcomes_of
 from trefed.options.glm import FamilyOptions
 from trefed.options.study import Study
+from trefed.options.survival import HazardsOptions
 from trefed.results.left_out import SmallTable
+from trefed.results.noise import FEWEST_BEHIND
 from trefed.strategies.quantile_search import threshold
 from trefed.strategies.rounds import Rounds, ask
 
-# Noise of 0.7 of an error hides a lone person even where their value is the whole robust error.
-_FEWEST_BEHIND = 3
+# The SD that continuous terms must give a linear predictor to keep a table from being solved for.
+_LEAST_SPREAD = 0.25
 
 
 @dataclass
 class SmallCells:
-    """`tables` are hidden by leaving covariances out. Only noise hides the other kinds.
+    """`tables` of two terms are left out of the covariance. Only noise hides the other kinds.
 
-    `fewest` is then the number of people that it must allow for.
+    `fewest` is then the number of people that it must allow for, and `events` has the number behind
+    each column's estimate. A table that `holds_a_few`, and not just none, may be solved for, unless
+    the `continuous` columns prevent it.
     """
 
     tables: list[SmallTable] = field(default_factory=list)
     fewest: float | None = None
+    events: dict[str, float] = field(default_factory=dict)
+    holds_a_few: bool = False
+    continuous: list[str] = field(default_factory=list)
+
+    def is_solvable(self, options: WeightedOptions, spread: float) -> bool:
+        """Tell whether the estimates count a cell, given the SD of the continuous terms' part.
+
+        They solve Σ μ = Σ y in each level, and a Table 1 gives the right side. The left is linear
+        in the cells' counts if μ is linear in the terms, or all but constant within a cell. In a
+        partial likelihood, μ depends on each person's time.
+        """
+        is_linear = options.method == "lmm" or (
+            isinstance(options, FamilyOptions) and options.link_name == "identity"
+        )
+        is_table = is_linear or spread < _LEAST_SPREAD
+        return self.holds_a_few and is_table and not isinstance(options, HazardsOptions)
 
 
 def small_cells(
@@ -38,69 +59,94 @@ def small_cells(
 ) -> Rounds[SmallCells]:
     """Find the tables that have a cell of under `min_count` people, in two rounds.
 
-    An empty cell is small too, or the result would tell none from a few, unless two variables
-    come from one column, as `age > 50` and `age > 70` do. The rows where a number is not zero are
-    a cell only in a level where at least half are zero.
+    A level's d events are in its error, which is about 1/√d, and exactly in Σ μ.
     """
     terms, outcomes = options.model.predictors, outcomes_of(options, levels)
     totals = yield from ask("numbers")
-    min_count = threshold(totals)
+    min_count, event = threshold(totals), event_of(options)
     made = np.where(totals["varied"] == 0, 2, 2 * totals["zeros"] >= min_count)
-    numbers = dict(zip(numbers_in(terms, levels) + outcomes, made.tolist(), strict=True))
-    if any(set(term) == set(terms.parts) for term in terms.terms):
-        # A saturated model is a table of its outcome, so it also counts the events.
-        numbers |= {node: min(numbers[node], 1) for node in outcomes}
-    elif not _covariance_counts_events(options, [numbers[n] for n in numbers_in(terms, levels)]):
-        numbers |= {node: 0 for node in outcomes if numbers[node] == 2}
+    numbers = dict(zip(numbers_in(terms, outcomes, levels), made.tolist(), strict=True))
     tables = crossings(terms, levels, numbers, outcomes, between_terms=options.covaries())
     if min_count == 1 or not tables:
         return SmallCells()
-    # A mean lies between a number's two values, whatever they are.
+    # A mean lies between a number's two values, whatever they are. Everyone may have an event.
     cuts = totals["sums"] / max(float(totals["rows"]), 1.0)
+    cuts[[node == event for node in numbers]] = 0.5
     keep(number_cells=np.column_stack([list(numbers.values()), cuts]))
     totals = yield from ask("crossings")
 
-    sizes = sizes_in(tables)
+    sizes, layout = sizes_in(tables), Layout(terms, levels)
     margins = dict(zip(sizes, _pieces(totals["margins"], sizes.values()), strict=True))
     cells = _pieces(totals["people"], (math.prod(table.values()) for table in tables))
-    found: dict[frozenset[Node], SmallTable] = {}
+    varying = {node for node, count in numbers.items() if count < 2}
+    found = SmallCells(
+        continuous=[
+            name
+            for name, column in zip(layout.names, layout.columns, strict=True)
+            if not varying.isdisjoint(variables_of(tuple(piece.part for piece in column)))
+        ]
+    )
+    hidden: list[frozenset[Node]] = []
     behind: list[float] = []
     for table, people in sorted(zip(tables, cells, strict=True), key=lambda pair: len(pair[0])):
-        people = people.reshape(*table.values())
-        small = people < min_count
-        if small.any() and 1 in table.values():
-            for size in np.ix_(*(margins[node] for node in table)):
-                small &= ((2 * people <= size) | (size.size == 1)) & (size > 0)
-            if sum(size > 1 for size in table.values()) > 1:
-                # The margins do not say whether anyone at all has two levels.
-                small &= people > 0
-        if small.any() and _share_a_column(study, list(table)):
-            small &= people > 0
-        if any(table.get(node) == 1 for node in outcomes):
-            # The estimates themselves give the sum of those few people's outcomes.
-            behind += np.maximum(people[small], _FEWEST_BEHIND).tolist()
-        elif small.any() and not any(known < table.keys() for known in found):
+        people, last = people.reshape(*table.values()), list(table)[-1]
+        counted = _counted(study, table, people, margins)
+        if last in outcomes:
+            counted &= people.any(axis=-1, keepdims=True) | (table[last] == 1)
+            if last == event:
+                # Only an exact count of events gives the censored, and there need be none.
+                counted[..., 0] &= (people[..., 0] > 0) & (not isinstance(options, HazardsOptions))
+            fewest = np.where(counted, people, np.inf).min(axis=-1)
+            for name, count in _by_column(layout, levels, list(table)[:-1], fewest):
+                found.events[name] = min(found.events.get(name, math.inf), count)
+        if not (small := counted & (people < min_count)).any():
+            continue
+        if last in outcomes:
+            # The estimates give the sum of a few people's outcomes, or else their number.
+            behind.append(
+                math.inf if options.covaries() else max(people[small].min(), FEWEST_BEHIND)
+            )
+            continue
+        found.holds_a_few |= bool(people[small].any())
+        if not any(known < table.keys() for known in hidden):
+            hidden.append(frozenset(table))
             step = _step(small, [margins[node] for node in table], min_count)
-            found[frozenset(table)] = SmallTable(variables=[n.label for n in table], step=step)
-            if _is_solvable(options, table):
-                behind.append(math.inf)
-    return SmallCells(list(found.values()), min(behind, default=None))
+            found.tables.append(SmallTable(variables=[n.label for n in table], step=step))
+    found.fewest = min(behind, default=None)
+    return found
 
 
-def _covariance_counts_events(options: WeightedOptions, cells: list[int]) -> bool:
-    """Tell whether X'WX and the estimates give X'y for a 0/1 outcome.
+def _counted(
+    study: Study, table: dict[Node, int], people: Floats, margins: dict[Node, Floats]
+) -> Flags:
+    """Flag the cells that must not be small.
 
-    They do in a linear or Poisson model, and in a binomial one whose numbers all have two values.
+    An empty one must not, or the result would tell none from a few, unless two variables come from
+    one column, as `age > 50` and `age > 70` do. The rows where a number is not zero are a cell only
+    in a level where at least half are zero.
     """
-    is_binomial = isinstance(options, FamilyOptions) and options.is_binomial
-    return options.covaries() and (not is_binomial or all(made == 2 for made in cells))
+    counted = np.ones(people.shape, bool)
+    if 1 in table.values():
+        for size in np.ix_(*(margins[node] for node in table)):
+            counted &= ((2 * people <= size) | (size.size == 1)) & (size > 0)
+        if sum(size > 1 for size in table.values()) > 1:
+            # The margins do not say whether anyone at all has two levels.
+            counted &= people > 0
+    if not people.all() and _share_a_column(study, list(table)):
+        counted &= people > 0
+    return counted
 
 
-def _is_solvable(options: WeightedOptions, table: dict[Node, int]) -> bool:
-    """Tell whether the model is just a 2 by 2 table, whose counts its three errors determine."""
-    variables = variables_of(tuple(options.model.predictors.parts))
-    is_whole = table.keys() == set(variables) and list(table.values()) == [2, 2]
-    return is_whole and not options.model.response.calls("Surv")
+def _by_column(
+    layout: Layout, levels: Levels, variables: list[Node], people: Floats
+) -> Iterator[tuple[str, float]]:
+    """Yield the fewest people in the cells that each column of some variables compares."""
+    for name, column in zip(layout.names, layout.columns, strict=True):
+        if set(variables) & set(variables_of(tuple(piece.part for piece in column))):
+            own = {p.part: [0, p.index or 0] for p in column if p.part.label in levels}
+            sizes = zip(variables, people.shape, strict=True)
+            compared = np.ix_(*(own.get(node, range(size)) for node, size in sizes))
+            yield name, max(float(people[compared].min()), FEWEST_BEHIND)
 
 
 def _pieces(values: Floats, sizes: Iterable[int]) -> list[Floats]:
