@@ -28,6 +28,12 @@ PEOPLE = PEOPLE.with_columns(
 SITES, IN_A = deal(PEOPLE), PEOPLE[:150]
 
 
+def with_new_secrets(monkeypatch, count=8):
+    for seed in range(count):
+        monkeypatch.setattr("trefed.site.history.token_bytes", lambda n, k=seed: bytes([k] * n))
+        yield trefed.simulate(SITES)
+
+
 def exponential(federation):
     fit = federation.aft("Surv(time, ill) ~ a + age", distribution="exponential")
     return np.linalg.inv(fit.covariance)[0, 1]
@@ -55,10 +61,10 @@ def two_terms_logistic(federation):
 
 
 @pytest.mark.parametrize("attempt", [exponential, linear, logistic, two_terms, two_terms_logistic])
-def test_the_count_that_exact_figures_give_is_lost(attempt):
+def test_the_count_that_exact_figures_give_is_lost(attempt, monkeypatch):
     assert attempt(trefed.simulate(SITES, Policy(**RULES_OFF))) == close(3, 1e-5)
-    guesses = np.array([attempt(trefed.simulate(SITES)) for _ in range(10)])
-    assert np.sqrt(np.mean((guesses - 3) ** 2)) > 0.4
+    guesses = np.array(list(map(attempt, with_new_secrets(monkeypatch))))
+    assert np.sqrt(np.mean((guesses - 3) ** 2)) > 0.5
 
 
 @pytest.mark.parametrize(
@@ -92,12 +98,11 @@ def test_what_cannot_be_solved_for_stays_exact(method, formula, options):
     assert not getattr(trefed.simulate(SITES), method)(formula, **options).blurred
 
 
-def test_only_the_level_with_few_events_pays_for_it():
-    def fit(**rules):
-        return trefed.simulate(SITES, Policy(**rules)).cox("Surv(time, ill) ~ a + age")
-
-    whole = fit(**RULES_OFF)
-    shifts = np.array([(fit().params - whole.params) / whole.bse for _ in range(10)])
+def test_only_the_level_with_few_events_pays_for_it(monkeypatch):
+    formula = "Surv(time, ill) ~ a + age"
+    whole = trefed.simulate(SITES, Policy(**RULES_OFF)).cox(formula)
+    fits = [federation.cox(formula) for federation in with_new_secrets(monkeypatch)]
+    shifts = np.array([(fit.params - whole.params) / whole.bse for fit in fits])
     level, age = np.sqrt(np.mean(shifts**2, axis=0))
     assert age < 0.25
     assert level > 0.2

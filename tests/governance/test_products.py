@@ -189,3 +189,52 @@ def test_a_capped_square_does_not_give_the_maximum_back_from_an_sd(square):
     exact, guessed = read(attempt, derive={"capped": square.format(cap)})
     assert exact == close(top**2)
     assert guessed != close(top**2, 0.01)
+
+
+PAIRS = people().with_columns(a=ID % 2, b=ID // 2 % 2, c=ID // 4 % 2)
+# Of those with both a and b, only person 3 lacks `wide`.
+PAIRS = PAIRS.with_columns(wide=pl.when(ID % 4 == 3).then(ID != 3).otherwise(ID < 300).cast(int))
+CAP = np.sort(PAIRS["bmi"] * PAIRS["age"])[-2]
+NEAR = {
+    "both": "a == 1 & wide == 1 & b == 1",
+    "neither": "a == 0 | wide == 0 | b == 0",
+    "named": "ifelse(a == 1 & wide == 1 & b == 1, 'yes', 'no')",
+    "three": "a == 1 & wide == 1 & b == 1 & c == 0",
+    "trimmed": f"pmin(exp(log(bmi) + log(age)), {CAP})",
+}
+SUMS = {
+    "variable": lambda fed: fed.standardise(["both"]),
+    "or": lambda fed: fed.standardise(["neither"]),
+    "text": lambda fed: fed.describe(["named"]),
+    "filter": lambda fed: fed.standardise(["income"], where=NEAR["both"]),
+    "derived filter": lambda fed: fed.standardise(["income"], where="both == 1"),
+    "weight": lambda fed: fed.glm("income ~ 1", weights="trimmed", **PRECISION),
+}
+
+
+def test_a_count_less_a_cross_product_gave_one_person():
+    federation = trefed.simulate(deal(PAIRS), Policy(**RULES_OFF), derive=NEAR)
+    fit = federation.glm("ill ~ a + b")
+    both = np.linalg.inv(fit.covariance)[1, 2] * fit.dispersion
+    assert both - SUMS["filter"](federation).n == close(1)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("kind", SUMS)
+def test_a_sum_that_is_all_but_a_product_of_plain_variables(kind, order):
+    federation = trefed.simulate(deal(PAIRS), derive=NEAR)
+    calls = [lambda fed: fed.glm("ill ~ a + b + age + bmi"), SUMS[kind]]
+    assert [call(federation).blurred for call in calls[::order]] == [False, True]
+
+
+@pytest.mark.parametrize(("formula", "blurred"), [("a * c + b", True), ("a + c", False)])
+def test_a_product_of_three(formula, blurred):
+    federation = trefed.simulate(deal(PAIRS), derive=NEAR)
+    assert not federation.glm(f"bmi ~ {formula}").blurred
+    assert federation.standardise(["three"]).blurred == blurred
+
+
+def test_a_cohort_that_loses_a_few_still_has_exact_subgroups():
+    federation = trefed.simulate(deal(PAIRS), cohort={"where": "id > 2 & age > 45"})
+    assert not federation.glm("bmi ~ a + b + age").blurred
+    assert not federation.glm("bmi ~ age", where="a == 1 & b == 1").blurred

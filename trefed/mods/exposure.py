@@ -15,12 +15,14 @@ from trefed.privacy.checks import Finding, finding
 from trefed.privacy.hashing import derive, digest
 from trefed.privacy.masking import mask_all
 from trefed.privacy.rules.predictions import prediction_measures
+from trefed.privacy.rules.products import products_of
 from trefed.privacy.rules.subexpressions import subexpression_measures
 from trefed.privacy.sealing import seal, unseal
 from trefed.protocol import Blurring, Consent, Measured, Refused, Ruling, Sealed
 from trefed.site.blurs import Blurs
 from trefed.site.exposure import Combinations, Exposure, Sketched
 from trefed.site.imputed import sketched_over_tables
+from trefed.site.products import unlike_products
 from trefed.site.record import AnalysisRecord
 from trefed.site.turn import Answer, Turn, current_turn
 
@@ -113,6 +115,9 @@ def _measure(turn: Turn, answer: Answer) -> None:
         for ask, sums in zip(answer.task.asks, answer.sums, strict=True):
             yield from chain(*sums.measures) if ask.table == table else ()
 
+    if has_new_terms:
+        products = products_of(turn.client(answer), analysis.unfiltered_rows)
+        turn.site.history.note_products(analysis.owner, products)
     if new := sketched_over_tables(_exposure(turn, answer), analysis, measures):
         answer.exposure, sealed = _batch(turn, answer, new)
         answer.part.measured = Measured(
@@ -137,6 +142,8 @@ def _batch(turn: Turn, answer: Answer, new: list[Sketched]) -> tuple[dict[str, A
     """Return the numbers for the host, and the combinations for the other sites."""
     site, group, question = turn.site, turn.run.keys.group, digest("combinations", answer.question)
     numbers, found = _exposure(turn, answer).measure(new, derive(group, "marks", question))
+    enough = turn.run.keys.highest_min_count
+    numbers["unlike"] = unlike_products(site.history, answer.analysis.owner, enough)
     answer.analysis.record.batches.append(question)
     few = np.maximum(numbers["people"], numbers["one"] > 0).tolist()
     answer.analysis.record.few |= {item.label: n for item, n in zip(new, few, strict=True)}

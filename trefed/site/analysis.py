@@ -12,7 +12,7 @@ from trefed.data.completion import AS_IT_IS, Completion, Filling
 from trefed.data.dataset import Dataset
 from trefed.data.private_rows import private_rows
 from trefed.data.rows import Rows
-from trefed.data.variables import leaves_out
+from trefed.data.variables import leaves_out, study_rows
 from trefed.errors import Refusal
 from trefed.formula.inputs import SITE, Levels
 from trefed.options.impute import ImputeOptions
@@ -101,6 +101,17 @@ class SiteAnalysis:
     def rows(self) -> Rows:
         """The rows that the analysis uses, or those that it could once values are imputed."""
         return self._select(awaited=self._imputation.columns if self._imputation else [])
+
+    def unfiltered_rows(self) -> Rows:
+        """Return all the dataset's rows, with what the analysis's filters read."""
+        study, dataset = self.study, self.dataset
+        names = study.needed(study.conditions(self.options))
+        completion = Completion(may_lack(study, self.options), AS_IT_IS.fillings, ())
+        rows = study_rows(
+            dataset.table, study, names, self.site.name, self.predictors, completion, dataset.links
+        )
+        rows.people = dataset.people(dataset.person_in(study))
+        return rows
 
     def rows_of(self, table: int) -> Rows:
         """Return the rows of one of its tables."""

@@ -13,9 +13,12 @@ from trefed.clients.measures import Measure
 from trefed.data.dataset import Dataset
 from trefed.data.tables import Table
 from trefed.privacy.hashing import digest
+from trefed.privacy.rules.products import Products
 from trefed.privacy.sketches import LENGTH, Sketcher
 from trefed.site.store import Store
 from trefed.stats.span import Projection, Span
+
+_PRODUCTS = "owner BLOB PRIMARY KEY, note BLOB"
 
 
 @dataclass(frozen=True)
@@ -34,12 +37,13 @@ class Released:
 class History:
     """One history covers all of a site's datasets, so a new name or a join clears nothing.
 
-    The store holds everything. The span and the sketchers are caches.
+    The store holds everything. The span, the sketchers and the products are caches.
     """
 
     def __init__(self, store: Store) -> None:
         self._store, self._run = store, store.connection.execute
         self._span, self._spanned = Span(LENGTH, 1), list[bytes]()
+        self._products: dict[bytes, Products] = {}
         self._sketchers: WeakKeyDictionary[Table, dict[object, Sketcher]] = WeakKeyDictionary()
 
     @property
@@ -112,6 +116,23 @@ class History:
         self._span.extend([self.sketch(content) for content in contents[shared:]])
         self._spanned = list(contents)
         return self._span.fits
+
+    def note_products(self, owner: bytes, products: Products) -> None:
+        """Remember what an analysis multiplies. It counts while any of its vectors stands."""
+        self._store.table("products", _PRODUCTS)
+        self._run("INSERT OR REPLACE INTO products VALUES (?, ?)", (owner, products.pack()))
+
+    def products(self) -> dict[bytes, Products]:
+        """Return those notes by their owners, oldest first."""
+        self._store.table("products", _PRODUCTS)
+        query = (
+            "SELECT owner, note FROM products JOIN measures USING (owner) WHERE NOT withdrawn"
+            " GROUP BY owner ORDER BY min(n)"
+        )
+        notes = self._run(query).fetchall()
+        known = self._products
+        self._products = {note: known.get(note) or Products.unpack(note) for _, note in notes}
+        return {owner: self._products[note] for owner, note in notes}
 
     def rows_before(self, question: bytes, name: bytes, rows: int) -> list[tuple[bytes, int]]:
         """Note how many rows a cohort has. Return the sketch and size that it had each time before.

@@ -40,7 +40,7 @@ def band_measures(
     for (variable, by), alike in groupby(cuts, kind):
         x, bands, labels = rows.number(variable), np.full(len(rows), -1, np.int32), list[str]()
         source = rows.values(ranked_column(study, variable) or variable)
-        weights = np.zeros(len(rows), np.float32)
+        weights: AnyArray = np.zeros(len(rows), np.float32)
         for series in alike:
             within = ~np.isnan(x)
             if by:

@@ -110,6 +110,10 @@ class Findings:
         if not _agree(*totals["latest"]):
             # A site that has yet to hear of another run cannot vouch for one that has.
             found |= (totals["people"] > 0) & (totals["people"] < self._enough)
+        people, has_a_few = totals["unlike"]
+        if ((people < self._enough) & (has_a_few > 0)).any() and 0 not in self.found:
+            # A sum is all but a cross-product. The first vector, of the rows, answers for it.
+            self.found.append(0)
         is_old = totals["total"] <= ROUNDING * totals["size"]
         doubtful = ~found & (few | (is_old & (totals["exposed"] > 0)))
         if not (has_history or self.found or (found | few).any()):
