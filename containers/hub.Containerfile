@@ -13,8 +13,6 @@ RUN python -m venv /opt/trefed \
  && /opt/trefed/bin/pip install --no-cache-dir -c constraints.txt ".${EXTRAS:+[$EXTRAS]}"
 
 FROM ${PYTHON}
-# Debian keeps only its latest build of nginx, so a pinned version would soon fail to install.
-# hadolint ignore=DL3008
 RUN apt-get update \
  && apt-get install --yes --no-install-recommends nginx-light \
  && rm -rf /var/lib/apt/lists/* \

@@ -11,7 +11,8 @@ import httpx
 import polars as pl
 import pytest
 from hypothesis import given, strategies
-from state.real_sites import SITES, command, invoke, log_of, run, share_cards
+from probing import glm
+from state.real_sites import SITES, command, invoke, log_of, run, run_signed, share_cards, sign
 
 from trefed.errors import StudyError
 from trefed.runtime import certificates, hub
@@ -22,6 +23,7 @@ from trefed.runtime.monitor import Metric, exposition, listening_at
 from trefed.runtime.notice import Notice
 from trefed.runtime.project import Project
 from trefed.runtime.site_file import load_site
+from trefed.site.tidying import tidy
 
 
 @pytest.fixture(autouse=True)
@@ -228,3 +230,33 @@ def test_systemd_rates_no_unit_as_exposed(tmp_path, monkeypatch):
     rate = ["systemd-analyze", "security", "--offline=true", "--threshold=20"]
     rated = [subprocess.run([*rate, unit], capture_output=True).returncode for unit in units]
     assert rated == [0, 0, 0]
+
+
+def test_services_are_written_afresh_for_where_things_now_are(new):
+    root = new.parents[1]
+    assert command("renew", "services", root / "hub") == "They are up to date.\n"
+    moved = (root / "hub").rename(root / "moved")
+    assert command("renew", "services", moved).count("Wrote") == 3
+    assert f'"{moved}/superlink.crt"' in (moved / "nginx.conf").read_text()
+    assert f'"{root}/hub/superlink.crt"' in (moved / "nginx.conf.old").read_text()
+    edit(new, "[policy]", 'mark = "/disk/mark"\n[policy]')
+    command("renew", "services", new.parent)
+    assert '"-/disk/mark"' in new.with_name("trefed-node.service").read_text()
+
+
+def test_a_blurred_results_measures_go_once_its_run_has_and_blurring_stays_the_same(used):
+    def count(table):
+        return store.connection.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
+
+    store, nearly_all = load_site(used).store, glm("income ~ age", where="id != 0")
+    exact = count("measures"), count("sketches")
+    first = run_signed(used, *sign(used, nearly_all))
+    for _ in range(2):
+        tidy(store)
+    assert first.blurred
+    assert count("sketches") > exact[1]
+    with store.transaction():
+        store.connection.execute("UPDATE runs SET written = 0")
+    tidy(store)
+    assert (count("runs"), count("measures"), count("sketches")) == (0, *exact)
+    assert run_signed(used, *sign(used, nearly_all)).coefficients == first.coefficients

@@ -9,7 +9,7 @@ from trefed.cli.arguments import HERE, SITE, Account, account
 from trefed.cli.member import announce
 from trefed.errors import StudyError
 
-renew = typer.Typer(no_args_is_help=True, help="Replace a key, or a certificate that will lapse.")
+renew = typer.Typer(no_args_is_help=True, help="Replace a key, a certificate or a unit.")
 
 
 @renew.command()
@@ -68,3 +68,16 @@ def certificates(
         typer.echo("Unless `trefed hub` runs them, restart the SuperLink and reload nginx.")
     else:
         typer.echo("When all have it, run `trefed renew certificates --switch`.")
+
+
+@renew.command()
+def services(
+    folder: Annotated[Path, typer.Argument(help="A node's or hub's folder.")] = HERE,
+) -> None:
+    """Write the systemd units and nginx.conf afresh, after an upgrade or a move."""
+    from trefed.runtime.services import current_files, write_files
+
+    written = write_files(folder, current_files(folder))
+    for path in written:
+        typer.echo(f"Wrote {path}. Any that was there is now {path.name}.old")
+    typer.echo("Install them again." if written else "They are up to date.")

@@ -8,7 +8,7 @@ import typer
 
 from trefed.cli.arguments import PROJECT, RESULTS, KeyFile, Out, ProjectFile, StudyFile
 from trefed.cli.output import finish, show_progress
-from trefed.errors import FederationError
+from trefed.errors import FederationError, with_way_back
 
 if TYPE_CHECKING:
     from trefed.results.study import StudyResults
@@ -66,7 +66,7 @@ def watch(
         with show_progress() as progress:
             results = follow(ticket, progress)
     except FederationError as error:
-        raise FederationError(f"{error}. To try again from where it got to, run {again}") from None
+        raise FederationError(with_way_back(error, ticket.name)) from None
     except KeyboardInterrupt:
         if _wants_to_stop():
             researcher.stop(ticket)

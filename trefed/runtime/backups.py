@@ -17,11 +17,10 @@ from pathlib import Path
 from trefed.errors import StudyError
 from trefed.runtime.keys import Key, write_private
 from trefed.runtime.mark import Marked, Tally
-from trefed.runtime.project import Project
 from trefed.runtime.site_file import SiteSettings
 from trefed.runtime.state_folder import StateFolder, is_backup, name_of
 from trefed.site.audit import Audit, BrokenChainError, verify
-from trefed.site.facts import BACKED_UP_AT, FORGOTTEN_UNTIL, LOSS, Facts
+from trefed.site.facts import BACKED_UP_AT, LOSS, RESTORED_AT, Facts
 from trefed.site.ledger import Ledger
 from trefed.site.reviews import Reviews
 from trefed.site.site import keep_secrets
@@ -87,7 +86,7 @@ def restore(site_file: Path, backup: Path | None, *, by: str, why: str) -> list[
                 _end_runs(store)
                 loss = _loss(store, marked)
                 if loss:
-                    notes += [loss, *_make_safe(store, marked, settings, site_file.parent)]
+                    notes += [loss, *_make_safe(store, marked, settings)]
                     Facts(store).put(LOSS, loss)
                 summary = f"{by} restored the store from an earlier copy: {why}"
                 Audit(store).add("decision", summary, by=by, why=why, notes=notes)
@@ -118,9 +117,7 @@ def start_again(site_file: Path, *, by: str, why: str) -> list[str]:
     marked, store = state.mark.read(), Store(state.path)
     with closing(store.connection):
         with store.transaction():
-            notes = (
-                [] if marked.name == "" else _make_safe(store, marked, settings, site_file.parent)
-            )
+            notes = [] if marked.name == "" else _make_safe(store, marked, settings)
             summary = f"{by} began a new store, with no earlier history: {why}"
             Audit(store).add(
                 "decision", summary, by=by, why=why, replaces=marked.name or None, notes=notes
@@ -268,10 +265,9 @@ def _loss(store: Store, marked: Marked) -> str:
     )
 
 
-def _make_safe(store: Store, marked: Marked, settings: SiteSettings, folder: Path) -> list[str]:
+def _make_safe(store: Store, marked: Marked, settings: SiteSettings) -> list[str]:
     """Charge again whatever may have been spent, and refuse whatever may have been run."""
-    valid_for = Project.load(folder / settings.project).valid_for
-    Facts(store).put(FORGOTTEN_UNTIL, int(time.time()) + valid_for)
+    Facts(store).put(RESTORED_AT, int(time.time()))
     ledger, budget, notes = Ledger(store), settings.policy.budget, []
     standing = Standing(store)
     if granted := standing.in_force():

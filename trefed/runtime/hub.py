@@ -24,7 +24,7 @@ from trefed.runtime.link.control import Control
 from trefed.runtime.locks import exclusive
 from trefed.runtime.processes import Processes
 from trefed.runtime.project import Project, host_and_port
-from trefed.runtime.roles import render
+from trefed.runtime.services import render
 from trefed.runtime.superlink import LOOPBACK, SUPERLINK_ENVIRONMENT, superlink_command
 
 MOST_LOG_BYTES = 2**23

@@ -20,6 +20,7 @@ from trefed.runtime.node_watch import NodeWatch
 from trefed.runtime.project_changes import take_up
 from trefed.runtime.site_file import SiteFile
 from trefed.site.store_faults import StoreError
+from trefed.site.tidying import tidy
 
 _LONGEST_RETRY = 5.0
 _IDLE = 600.0
@@ -112,8 +113,7 @@ class Node:
 
     def _tidy(self) -> None:
         self._turn_mod.forget()
-        with self._site.store.transaction():
-            self._site.store.forget_idle_runs()
+        tidy(self._site.store)
 
     def _goes_on(self, fleet: Fleet, watch: NodeWatch) -> bool:
         if watch.look():

@@ -5,7 +5,7 @@ from typing import Any
 
 from trefed.runtime.project import Project
 from trefed.site.audit import Audit
-from trefed.site.facts import PROJECT, Facts
+from trefed.site.facts import PROJECT, VALID_FOR, Facts
 from trefed.site.run import RunRecord
 from trefed.site.store import Store
 
@@ -40,11 +40,12 @@ def take_up(store: Store, project: Project) -> None:
     """Log a change of project, and end the runs of anyone whose key it no longer lists."""
     after = project.model_dump(mode="json")
     with store.transaction():
-        before = Facts(store).get(PROJECT)
-        if before == after:
-            return
-        Facts(store).put(PROJECT, after)
-        if before is None:
+        facts = Facts(store)
+        before = facts.get(PROJECT)
+        if (before, facts.get(VALID_FOR)) != (after, project.valid_for):
+            facts.put(PROJECT, after)
+            facts.put(VALID_FOR, project.valid_for)
+        if before in (None, after):
             return
         old, new = _signers(before), _signers(after)
         gone = {who for who in old if old[who] != new.get(who)}

@@ -1,18 +1,12 @@
 """What `trefed init` writes for each role. A private key is made where it stays."""
 
-import getpass
 import hashlib
-import json
 import re
 import ssl
-import sysconfig
 import tomllib
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
-
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from trefed.analyses import find_analysis
 from trefed.errors import StudyError
@@ -28,10 +22,15 @@ from trefed.runtime.project import (
     SuperLinkCard,
     host_and_port,
 )
+from trefed.runtime.services import (
+    HOST_UNIT,
+    host_files,
+    node_files,
+    render,
+    superlink_files,
+    write_files,
+)
 from trefed.runtime.site_file import SiteSettings
-from trefed.runtime.superlink import HOST_FOLDER, LOOPBACK, SUPERLINK_ENVIRONMENT, superlink_command
-
-_HOST_UNIT = "trefed-coordinator.service"
 
 
 def init_site(
@@ -64,7 +63,7 @@ def init_site(
         (folder / checked.airlock.incoming).mkdir(exist_ok=True)
         (folder / checked.airlock.outgoing).mkdir(exist_ok=True)
     else:
-        _write("trefed-node.service", folder)
+        write_files(folder, node_files(folder, checked))
     return card
 
 
@@ -83,7 +82,7 @@ def init_coordinator(folder: Path, address: str, port: int, lead: str | None = N
     card = _claim(folder, "superlink", [certificates.KEY, HOST_KEY])
     superlink = _write_superlink(folder, address, port, is_relay=False)
     Cards(superlink=superlink, host=_host_card(folder, lead)).save(card)
-    _write(_HOST_UNIT, folder, port=port)
+    write_files(folder, host_files(folder, port))
     return card
 
 
@@ -101,9 +100,8 @@ def init_host(folder: Path, lead: str | None = None) -> Path:
     """
     card = _claim(folder, "host", [HOST_KEY])
     Cards(host=_host_card(folder, lead)).save(card)
-    (folder / "flwr").mkdir(mode=0o700, exist_ok=True)
-    if not (folder / _HOST_UNIT).exists():
-        _write(_HOST_UNIT, folder, port=None, has_site=(folder / "site.toml").exists())
+    if not (folder / HOST_UNIT).exists():
+        write_files(folder, host_files(folder, None))
     return card
 
 
@@ -119,13 +117,7 @@ def _write_superlink(folder: Path, address: str, port: int, *, is_relay: bool) -
     if port == public_port:
         raise StudyError(f"the proxy will use port {port}; give the SuperLink another with --port")
     ca = certificates.write_certificates(folder, host)
-    listen = f"{LOOPBACK}:{public_port}" if host in (LOOPBACK, "localhost") else public_port
-    _write("nginx.conf", folder, port=port, listen=listen, is_relay=is_relay)
-    (folder / "flwr").mkdir(mode=0o700, exist_ok=True)
-    command = superlink_command(folder.absolute(), port)
-    beside = {} if is_relay else {HOST_FOLDER: str(folder.absolute())}
-    environment = SUPERLINK_ENVIRONMENT | beside
-    _write("trefed-superlink.service", folder, command=command, environment=environment)
+    write_files(folder, superlink_files(folder, address, port, is_relay=is_relay))
     return SuperLinkCard(address=address, ca=ca)
 
 
@@ -173,7 +165,7 @@ def write_project(path: Path, project: Project) -> None:
     (folder / "researchers.pem").write_text("".join(card.certificate for card in cards))
     # nginx gives no other digest of a certificate, and anyone can copy a subject's name.
     fingerprint = hashlib.sha1(ssl.PEM_cert_to_DER_cert(host.certificate)).hexdigest()
-    _write("host.conf", folder, fingerprint=fingerprint)
+    (folder / "host.conf").write_text(render("host.conf", folder, fingerprint=fingerprint))
 
 
 def _claim(folder: Path, name: str, files: Sequence[str]) -> Path:
@@ -185,20 +177,3 @@ def _claim(folder: Path, name: str, files: Sequence[str]) -> Path:
             raise StudyError(f"{folder / file} already exists; choose another --folder")
     folder.mkdir(parents=True, exist_ok=True)
     return folder / f"{name}.card"
-
-
-def render(template: str, folder: Path, **values: object) -> str:
-    """Fill in a template for a folder on this machine."""
-    templates = Environment(
-        loader=PackageLoader("trefed.runtime"),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        keep_trailing_newline=True,
-    )
-    templates.filters["toml"] = partial(json.dumps, ensure_ascii=False)
-    machine = {"user": getpass.getuser(), "scripts": sysconfig.get_path("scripts")}
-    return templates.get_template(template).render(folder=folder.absolute(), **machine, **values)
-
-
-def _write(template: str, folder: Path, **values: object) -> None:
-    (folder / template).write_text(render(template, folder, **values), encoding="utf-8")

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import httpx
 
 from trefed.analyses import parse_results
-from trefed.errors import FederationError, StudyError, printable
+from trefed.errors import FederationError, StudyError, printable, with_way_back
 from trefed.options.exchanges import for_airlock
 from trefed.options.placement import PlacedStudy
 from trefed.options.study import Study, study_text
@@ -239,6 +239,8 @@ def run_remote(
     researcher.submit(ticket)
     try:
         return researcher.follow(ticket, progress)
+    except FederationError as error:
+        raise FederationError(with_way_back(error, ticket.name)) from None
     except KeyboardInterrupt:
         researcher.stop(ticket)
         raise

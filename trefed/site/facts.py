@@ -15,8 +15,10 @@ EXTRACT = "extract {}"
 ACCEPTED_AT, BACKED_UP_AT = "accepted at", "backed up at"
 # What a restore could not bring back, until the TRE accepts the loss.
 LOSS = "loss"
-# A signature that expires before this time may be of a study that the store has forgotten.
-FORGOTTEN_UNTIL = "forgotten until"
+# When a restore last lost something, and the seconds from a study's signing to its expiry.
+RESTORED_AT, VALID_FOR = "restored at", "valid for"
+# How far the history went at the last tidying, and which runs were open.
+TIDIED_TO = "tidied to"
 
 RESTORED = Reason(
     "restored", "it was restored from a backup, and answers nothing until its TRE accepts the loss"
@@ -49,5 +51,6 @@ def check_restore(store: Store, opening: Open) -> None:
     facts = Facts(store)
     if facts.get(LOSS):
         raise Refusal(RESTORED)
-    if opening.approval and opening.approval.expires < (facts.get(FORGOTTEN_UNTIL) or 0):
+    approval, restored_at = opening.approval, facts.get(RESTORED_AT)
+    if approval and restored_at and approval.expires - facts.get(VALID_FOR) < restored_at:
         raise Refusal(SIGNED_BEFORE_RESTORE)

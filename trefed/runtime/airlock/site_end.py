@@ -19,6 +19,7 @@ from trefed.runtime.site_file import AirlockSettings, SiteFile
 from trefed.site.audit import Audit
 from trefed.site.run import RunRecord
 from trefed.site.store import Store
+from trefed.site.tidying import tidy
 from trefed.site.turn import INTERNAL, OUT_OF_MEMORY
 
 _PATIENCE = 600
@@ -65,8 +66,7 @@ class SiteEnd:
 
     def tidy(self) -> None:
         """Forget the runs that are long idle, and take in the checkers' decisions."""
-        with self.site.store.transaction():
-            self.site.store.forget_idle_runs()
+        tidy(self.site.store)
         if self.site.clerk:
             self.site.clerk.tend()
 
