@@ -3,18 +3,26 @@
 import random
 import time
 from contextlib import closing
+from pkgutil import iter_modules, resolve_name
 
 import numpy as np
 import polars as pl
 import pytest
 from deployment.carrier import Carried, decide_all, move, words
+from deployment.eavesdropper import Eavesdropper, stored
 from probing import deal, glm, least_squares, people
 
 import trefed
+from trefed import analyses
 from trefed.analyses import parse_study
 from trefed.errors import FederationError
+from trefed.options.exchanges import for_airlock
+from trefed.privacy.policy import Policy
+from trefed.report.plan import statement
+from trefed.report.transfers import expected_transfers
 from trefed.runtime.airlock.parcel import ParcelError
 from trefed.runtime.airlock.site_end import SiteEnd, files_at, site_trays
+from trefed.runtime.keys import Key
 from trefed.runtime.site_file import SiteFile
 
 PEOPLE = people()
@@ -88,9 +96,9 @@ def test_a_paper_on_100_000_rows_takes_seven_transfers_with_review_and_sign_off(
 def test_a_checker_who_approves_every_reply_adds_no_transfer(tmp_path):
     # A site this small waits for the others' counts, which must outlast their reviews.
     sites = {"s0": PEOPLE[:300], "s1": PEOPLE[300:595], "s2": PEOPLE[595:]}
-    analyses = {"main": MODEL, "again": glm("income ~ age")}
+    both = {"main": MODEL, "again": glm("income ~ age")}
     carried = Carried(tmp_path, sites, review="manual")
-    carried.submit(**analyses)
+    carried.submit(**both)
     carried.carry_in("s0")
     for _ in range(2):
         assert "waits for the output checker" in words(carried.site("s0"))
@@ -99,7 +107,7 @@ def test_a_checker_who_approves_every_reply_adds_no_transfer(tmp_path):
     results = carried.finish()
     assert is_pooled(results)
     with trefed.simulate(sites) as unreviewed:
-        assert set(carried.transfers.values()) == {unreviewed.run({"analyses": analyses}).exchanges}
+        assert set(carried.transfers.values()) == {unreviewed.run({"analyses": both}).exchanges}
 
 
 def test_a_rejection_leaves_in_the_same_round(tmp_path):
@@ -299,6 +307,65 @@ def test_a_researcher_can_stop_a_run(carried):
     carried.host()
     assert carried.results().analyses["main"].error == "the run was stopped"
     assert not list(carried.host_out.iterdir())
+
+
+def test_the_host_can_be_rid_of_a_run_that_cannot_go_on(carried):
+    next(carried.folders.host.glob("airlock-runs/*/study")).write_bytes(b"damaged")
+    assert "cannot go on" in words(carried.host())
+    with carried.host_end() as end:
+        end.stop(carried.ticket.name)
+    assert "It is erased" in words(carried.host())
+    assert not carried.host()
+
+
+def test_no_total_is_in_the_folders_for_any_key_but_the_hosts(carried):
+    recorded, host = [], carried.folders.host
+    while not any(carried.host_out.glob("*-results-*")):
+        recorded += stored(carried.host_out)
+        for site in SITES:
+            carried.carry_in(site)
+            carried.site(site)
+            carried.carry_out(site)
+            recorded += stored(carried.host_in)
+            carried.host()
+            recorded += stored(host / "airlock-runs")
+    recorded += [file.replace(b"\n", b"") for file in recorded + stored(carried.host_out)]
+
+    def listen(key):
+        return Eavesdropper(recorded, carried.researcher.project, [Key.load(key)])
+
+    total, foreign = PEOPLE["age"].sum(), host / "other.key"
+    Key.create(foreign)
+    assert listen(host / "host.key").has_seen(total)
+    assert not listen(carried.sites["s0"].with_name("site.key")).totals().size
+    outsider = listen(foreign)
+    assert outsider.envelopes
+    assert not outsider.replies
+    assert not outsider.has_seen(total)
+    assert not outsider.has_read("income")
+
+
+def test_plan_gives_the_transfers_that_a_study_then_takes():
+    tables = {"fit": glm("ill ~ age + sex", family="binomial")}
+    tables["effect"] = {"method": "margins", "of": "fit", "variable": "sex"}
+    for chosen in (["fit"], ["fit", "effect"]):
+        study = for_airlock(parse_study({"analyses": {name: tables[name] for name in chosen}}))
+        fewest, most = expected_transfers(study, Policy())
+        with trefed.simulate(SITES) as federation:
+            assert fewest <= federation.run(study).exchanges <= most <= 3 * fewest
+        signed_off = expected_transfers(study, Policy(sign_off=True))
+        assert signed_off == (fewest + len(chosen), most + len(chosen))
+        assert f"**{fewest} to {most} transfers each way**" in statement(study, Policy())
+
+
+@pytest.mark.parametrize("method", [module.name for module in iter_modules(analyses.__path__)])
+def test_every_method_states_its_usual_rounds(method):
+    found = analyses.find_analysis(method)
+    forms = [found.client] + ([found.private[0]] if found.private else [])
+    defaults = found.options.model_construct(columns=["x"], formula="y ~ x")
+    for client in (resolve_name(form) if isinstance(form, str) else form for form in forms):
+        fewest, most = client.disclosure.usual_rounds(defaults)
+        assert 0 <= fewest <= most
 
 
 def test_two_runs_share_the_folders(carried):

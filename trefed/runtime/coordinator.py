@@ -17,6 +17,7 @@ import httpx
 
 from trefed import __version__
 from trefed.analyses import find_analysis
+from trefed.runtime.airlock.host_end import HostEnd
 from trefed.runtime.checks import Check, CheckLog, Level, attempt, lapses
 from trefed.runtime.faults import describe_fault
 from trefed.runtime.host import Host
@@ -79,6 +80,8 @@ class Coordinator:
             while self._host is host:
                 if time.monotonic() >= tidy_at:
                     tidy_journals()
+                    for notice in HostEnd(host).tidy() if host.project.airlocks else ():
+                        log.warning("%s", notice.text)
                     tidy_at = time.monotonic() + _TIDY_EVERY
                 if time.monotonic() >= look_at:
                     roll = call_roll(control, self._pinned)

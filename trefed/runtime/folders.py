@@ -10,7 +10,7 @@ import polars as pl
 import tomli_w
 
 from trefed.data.readers.frames import FrameReader
-from trefed.data.site_tables import tables_of
+from trefed.data.site_tables import ONLY_TABLE, tables_of
 from trefed.data.tables import Source
 from trefed.errors import StudyError
 from trefed.privacy.policy import Policy
@@ -61,6 +61,15 @@ def as_files(sites: Mapping[str, Source], spare: Path) -> dict[str, Path]:
 def _as_file(source: Source, spare: Path) -> Path:
     if isinstance(source, str | PathLike):
         return Path(source)
+    if (tables := tables_of(source)).get(ONLY_TABLE) is not source:
+        spare.mkdir()
+        for k, (name, table) in enumerate(tables.items()):
+            # Files of settings, since Parquet files with the same columns would be one table.
+            file = _as_file(table, spare.with_name(f"{spare.name}-{k}"))
+            (spare / f"{name}.toml").write_text(
+                tomli_w.dumps({"path": str(file.absolute())}), "utf-8"
+            )
+        return spare
     frame = FrameReader(source)
     if len(set(frame.names)) < len(frame.names):
         raise StudyError("a frame has two columns of one name; rename or drop one")

@@ -75,6 +75,7 @@ class ValidateClient(SumClient[ValidateOptions]):
     }
     disclosure = Disclosure(
         rounds="about 6 once the model is fitted, and as many again for each site's own figures",
+        usual=(4, 7),
         risks=(
             "To join thin cells of predicted risk, the sites tell one another how many people with "
             "and without the event are in each of about 1,000 cells. Each site's count is masked, "

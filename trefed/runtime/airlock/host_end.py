@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from trefed.errors import FederationError, StudyError, TrefedError, printable
@@ -48,17 +48,33 @@ class HostEnd:
 
     def work(self) -> list[Notice]:
         """Take in the files that have come, and put out what follows from them."""
-        notices = self.take_files()
+        notices = self.take_files() + self.tidy()
         for folder in self._folders():
+            is_stopped = folder.stop_file.exists()
             try:
-                if folder.idle_for > self._host.project.keeps_runs_for:
-                    notices += self._forget(folder)
-                elif self._host.project.link is None and not folder.standing.has_ended:
+                is_mine = self._host.project.link is None or (is_stopped and not folder.is_in_use)
+                if is_mine and not folder.standing.has_ended:
                     notices += self._advance(folder)
             except TrefedError as error:
                 self._let_go(folder)
-                words = printable(f"Run {folder.run[:8]} cannot go on: {error}.")
-                notices.append(Notice(words, is_fault=True))
+                words = f"Run {folder.run[:8]} cannot go on: {error}."
+                if is_stopped and not folder.is_in_use:
+                    self._erase(folder)
+                    words += " It is erased."
+                notices.append(Notice(printable(words), is_fault=True))
+        return notices
+
+    def tidy(self) -> list[Notice]:
+        """Erase the runs that are long idle."""
+        notices = []
+        for folder in self._folders():
+            with suppress(FederationError):  # Whatever runs it says that it is damaged.
+                idle, has_ended = folder.idle_for, folder.standing.has_ended
+                if idle > self._host.project.keeps_runs_for and not folder.is_in_use:
+                    self._erase(folder)
+                    words = f"is erased after {int(idle // _DAY)} idle days, and must start again"
+                    if not has_ended:
+                        notices.append(Notice(f"Run {folder.run[:8]} {words}.", is_fault=True))
         return notices
 
     def take_files(self) -> list[Notice]:
@@ -87,7 +103,8 @@ class HostEnd:
         folder = self._named(name)
         standing, project = folder.standing, self._host.project
         if not standing.has_ended:
-            folder.note(standing.model_copy(update={"halted": []}))
+            if standing.halted:
+                folder.note(standing.model_copy(update={"halted": []}))
             awaited = folder.awaited(standing.round, self.by_file)
             return list(put_out(folder, self.trays, standing.round, awaited))
         if project.link:
@@ -209,7 +226,8 @@ class HostEnd:
         while not run.outcome and self._answered_here(run):
             notices += run.advance(self.by_file)
         if run.outcome:
-            notices.append(run.hand_over())
+            if self._host.project.link is None:
+                notices.append(run.hand_over())
             run.retire()
             self._let_go(folder)
         return notices
@@ -228,13 +246,9 @@ class HostEnd:
         if run := self._open.pop(folder.run, None):
             run.close()
 
-    def _forget(self, folder: RunFolder) -> list[Notice]:
-        has_ended, days = folder.standing.has_ended, int(folder.idle_for // _DAY)
-        self._let_go(folder)
+    def _erase(self, folder: RunFolder) -> None:
         self.trays.withdraw(folder.run)
         erase(folder.path)
-        words = f"Run {folder.run[:8]} is erased after {days} idle days; it must be started again."
-        return [] if has_ended else [Notice(words, is_fault=True)]
 
 
 def lead_beside(host: Host) -> str | None:

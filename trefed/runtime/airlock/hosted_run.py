@@ -20,6 +20,9 @@ from trefed.strategies.loop.analysis_run import describe_refusals
 from trefed.strategies.loop.study_run import StudyRun, malformed_reply
 from trefed.whole_files import write_whole
 
+# So that a run's last results outrank any from when it had halted.
+_AFTER_EVERY_ROUND = 2**31 - 1
+
 
 def read_reply(host: Host, site: str, sealed: bytes) -> Reply:
     """Open a site's reply, or raise `FederationError`."""
@@ -102,10 +105,10 @@ class HostedRun:
         """Write the outcome for the researcher."""
         assert self.outcome is not None
         address = researcher_address(self.submission.researcher)
-        parcel = Parcel(
-            "results", self.folder.run, self.rounds.exchanges, HOST, address, self.outcome
-        )
-        holds = statements.RESULTS if self._journal.results else statements.UNFINISHED
+        is_final = self._journal.results is not None
+        round = _AFTER_EVERY_ROUND if is_final else self.rounds.exchanges
+        parcel = Parcel("results", self.folder.run, round, HOST, address, self.outcome)
+        holds = statements.RESULTS if is_final else statements.UNFINISHED
         return carry(self._trays.send(parcel, holds), address)
 
     def retire(self) -> None:

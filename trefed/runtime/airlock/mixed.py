@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 
 from flwr.app import Message, MessageType
 from flwr.serverapp import Grid
@@ -19,6 +19,10 @@ from trefed.strategies.loop.transport import Courier, Patience
 # The ServerApp of a run that was stopped goes on until its next heartbeat.
 _WAIT_FOR_LOCK = 60
 _LOOK_EVERY, _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 2.0, 60.0
+
+
+class _StoppedError(Exception):
+    """The host's operator has stopped a run while it waits for a connected site."""
 
 
 def run_mixed(host: Host, study: bytes, grid: Grid, progress: Callable[[Progress], None]) -> bytes:
@@ -61,7 +65,8 @@ class _MixedRun:
             connected = [site for site in run.awaited if site not in by_file]
             is_new = not run.folder.standing.in_review
             if connected and (is_new or time.monotonic() > self._next_call):
-                self._call(connected)
+                with suppress(_StoppedError):
+                    self._call(connected)
             else:
                 self._look([])
                 time.sleep(_LOOK_EVERY)
@@ -93,6 +98,8 @@ class _MixedRun:
         if time.monotonic() - self._looked < _LOOK_EVERY:
             return
         self._looked, run = time.monotonic(), self._run
+        if waiting_for and run.folder.stop_file.exists():
+            raise _StoppedError
         self._announce_files(self._end.take_files())
         files_from = [site for site in run.awaited if site in self._end.by_file]
         running, in_review = list(run.rounds.running), run.folder.standing.in_review
