@@ -132,7 +132,8 @@ class AnalysisRun:
     @property
     def is_unmeasured(self) -> bool:
         """Whether the sites may hold measures of it that the host has yet to judge."""
-        return bool(self._measured or self.in_review) and self._failure is None
+        may_come = self.in_review and not self._closing
+        return bool(self._measured or may_come) and self._failure is None
 
     def receive(self, parts: Mapping[str, Part], *, may_try: bool = True) -> None:
         """Take every site's part of a round. Its doubts wait unless it `may_try` combinations."""
@@ -215,6 +216,8 @@ class AnalysisRun:
         before = others if is_own else takewhile(lambda name: name != self._name, others)
         may_try = not any(others[name].is_unmeasured for name in before)
         self.task.ruling = findings.next_ruling(may_try=may_try)
+        # With nothing to ask, it would keep the rounds spinning for as long as a checker takes.
+        self.is_held |= findings.in_doubt and self.task.ruling is None
 
     def _forget_ruling(self) -> None:
         if self.task.ruling and not self.task.ruling.again:
