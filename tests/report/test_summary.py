@@ -33,7 +33,7 @@ def remarks(options, setting=None, **policy):
         ({"where": " & ".join(f"x{k} > 0" for k in range(6))}, {}, "by 6 conditions"),
         ({"sites": ["leeds"]}, {}, "look: It is only of the people at `leeds`"),
         ({"method": "random_forest", "holdout": 0}, {}, "holds no one out"),
-        ({}, {"secure_aggregation": False}, "refused: This site will refuse it"),
+        ({}, {"secure_aggregation": False}, "refused: The site's rules stop it"),
     ],
 )
 def test_what_is_unusual_is_pointed_out(options, setting, words):
@@ -51,6 +51,14 @@ def test_what_is_unusual_is_pointed_out(options, setting, words):
 )
 def test_ordinary_work_raises_no_alarm(options):
     assert remarks(options) == []
+
+
+def test_other_tables_are_named_and_looked_into():
+    summary = {"from": "events", "where": "postcode == 'LS1' & dose == 12.25", "take": "any"}
+    setting = {"derive": {"age": summary}}
+    brief = Summary.of(parse_study({**setting, "analyses": {"main": GLM}}), Policy())
+    assert (brief.linked, brief.columns) == (["events"], ["dose", "income", "postcode"])
+    assert [words.split("`")[1] for words in remarks({}, setting)] == ["postcode", "dose == 12.25"]
 
 
 def test_a_refusal_comes_first():

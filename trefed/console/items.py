@@ -12,7 +12,7 @@ from trefed.errors import TrefedError
 from trefed.report.layout import ShownTable
 from trefed.report.plan import statement
 from trefed.report.review import outcome, table_of
-from trefed.report.sign_off import SignOff, figures_of, plain_finding
+from trefed.report.sign_off import SignOff, figures_of, plain_findings
 from trefed.report.summary import Plainly, Summary
 from trefed.runtime.checking import Terms
 from trefed.site.votes import Choice
@@ -40,9 +40,9 @@ _WORDS = {
     ("reply", "rest"): ("Approve the rest of this fit", "You are asked again only for a finding."),
     ("reply", "reject"): ("Reject", "This analysis ends. The study's others go on."),
     ("results", "approve"): ("Release", "The researcher gets what you see."),
-    ("results", "exact"): ("Release exact", "Only if no other site blurs or withholds them."),
+    ("results", "exact"): ("Release exact", "If the other sites agree."),
     ("results", "blurred"): ("Release blurred", "With noise that hides any one person."),
-    ("results", "reject"): ("Withhold", "The researcher gets nothing from this analysis."),
+    ("results", "reject"): ("Withhold", "The researcher gets none of this."),
 }
 
 
@@ -73,7 +73,7 @@ def show(visit: Visit, fault: TrefedError | None = None) -> Response:
         values["methods"] = sorted({options.method for options in study.analyses.values()})
     else:
         values["plainly"] = Plainly.of(study, item.parent or item.analysis)
-        values["findings"] = [(plain_finding(found), found.detail) for found in item.findings]
+        values["findings"] = plain_findings(item.findings)
         values["laid_out"] = lambda array: ShownTable.of(table_of(array, _MOST_ROWS))
         values["sign_off"] = SignOff.of(item, item.finished) if item.finished else None
     page = {"study": "study.html", "results": "results.html"}.get(item.kind, "reply.html")

@@ -194,12 +194,9 @@ def _consent(turn: Turn, answer: Answer) -> None:
 def _telling(asked: Blurring, record: AnalysisRecord) -> list[Finding]:
     """Say, for a checker at sign-off, what could single people out and how many are here."""
     labels = [record.measured[k] for k in asked.found if 0 <= k < len(record.measured)]
-    return [
-        finding(ISOLATES_THROUGH, label, f"people behind that at this site: {few}")
-        if (few := record.few.get(label))
-        else finding(ISOLATES_THROUGH, label, "no few people at this site stand out in it")
-        for label in labels
-    ] or [finding(ISOLATES, detail=_cause(asked, record.measured))]
+    here = {label: f"it rests on {n} of this site's people" for label, n in record.few.items() if n}
+    found = [finding(ISOLATES_THROUGH, label, here.get(label, "")) for label in labels]
+    return found or [finding(ISOLATES, detail=_cause(asked, record.measured))]
 
 
 def _cause(asked: Blurring, labels: list[str]) -> str:

@@ -10,7 +10,7 @@ from trefed.analyses import parse_study
 from trefed.errors import printable
 from trefed.privacy.policy import Policy
 from trefed.report.plan import statement
-from trefed.report.sign_off import ModelRisk, plain_finding
+from trefed.report.sign_off import ModelRisk, plain_findings
 from trefed.report.summary import Summary
 from trefed.results.tables import Cell, Table, format_cell
 from trefed.site.checker_view import Labelled
@@ -98,10 +98,9 @@ def _paragraphs(
         yield "--full gives all the detail." if most_rows else statement(study, policy)
         return
     yield printable(f"Options: {item.options}")
-    for found in item.findings:
-        yield printable(
-            f"FINDING: {plain_finding(found).markdown()} For you alone: {found.detail}."
-        )
+    for words, detail in plain_findings(item.findings):
+        own = f" For you alone: {detail}." if detail else ""
+        yield printable(f"FINDING: {words.markdown()}{own}")
     if item.own:
         yield f"For you alone: {item.own.people:,} of its people are at this site."
         if item.own.is_model:

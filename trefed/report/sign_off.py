@@ -1,6 +1,7 @@
 """A finished result as its checker reads it, with each finding beside the figures that it is of."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Self
 
@@ -15,18 +16,18 @@ from trefed.results.tables import Table
 from trefed.site.own_part import FALSE_ALARMS, OwnPart
 from trefed.site.reviews import Item
 
+_TELLING = "could single out a few people, alone or with earlier results."
+# By a finding's code: its words, and those that go beside a row.
 _PLAINLY = {
-    "small_cell": "One group of {subject} has too few people.",
-    "few_rows": "Too few people are left in it.",
-    "too_many_parameters": "The model has so many parameters that it could echo its people.",
-    "dominated": "A few people make up most of {subject}.",
-    "dominated_weights": "A few people carry nearly all the weight in {subject}.",
-    "isolates": "Exact figures could single out a few people, alone or with earlier results.",
-    "isolates_through": "Exact figures for {subject} could single out a few people, alone or with "
-    "earlier results.",
-    "blanked": "Some figures for {subject} rest on too few people, and are left blank.",
-    "too_many_blurred": "This researcher has had so many blurred results that the noise could be "
-    "averaged away.",
+    "small_cell": ("One group of {subject} has too few people.", "Too few people"),
+    "few_rows": ("Too few people are left in it.", ""),
+    "too_many_parameters": ("The model has so many parameters that it could echo its people.", ""),
+    "dominated": ("A few people make up most of {subject}.", "A few people dominate"),
+    "dominated_weights": ("A few people carry nearly all the weight in {subject}.", ""),
+    "isolates": (f"Exact figures {_TELLING}", ""),
+    "isolates_through": (f"Exact figures for {{subject}} {_TELLING}", "Could single people out"),
+    "blanked": ("Some figures for {subject} rest on too few people, and are blank.", "Has blanks"),
+    "too_many_blurred": ("This researcher's many blurred results could be averaged together.", ""),
 }
 _NUMBER = re.compile(r"[-−<]?[\d,]*\.?\d+(e[-+]?\d+)?( \(.*\))?|–|")
 # Of the area under the curve: where a model starts to remember, and where it plainly does.
@@ -39,11 +40,24 @@ _CAUTION = (
 Explained = tuple[Phrase, str]
 
 
-def plain_finding(found: Finding) -> Phrase:
-    """Put a finding into a checker's words, without the advice that is for the researcher."""
-    if words := _PLAINLY.get(found.refused.code):
-        return phrase(words, subject=found.refused.subject)
-    return phrase("{words}.", words=str(found.refused).partition("; ")[0])
+def plain_findings(findings: Iterable[Finding]) -> list[Explained]:
+    """Put findings into a checker's words, without the advice that is for the researcher.
+
+    One difference between two cohorts shows in every term, so those are told as one.
+    """
+    alike: dict[tuple[str, str], list[Finding]] = {}
+    for found in findings:
+        code = found.refused.code
+        is_merged = code in ("isolates_through", "blanked")
+        alike.setdefault((code, "" if is_merged else str(found.refused)), []).append(found)
+    explained = []
+    for (code, whole), same in alike.items():
+        words = _PLAINLY.get(code, ("{subject}.", ""))[0]
+        subjects = [one.refused.subject for one in same]
+        quoted = subjects if code in _PLAINLY else whole.partition("; ")[0]
+        detail = next((one.detail for one in same if one.detail), "")
+        explained.append((phrase(words, subject=quoted), detail))
+    return explained
 
 
 class ModelRisk(NamedTuple):
@@ -80,29 +94,26 @@ class ModelRisk(NamedTuple):
 
 @dataclass(frozen=True)
 class SignOff:
-    """Each table has the findings of its rows, by position. Those of no row are `unplaced`."""
+    """Each table has a few words on the findings of its rows, by position, with their details."""
 
-    tables: list[tuple[ShownTable, dict[int, list[Explained]]]]
-    unplaced: list[Explained]
+    tables: list[tuple[ShownTable, dict[int, list[tuple[str, str]]]]]
     figures: list[Figure]
     model: ModelRisk | None
 
     @classmethod
     def of(cls, item: Item, finished: Finished) -> Self:
-        """Lay a result out."""
+        """Lay a result out. A finding goes beside the first row that it is about."""
         tables = [_shown(name, finished) for name in finished.tables]
-        beside: list[dict[int, list[Explained]]] = [{} for _ in tables]
-        unplaced: list[Explained] = []
+        beside: list[dict[int, list[tuple[str, str]]]] = [{} for _ in tables]
+        rows = [(k, *row) for k, table in enumerate(tables) for row in enumerate(_row_names(table))]
         for found in item.findings:
-            places = (
-                beside[k].setdefault(position, [])
-                for k, table in enumerate(tables)
-                for position, row in enumerate(_row_names(table))
-                if _is_about(found.refused.subject, row)
-            )
-            next(places, unplaced).append((plain_finding(found), found.detail))
+            mark = _PLAINLY.get(found.refused.code, ("", ""))[1] or "See above"
+            for k, position, names in rows:
+                if _is_about(found.refused.subject, names):
+                    beside[k].setdefault(position, []).append((mark, found.detail))
+                    break
         model = ModelRisk.of(item.own) if item.own and item.own.is_model else None
-        return cls(list(zip(tables, beside, strict=True)), unplaced, figures_of(finished), model)
+        return cls(list(zip(tables, beside, strict=True)), figures_of(finished), model)
 
 
 def figures_of(finished: Finished | None) -> list[Figure]:

@@ -51,9 +51,10 @@ class Plainly:
 
 @dataclass(frozen=True)
 class Summary:
-    """`columns` are all that it reads, and `made` says how it computes others from them."""
+    """`columns` are all that it reads, `linked` tables included. It has `made` others from them."""
 
     dataset: str | None
+    linked: list[str]
     columns: list[str]
     made: dict[str, str]
     people: Phrase
@@ -68,11 +69,13 @@ class Summary:
         people = phrase("Those with {tests}." if tests else "Everyone in it.", tests=tests)
         if complete := study.cohort.complete:
             people += phrase("No one who lacks any of {columns}.", columns=complete)
-        used = {name for options in study.analyses.values() for name in study.names(options)}
+        every = study.analyses.values()
+        used = {name for options in every for name in study.names(options)}
         return cls(
             dataset=study.cohort.dataset,
-            columns=sorted(study.all_columns()),
-            made={name: text for name, text in study.derive.items() if name in used},
+            linked=sorted({k for options in every for k in study.linked_tables(options)}),
+            columns=sorted(study.all_columns().union(*map(study.linked_columns, every))),
+            made={name: str(how) for name, how in study.derive.items() if name in used},
             people=people,
             analyses=[Plainly.of(study, name) for name in study.analyses],
             unusual=unusual(study, policy, person),
@@ -87,6 +90,8 @@ class Summary:
         yield "# This study in brief\n"
         dataset = code(self.dataset) if self.dataset else "the one that each site holds"
         yield f"- Dataset: {dataset}."
+        if self.linked:
+            yield f"- Also each person's records in: {', '.join(map(code, self.linked))}."
         yield f"- People: {self.people.markdown()}"
         yield f"- Columns: {', '.join(map(code, self.columns)) or 'none by name'}."
         yield from (f"- {code(name)} is made as {code(text)}." for name, text in self.made.items())

@@ -73,12 +73,13 @@ def _of_analysis(
     written = [*valued, *filters(study, options)]
     names = study.needed(written)
     ids = {folded(name) for name in (person, study.cohort.person) if name}
-    for name in (name for name in names if name not in study.derive):
+    for name in [*(k for k in names if k not in study.derive), *study.linked_columns(options)]:
         if folded(name) in ids:
             yield "look", phrase("It uses {name}, the column that identifies people.", name=name)
         elif _IDENTIFYING.fullmatch(name.casefold()):
             yield "look", phrase("It uses {name}, which may identify people.", name=name)
     written += [node for name in names for node in study.made_from(name)]
+    written += [node for name in names if (one := study.summary(name)) for node in one.nodes]
     yield from (("look", words) for words in _aimed([p for n in written for p in n.walk()]))
     if (count := len(filters(study, options))) > _MOST_CONDITIONS:
         yield "look", phrase(f"It chooses people by {count} conditions, which few may meet.")
@@ -103,7 +104,9 @@ def filters(study: Study, options: Options) -> list[Node]:
 
 
 def _refused(refusal: Refusal) -> Phrase:
-    return phrase("This site will refuse it: {reason}.", reason=str(refusal).partition("; ")[0])
+    return phrase(
+        "The site's rules stop it, since {reason}.", reason=str(refusal).partition("; ")[0]
+    )
 
 
 def _aimed(parts: list[Node]) -> Iterator[Phrase]:

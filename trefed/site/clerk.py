@@ -74,16 +74,14 @@ class Clerk:
 
     def tend(self) -> None:
         """Do all that needs no request. Call this outside any transaction."""
-        with explained(self._store.path):
+        with self._surviving("clear the queue"), explained(self._store.path):
             reviews = Reviews(self._store)
-            has_work = reviews.of_ended_runs() or self._votes()[0]
-        if has_work:
-            with self._store.transaction():
-                self.take_votes()
-                for number in reviews.of_ended_runs():
-                    reviews.lapse(number, "its run has ended")
-        else:
-            self.put_out()
+            if reviews.of_ended_runs() or self._votes()[0]:
+                with self._store.transaction():
+                    self.take_votes()
+                    for number in reviews.of_ended_runs():
+                        reviews.lapse(number, "its run has ended")
+        self.put_out()
 
     def _votes(self) -> tuple[list[Vote], Checkers]:
         with self._surviving("take checkers' decisions"):
@@ -254,11 +252,14 @@ def spending(ledger: Ledger, budget: Privacy | None) -> list[Spent]:
 def _granted(number: int, item: Item, agreed: Agreement) -> Granted:
     study, now = parse_study(json.loads(item.study)), time.time()
     any_column = all(vote.any_column for vote in agreed.votes)
+    every = study.analyses.values()
+    tables = sorted({name for options in every for name in study.linked_tables(options)})
+    columns = study.all_columns().union(*map(study.linked_columns, every))
     terms = StandingApproval(
         researcher=item.researcher or "",
-        dataset=item.dataset,
-        methods=sorted({options.method for options in study.analyses.values()}),
-        columns=None if any_column else sorted(study.all_columns()),
+        dataset=[item.dataset, *tables],
+        methods=sorted({options.method for options in every}),
+        columns=None if any_column else sorted(columns),
     )
     until = now + _DAY * min(vote.days for vote in agreed.votes)
     return Granted(item=number, terms=terms, by=agreed.by, why=agreed.why, since=now, until=until)

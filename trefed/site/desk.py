@@ -221,7 +221,8 @@ class Desk:
 
     def put_item(self, number: int, item: Item, packed: bytes, heard: float) -> None:
         """Put an item out."""
-        head = number, item.run, item.kind, item.researcher, item.analysis, len(item.findings)
+        rules = len({found.refused.code for found in item.findings})
+        head = number, item.run, item.kind, item.researcher, item.analysis, rules
         row = *head, item.since or heard, heard, packed
         self._rows("REPLACE INTO items VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *row)
 

@@ -13,8 +13,8 @@ from trefed.results.tables import format_cell
 def for_sign_off(result: Result, *, may_be_exact: bool) -> Finished:
     """Give all that a report would show. Tables keep the study's names, which no label can hide."""
     tables = [*result.tables(), *result.report_tables()]
-    files = [f"a file, {suffix}, of {len(data):,} bytes" for suffix, data in result.files().items()]
-    files += [f"a table, {one.name}, of {len(one.rows):,} rows" for one in result.file_tables()]
+    files = [f"a {suffix} file of {len(data):,} bytes" for suffix, data in result.files().items()]
+    files += [f"{len(one.rows):,} rows of {one.name} in a CSV file" for one in result.file_tables()]
     is_exposed = isinstance(result, LearnerResult) and not result.options.privacy
     return Finished(
         title=result.title(),
