@@ -10,12 +10,16 @@ import tomllib
 from contextlib import suppress
 from pathlib import Path
 
+import httpx
 import pytest
+from checked_sites import PASSWORD
+from deployment.rig import in_background, wait_until
 from support import close, errors, estimates, r_figures
 
 import trefed
 from trefed.analyses import parse_study
 from trefed.options.study import Setting, Study
+from trefed.polling import polls
 from trefed.privacy.policy import Policy
 from trefed.runtime.processes import free_port
 
@@ -75,30 +79,50 @@ def test_python_blocks_run(page, printed, tmp_path, monkeypatch, capsys):
     assert printed in capsys.readouterr().out
 
 
-def tutorial_script():
+def tutorial_script(ports):
     """Return the tutorial as one script. A block that is not shell names the file to save it in."""
     steps = [
         text if language == "sh" else f"cat > {text.split()[1]} <<'END'\n{text}END\n"
         for language, text in blocks(CHECKOUT / "docs/tutorial.md")
     ]
-    return "".join(steps).replace("18443", str(free_port())).replace("18000", str(free_port()))
+    return re.sub("|".join(ports), lambda port: str(ports[port[0]]), "".join(steps))
+
+
+def approve_in_the_console(port):
+    """Do what the tutorial asks of its reader in a browser."""
+    url = f"http://127.0.0.1:{port}"
+    with httpx.Client(
+        base_url=url, headers={"Origin": url}, timeout=60, trust_env=False
+    ) as console:
+        for _ in polls(PATIENCE):
+            with suppress(httpx.TransportError):
+                console.post("/sign-in", data={"name": "checker", "password": PASSWORD})
+                break
+        page = wait_until(lambda: (item := console.get("/items/1")).is_success and item.text)
+        form = dict(re.findall(r'"hidden" name="(\w+)" value="(.*?)"', page))
+        console.post("/items/1", data=form | {"choice": "standing", "days": 90, "why": "agreed"})
 
 
 @pytest.mark.skipif(not shutil.which("nginx", path=f"{os.defpath}:/usr/sbin"), reason="no nginx")
 def test_the_tutorial_gives_rs_answers_simulated_and_deployed(tmp_path):
     path = f"{sysconfig.get_path('scripts')}{os.pathsep}{os.environ['PATH']}"
-    log = tmp_path / "tutorial.log"
+    log, consoles = tmp_path / "tutorial.log", ("18401", "18402", "18403")
+    ports = {port: free_port() for port in ("18443", "18000", *consoles)}
     with log.open("w") as output:
         reader = subprocess.Popen(
-            ["bash", "-e", "-o", "pipefail", "-c", tutorial_script() + "wait"],
+            ["bash", "-e", "-o", "pipefail", "-c", tutorial_script(ports) + "wait"],
             cwd=tmp_path,
             env={**os.environ, "PATH": path},
+            stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
             start_new_session=True,
         )
     try:
-        assert reader.wait(PATIENCE) == 0, log.read_text()[-3000:]
+        for port in consoles:
+            in_background(approve_in_the_console, ports[port])
+        reader.communicate(f"{PASSWORD}\n".encode(), PATIENCE)
+        assert reader.returncode == 0, log.read_text()[-3000:]
     finally:
         with suppress(ProcessLookupError):
             os.killpg(reader.pid, signal.SIGKILL)
