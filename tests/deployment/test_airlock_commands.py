@@ -62,7 +62,7 @@ def test_a_project_with_no_network_from_its_keys_to_its_results(tmp_path, monkey
             opened.append(run("airlock", "open", request, "--as", site))
             if "waits for the output checker" in run("airlock", "site", site):
                 assert "waits for the output checker" in run("status", site)
-                decide_all(site)
+                run("review", site, 1, "--approve", "--by=checker", "--why=as agreed")
                 run("airlock", "site", site)
             (reply,) = site.parent.glob("out/*")
             opened.append(run("airlock", "open", reply, "--as", site))
