@@ -141,7 +141,9 @@ def test_an_aft_model_gives_risks_by_each_time(law):
     assert_agrees(result, r_figures("margins")["aft"][law])
 
 
-def test_left_out_covariances_leave_exact_means_and_close_errors():
+def test_left_out_covariances_leave_exact_means_and_close_errors(monkeypatch):
+    # This fit would be blurred for its few events. Keep it exact, to see what margins add.
+    monkeypatch.setattr("trefed.strategies.regression.base.FEWEST", "not blurred")
     results, (expected,) = study(SMALL, variable="rare"), r_figures("margins")["small"]
     assert np.isnan(results["fit"].covariance).any()
     result = results["main"]

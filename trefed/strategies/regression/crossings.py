@@ -23,6 +23,8 @@ from trefed.strategies.rounds import Rounds, ask
 
 # The SD that continuous terms must give a linear predictor to keep a table from being solved for.
 _LEAST_SPREAD = 0.25
+# A table with more small cells than this is a panel's, as of states and years, and stays exact.
+_MOST_SMALL_CELLS = 8
 
 
 @dataclass
@@ -107,7 +109,7 @@ def small_cells(
                 math.inf if options.covaries() else max(people[small].min(), FEWEST_BEHIND)
             )
             continue
-        found.holds_a_few |= bool(people[small].any())
+        found.holds_a_few |= 0 < int(np.count_nonzero(people[small])) <= _MOST_SMALL_CELLS
         if not any(known < table.keys() for known in hidden):
             hidden.append(frozenset(table))
             step = _step(small, [margins[node] for node in table], min_count)
