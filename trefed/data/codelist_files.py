@@ -104,6 +104,8 @@ def _rows(path: Path, columns: list[str]) -> list[tuple[int, list[str]]]:
     # A description in another encoding does no harm, and a code in one is noticed below.
     is_utf16 = data[:2] in (b"\xff\xfe", b"\xfe\xff")
     text = data.decode("utf-16" if is_utf16 else "utf-8-sig", "replace")
+    if not text.strip():
+        raise StudyError(f"{path} is empty")
     seen: list[str] = []
     for separator in ",;\t|":
         reader = csv.reader(

@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from trefed.formula.factors import FACTOR_FUNCTIONS
 from trefed.formula.grammar import conjuncts, parse_condition
+from trefed.formula.inputs import SITE
 from trefed.formula.syntax import Node, column
 from trefed.options.base import Condition
 from trefed.options.report import is_none
@@ -101,13 +102,15 @@ class Summary(Settings):
     def variables(self, own: str, derived: Container[str]) -> dict[str, str]:
         """Return the derived variables that it uses, by how it writes them.
 
-        Its `own` name is not one, so `bmi` may be the last of a column `bmi`.
+        Its `own` name is not one, so `bmi` may be the last of a column `bmi`. The site's name is,
+        since the rules must know of any analysis that can tell the sites apart.
         """
         return {
             written: name
             for written in self.names
             for owner, name in [self.owner(written)]
-            if name in derived and (owner == "cohort" or (owner == "either" and name != own))
+            if (name in derived or name == SITE)
+            and (owner == "cohort" or (owner == "either" and name != own))
         }
 
     def columns(self, own: str, derived: Container[str]) -> list[str]:

@@ -119,7 +119,7 @@ def _derivation(given: object) -> str | Summary:
     return given
 
 
-Derivation = Annotated[Any, PlainValidator(_derivation)]
+Derivation = Annotated[SerializeAsAny[str | Summary], PlainValidator(_derivation)]
 
 
 class Setting(Settings):

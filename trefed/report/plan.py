@@ -25,6 +25,7 @@ _REVIEW = {
     "semi-automated": "A person approves the study, and then any reply that breaks a rule.",
     "manual": "A person approves the study, and then every reply.",
 }
+_CODES_SHOWN = 20
 _ON_FINDING = {
     "blur": "is blurred",
     "ask": "is blurred, unless a person releases the exact figures",
@@ -98,12 +99,24 @@ def _statement(study: Study, policy: Policy) -> Iterator[str]:
 def _data(study: Study) -> Iterator[str]:
     cohort = study.cohort
     yield f"Dataset: {code(cohort.dataset) if cohort.dataset else 'the one that each site holds'}."
-    read = {name for options in study.analyses.values() for name in study.columns(options)}
+    analyses = study.analyses.values()
+    if linked := sorted({name for options in analyses for name in study.linked_tables(options)}):
+        yield f"Linked to it by person, and summarised inside the site: {_codes(linked)}."
+    read = {
+        k for options in analyses for k in study.columns(options) + study.linked_columns(options)
+    }
     yield f"Columns read: {_codes(sorted(read))}."
+    for name, listed in study.codelists.items():
+        kind = "prefixes" if listed.match == "prefix" else "codes"
+        more = ", and others" if len(listed.codes) > _CODES_SHOWN else ""
+        yield (
+            f"The code list {code(name)} has {len(listed.codes):,} {kind}: "
+            f"{_codes(listed.codes[:_CODES_SHOWN])}{more}."
+        )
     for name, definition in study.derive.items():
-        yield f"{code(name)} is derived as {code(definition)}."
+        yield f"{code(name)} is derived as {code(str(definition))}."
         if study.prediction(name):
-            behind = [k for k in study.needed([column(name)]) if k not in study.derive]
+            behind = study.sources([column(name)])
             yield f"So {code(name)} reads {_codes(behind) or 'nothing'}, and stays at the site."
     if cohort.complete:
         yield f"Every analysis uses only rows that have {_codes(cohort.complete)}."

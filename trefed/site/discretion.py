@@ -24,12 +24,16 @@ from trefed.site.analysis import SiteAnalysis
 OF_THE_STUDY = frozenset(
     [
         "abandoned",
+        "ambiguous_name",
         "bad_request",
         "bad_study",
         "bounded_date",
         "no_cells_named",
+        "no_link",
         "no_model",
+        "reads_person",
         "too_intricate",
+        "too_long",
         "wrong_unit",
     ]
 )

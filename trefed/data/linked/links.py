@@ -18,7 +18,6 @@ from trefed.data.linked.reasons import (
 from trefed.data.readers.database import DatabaseReader
 from trefed.data.tables import Table
 from trefed.errors import Refusal
-from trefed.formula.inputs import SITE
 from trefed.formula.names import folded
 from trefed.formula.syntax import column
 from trefed.options.linked import Summary
@@ -167,7 +166,7 @@ class Links:
         return theirs, ours
 
     def _is_the_cohorts(self, name: str) -> bool:
-        return name not in self.study.derive and (name == SITE or self.cohort.table.has(name))
+        return name not in self.study.derive and self.cohort.table.has(name)
 
     def unit_of(self, name: str) -> str | None:
         """Return the unit that the site declares for the column whose values a summary takes."""

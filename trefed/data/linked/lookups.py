@@ -27,16 +27,16 @@ class _Lookup:
     masks: dict[str, dict[str, int]] = field(default_factory=lambda: defaultdict(dict))
     categories: dict[str, dict[str, str]] = field(default_factory=dict)
 
-    def holds(self, name: str, codes: dict[str, str]) -> Sql:
+    def bit(self, name: str, codes: dict[str, str]) -> tuple[Sql, int]:
         is_new = name not in self.bits
         word, place = divmod(self.bits.setdefault(name, len(self.bits)), _BITS)
         masks = self.masks[f"m{word}"]
         for code in codes if is_new else ():
             masks[code] = masks.get(code, 0) | 1 << place
-        return sql("(mask & bit) <> 0", mask=named(f"m{word}", self.name), bit=1 << place)
+        return named(f"m{word}", self.name), 1 << place
 
     def category(self, name: str, codes: dict[str, str]) -> Sql:
-        self.holds(name, codes)
+        self.bit(name, codes)
         self.categories[f"g{self.bits[name]}"] = codes
         return named(f"g{self.bits[name]}", self.name)
 
@@ -45,7 +45,10 @@ class _Lookup:
         return pl.DataFrame(
             [
                 pl.Series("code", codes, pl.String).cast(pl.String if self.is_text else pl.Int64),
-                *(pl.Series(k, map(v.get, codes), pl.Int64) for k, v in self.masks.items()),
+                *(
+                    pl.Series(k, [v.get(c, 0) for c in codes], pl.Int64)
+                    for k, v in self.masks.items()
+                ),
                 *(pl.Series(k, map(v.get, codes), pl.String) for k, v in self.categories.items()),
             ]
         )
@@ -59,8 +62,14 @@ class Lookups:
 
     def holds(self, subject: str, value: Value, name: str, codelist: CodeList) -> Sql:
         """Return a test that is true where a code is in a list, and otherwise false or null."""
-        found = self._find(subject, value, codelist)
-        return any_of(lookup.holds(name, codes) for lookup, codes in found)
+        bits = self.bits(subject, value, name, codelist)
+        return any_of(sql("(mask & bit) <> 0", mask=mask, bit=bit) for mask, bit in bits)
+
+    def bits(
+        self, subject: str, value: Value, name: str, codelist: CodeList
+    ) -> list[tuple[Sql, int]]:
+        """Return each column that marks a list's codes, and the list's bit in it."""
+        return [lookup.bit(name, codes) for lookup, codes in self._find(subject, value, codelist)]
 
     def category(self, subject: str, value: Value, name: str, codelist: CodeList) -> Sql:
         """Return the category of the longest code that matches."""
@@ -68,6 +77,11 @@ class Lookups:
             lookup.category(name, codes) for lookup, codes in self._find(subject, value, codelist)
         ]
         return reduce(lambda x, y: sql("COALESCE(x, y)", x=x, y=y), found)
+
+    def may_hold(self, subject: str, value: Value, codelist: CodeList) -> list[Sql]:
+        """Return cheaper tests, of which one is true wherever a code is in a list."""
+        found = self._find(subject, value, codelist)
+        return [sql("x IS NOT NULL", x=named("m0", lookup.name)) for lookup, _ in found]
 
     def joined(self, query: exp.Select) -> exp.Select:
         """Join every lookup to the records."""
@@ -85,7 +99,7 @@ class Lookups:
     ) -> list[tuple[_Lookup, dict[str, str]]]:
         listed = codelist.categories or dict.fromkeys(codelist.codes, "")
         codes = {text: listed[code] for code in listed for text in spellings(code)}
-        key = value.sql
+        key = value.code or value.sql
         if value.kind == "missing":
             key = sql("CAST(NULL AS TEXT)")
         elif value.kind != "text":

@@ -15,8 +15,8 @@ NOT_LINKED = Reason(
 NO_LINKED_COLUMN = Reason("no_linked_column", "it has no column '{subject}'")
 AMBIGUOUS_NAME = Reason(
     "ambiguous_name",
-    "'{subject}' is both a derived variable and a column of the table that is summarised; write "
-    "cohort.{subject} for the first, or the table's name and a dot for the second",
+    "'{subject}' is both one of the study's variables and a column of the table that is "
+    "summarised; write it as cohort.NAME or TABLE.NAME",
 )
 READS_PERSON = Reason(
     "reads_person", "'{subject}' identifies people, so it links records and cannot be summarised"

@@ -108,7 +108,9 @@ class StoredRecords(Records):
             is_missing = self._is_among(value, how.missing)
             template = "CASE WHEN test THEN NULL ELSE x END"
             whole = value.whole and sql(template, test=is_missing, x=value.whole)
-            value = replace(value, sql=sql(template, test=is_missing, x=value.sql), whole=whole)
+            value = replace(
+                value, sql=sql(template, test=is_missing, x=value.sql), whole=whole, code=None
+            )
         if value.kind == "date" or not (how.recode or how.text or value.kind == "text"):
             return value
         text = value.sql
@@ -127,14 +129,14 @@ class StoredRecords(Records):
         found = self._text(text)
         if how.number or (how.recode and not how.text and _all_numbers(how.recode, value)):
             return Value("number", self.engine.dialect.number_in(text), 2 * HELD_TO)
-        return found
+        return found if how.recode else replace(found, code=value.code)
 
     def _plain(self, x: Sql, storage: Storage, zone: str | None) -> Value:
         dialect = self.engine.dialect
         if storage == "text":
             text = sql(dialect.plain_text, x=x)
             trimmed = sql(dialect.trimmed, x=text, padding=_PADDING)
-            return Value("text", sql("NULLIF(x, '')", x=trimmed))
+            return Value("text", sql("NULLIF(x, '')", x=trimmed), code=trimmed)
         if storage in ("integer", "truth"):
             return _integers(x if storage == "integer" else sql("CAST(x AS INT)", x=x))
         if storage == "number":

@@ -77,8 +77,32 @@ class Scan:
 
     def add(self, name: str, summary: Summary, names: Names) -> None:
         """Add a summary, and the hidden variables that go with it. A refusal adds neither."""
-        self._names, translator = names, self._translator
+        self._names = names
         conditions = {node: self._holds(node) for node in summary.conditions}
+        self._finishes |= self._flag(name, summary, conditions) or self._any_other(
+            name, summary, conditions
+        )
+        self._gates += self._gate(conditions)
+
+    def _flag(
+        self, name: str, summary: Summary, conditions: Mapping[Node, Sql]
+    ) -> dict[str, Finish]:
+        """Find who has any of a list's codes. Lists with the same conditions share an aggregate."""
+        listed = next(filter(self._looks_up, conditions), None)
+        if summary.take != "any" or listed is None:
+            return {}
+        where = self._of_each(all_of(tree for node, tree in conditions.items() if node != listed))
+        code, codes = self.column(listed.args[0], as_written=True), listed.args[1].value
+        found = (
+            pl.col(self._aggregate(filtered(sql("BIT_OR_(x)", x=self._of_each(mask)), where))) & bit
+            for mask, bit in self._lookups.bits(listed.text, code, codes, self._codelists[codes])
+        )
+        return {name: _evaluated((pl.sum_horizontal(found) > 0).cast(pl.Int8))}
+
+    def _any_other(
+        self, name: str, summary: Summary, conditions: Mapping[Node, Sql]
+    ) -> dict[str, Finish]:
+        translator = self._translator
         keys = [translator.number(node) for node in summary.ranking[:-1]]
         if summary.value:
             read = translator.taken if summary.order_by else translator.number
@@ -89,13 +113,8 @@ class Scan:
         present = [sql("x IS NOT NULL", x=key.sql) for key in keys]
         where = self._of_each(all_of([*conditions.values(), *present]))
         keys = [replace(key, sql=self._of_each(key.sql)) for key in keys]
-        self._finishes[name] = self._summarised(summary, keys, where)
-        for hidden, piece in pieces.items():
-            self._finishes[hidden] = self._both_ends(summary, piece, where)
-        own = (
-            tree for node, tree in conditions.items() if not names.cohort.keys() & node.columns()
-        )
-        self._gates.append(all_of(own))
+        hidden = {k: self._both_ends(summary, piece, where) for k, piece in pieces.items()}
+        return {name: self._summarised(summary, keys, where), **hidden}
 
     def run(self) -> dict[str, pl.Series]:
         """Return each variable, in the cohort's order."""
@@ -146,10 +165,21 @@ class Scan:
         code = self.column(subject, as_written=True)
         return Value("condition", sql(template, x=code.sql, holds=holds))
 
+    def _looks_up(self, node: Node) -> bool:
+        is_listed = node.kind == "infix" and node.args[1].kind == "codes"
+        return is_listed and node.args[0].value in self._names.records
+
+    def _gate(self, conditions: Mapping[Node, Sql]) -> list[Sql]:
+        """Return tests of a record alone. One that passes none need not be joined to the cohort."""
+        for node in filter(self._looks_up, conditions):
+            code = self.column(node.args[0], as_written=True)
+            return self._lookups.may_hold(node.text, code, self._codelists[node.args[1].value])
+        cohort = self._names.cohort.keys()
+        return [all_of(tree for node, tree in conditions.items() if not cohort & node.columns())]
+
     def _holds(self, node: Node) -> Sql:
         """Where false and missing are alike, a list's test need not look at the code again."""
-        is_listed = node.kind == "infix" and node.args[1].kind == "codes"
-        if not is_listed or node.args[0].value not in self._names.records:
+        if not self._looks_up(node):
             return self._translator.condition(node)
         code, name = self.column(node.args[0], as_written=True), node.args[1].value
         return self._lookups.holds(node.text, code, name, self._codelists[name])

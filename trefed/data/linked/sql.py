@@ -121,7 +121,8 @@ class Value:
     """One expression's value for each record.
 
     A number is a double, and is zero or within `reach` powers of ten of 1. Where a column holds
-    only whole numbers, `whole` gives it as an integer. `spells` finds out whether all of a column's
+    only whole numbers, `whole` gives it as an integer. `code` is a cheaper form of some text, in
+    which missing may be empty. `spells` finds out whether all of a column's
     text is numbers or dates.
     """
 
@@ -129,6 +130,7 @@ class Value:
     sql: Sql
     reach: int = 20
     whole: Sql | None = None
+    code: Sql | None = None
     is_integer: bool = False
     spells: Callable[[], Kind] | None = None
 

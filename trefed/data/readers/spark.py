@@ -43,11 +43,13 @@ class SparkReader(DatabaseReader):
 
     def snapshot(self, positions: Sequence[int], *, by_all: bool) -> pl.DataFrame:
         with session_of(self.reading) as spark:
-            rows = spark.table(table_of(self.reading))
+            # After a sort, Spark would set aside memory for as many rows as the limit allows.
+            rows = spark.table(table_of(self.reading)).limit(MAX_ROWS + 1)
             if by_all:
-                rows = rows.orderBy(functions.to_json(functions.struct("*")))
+                whole = functions.struct(*(rows[_quoted(name)] for name in self.names))
+                rows = rows.orderBy(functions.to_json(whole))
             chosen = (rows[_quoted(self.names[k])].alias(str(k)) for k in positions)
-            frame = pl.DataFrame(rows.select(*chosen).limit(MAX_ROWS + 1).toArrow())
+            frame = pl.DataFrame(rows.select(*chosen).toArrow())
             zone = spark.conf.get(_ZONE) or "UTC"
         zoned = pl.selectors.datetime(time_zone="*")
         return frame.with_columns(zoned.dt.convert_time_zone(zone)).rechunk()
