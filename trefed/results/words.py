@@ -68,7 +68,7 @@ def splitting(scales: Iterable[TimeScale], labels: Labels) -> str:
         else f"by {labels.of(scale.call)} ({', '.join(scale.levels)})"
         for scale in scales
     ]
-    return f"Follow-up was split {listed(places)}, so that people's values changed over time"
+    return f"Follow-up was split {listed(places)}"
 
 
 def standard_errors(kind: str, cluster: str | None, labels: Labels) -> str:

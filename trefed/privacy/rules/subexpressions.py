@@ -22,6 +22,7 @@ from trefed.formula import grammar
 from trefed.formula.bases import basis_of
 from trefed.formula.factors import FACTOR_FUNCTIONS, values_of
 from trefed.formula.syntax import Node, column
+from trefed.formula.time_scales import BANDS
 from trefed.options.base import WeightedOptions
 from trefed.options.computed import plain_source
 from trefed.options.study import Setting
@@ -213,7 +214,7 @@ def _inside(sub: Subexpression, setting: Setting) -> list[Subexpression]:
         inner: Kind = "operand" if setting.prediction(node.value) else kind
         sources = setting.made_from(node.value)
         return [Subexpression(values_of(source), inner, branch) for source in sources]
-    if node.calls("cut"):
+    if node.calls("cut", *BANDS):
         return []
     if node.calls("interaction", *FACTOR_FUNCTIONS):
         return [Subexpression(values_of(arg), kind, branch) for arg in node.args]
