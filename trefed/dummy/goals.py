@@ -18,7 +18,9 @@ from trefed.formula.time_scales import varies
 from trefed.options.impute import ImputeOptions
 from trefed.options.study import Study
 
-_TRIES, _LAST_TRIES = 30, 15
+_TRIES, _LAST_TRIES = 15, 8
+# Trying stops when this share of the rows is left. Those that still break a rule are dropped.
+_FEW_LEFT = 0.02
 # The shares of rows that are left to chance in the cohort's conditions, and in missing values.
 _EXCLUDED, _INCOMPLETE = 0.3, 0.2
 # A filter or a case is helped if it has less than this share of the cohort.
@@ -42,9 +44,10 @@ class Goal:
         """Tell which of some rows miss it."""
         if self.filters is None:
             return self.rows[among] & ~rows.holds(self.condition)
-        values = rows.values(self.condition)
-        broken = (values == 0).fill_null(False).to_numpy()
-        return np.asarray(np.logical_and.reduce([broken, *map(rows.holds, self.filters)]))
+        broken: Flags = (rows.values(self.condition) == 0).fill_null(False).to_numpy()
+        for condition in self.filters:
+            broken = broken & rows.holds(condition) if broken.any() else broken
+        return broken
 
 
 def settle(population: Population, uses: Mapping[str, Uses]) -> dict[Node, Flags]:
@@ -82,7 +85,7 @@ def _pursue(
                 population.redraw(_some_of(names, population), among[unmet])
                 changed = changed | unmet
         among = among[np.isin(population.persons[among], population.persons[among[changed]])]
-        if not len(among):
+        if len(among) <= _FEW_LEFT * population.size:
             return
 
 

@@ -25,7 +25,7 @@ _OF_THE_ROW, _OF_THE_GROUPS = 0.15, 0.25
 _INNER_ROWS, _GROUPS_IN_A_GROUP = (3, 6), 4
 _HAS_RECORDS, _HAS_ANOTHER = 0.45, 0.5
 _USUAL_RECORDS, _MOST_RECORDS = 3, 60
-_CLUMP_WIDTH = 0.07
+_CLUMP_WIDTH, _CLUMP_REACH = 0.07, 1.8
 _ROW = "`row"
 
 
@@ -208,8 +208,10 @@ class Population:
             centres = shape.number_at((self._orders[place] + 0.5) / count)
         spread = _CLUMP_WIDTH * (shape.knots[-1] - shape.knots[0])
         x = centres[(self._clump[rows] * len(centres)).astype(int)]
-        x = x + spread * self._own[place][rows, slots, 0]
-        return np.asarray(np.abs(x) if shape.knots[0] >= 0 else x)
+        own = self._own[place][rows, slots, 0]
+        x = np.abs(x + spread * own) if shape.knots[0] >= 0 else x + spread * own
+        # The far tails lie anywhere, so that drawing again can still meet a condition.
+        return np.where(np.abs(own) < _CLUMP_REACH, x, shape.number_at(own * 1000 % 1))
 
 
 class Sample:
@@ -230,12 +232,14 @@ class Sample:
         # With its definition gone, a summary is read as though it were a column.
         derive = {k: v for k, v in self._study.derive.items() if not self._study.summary(k)}
         self._setting = self._study.setting.model_copy(update={"derive": derive})
-        self._read = cache(self._column)
+        self._read, self._made = cache(self._column), cache(self._derived)
         self.records = cache(self._records)
 
     def variables(self, nodes: Iterable[Node]) -> Rows:
         """Return what some expressions read."""
-        names = self._setting.needed(nodes)
+        return self._made(tuple(self._setting.needed(nodes)))
+
+    def _derived(self, names: Sequence[str]) -> Rows:
         return derive_rows(self._read, len(self.rows), self._setting, names, "")
 
     def _column(self, name: str) -> pl.Series:

@@ -180,6 +180,8 @@ def _shape(need: Need, variable: Variable, released: Released | None) -> Shape:
         return Shape(groups, is_text=is_text, missing=missing)
     if variable.bounds:
         low, high = variable.bounds
+        # A band or a test that ends at a bound holds only those who are exactly there.
+        need |= Need(values=tuple(mark for mark in need.marks if mark in (low, high)))
         need = replace(need, low=max(low, need.low), high=high, marks=(*need.marks, low, high))
         need = need if need.low < high else replace(need, low=low)
     elif need.low >= need.high:
