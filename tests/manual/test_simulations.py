@@ -7,7 +7,7 @@ from pathlib import Path
 from pkgutil import iter_modules
 
 import pytest
-from support import close, r_figures
+from support import close, estimates, r_figures
 
 import trefed
 from trefed import analyses
@@ -21,6 +21,7 @@ FIGURES = {
     "immunisation": {"forest", "convergence", "group_spread", "margins", "differences"},
     "infert": {"forest", "convergence"},
     "mgus": {"incidence", "survival", "forest", "convergence"},
+    "nafld": {"flow", "survival", "forest", "convergence", "rates"},
     "nhefs": {"forest", "convergence", "overlap", "balance", "margins", "differences"},
     "pbc": {"forest", "convergence", "profile", "choice"},
     "nmes": {"forest", "convergence", "profile", "choice"},
@@ -58,6 +59,9 @@ def test_a_study_runs_by_one_command(name, tmp_path):
     assert {path.name for path in folder.iterdir()} >= MODELS.get(name, set())
     for stem in file_stems(trefed.load(folder / "results.json").analyses).values():
         assert (folder / f"tables/{stem}.statistics.csv").exists()
+    if name == "nafld":
+        fit = trefed.load(folder / "results.json")["through_the_heart"]
+        assert estimates(fit) == close(r_figures("time_varying")["nafld"])
 
 
 def test_a_strategy_runs_in_a_server_app_of_ones_own():

@@ -37,7 +37,20 @@ pyears_of <- function(formula, data) {
 }
 d$day <- as.numeric(as.Date(d$surgery))
 eras <- c(-1e5, as.numeric(as.Date(c("1992-01-01", "1997-01-01"))), 1e5)
+# The model `through_the_heart` of simulations/nafld, joined by hand.
+heart <- subset(nafld3, event %in% c("MI", "heart failure", "afib", "ang/isc", "cardiac arrest"))
+before <- subset(nafld3, days <= 0)
+people <- subset(nafld1, age >= 30 & !id %in% heart$id[heart$days <= 0])
+people$site <- cut(ifelse(is.na(people$case.id), people$id, people$case.id) %% 20, c(-1, 11, 17, 20))
+people$liver <- people$id %in% before$id[before$event == "nafld"]
+metabolic <- before$id[before$event %in% c("diabetes", "htn", "dyslipidemia")]
+people$burden <- factor(pmin(table(factor(metabolic, people$id)), 2))
+people <- tmerge(people, people, id = id, died = event(futime, status))
+people <- tmerge(people, subset(heart, id %in% people$id), id = id, onset = tdc(days))
+liver <- coxph(Surv(tstart, tstop, died) ~ liver + male + burden + I(age / 10) + onset + strata(site),
+               people)
 save_figures("time_varying",
+  nafld = unname(coef(liver)),
   cases = list(
     "since" = cox(usual),
     "robust" = cox(usual, robust = TRUE, id = merged$pid),
