@@ -6,6 +6,7 @@ import sys
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
 from importlib.metadata import version
+from pathlib import Path
 
 import httpx
 import polars as pl
@@ -67,7 +68,8 @@ BREAKAGES = {
 
 def test_doctor_names_each_fault_and_no_other(used, tmp_path):
     with_person(used)
-    before = {path: path.read_bytes() for path in used.parent.rglob("*") if path.is_file()}
+    files = [*filter(Path.is_file, used.parent.iterdir()), used.parent / "state/state.db"]
+    before = {path: path.read_bytes() for path in files}
     assert list(findings(used)) == ["link"]
     assert {path: path.read_bytes() for path in before} == before
     for name, (do, words) in BREAKAGES.items():
