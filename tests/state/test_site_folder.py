@@ -1,6 +1,7 @@
 """A real site's folder through loss, damage, a new key and an upgrade."""
 
 import csv
+import gc
 import io
 import json
 import os
@@ -38,6 +39,7 @@ def as_the_first_release_left_it(site):
 
 
 def files_in(folder):
+    gc.collect()  # Closing a forgotten connection would change its files.
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
