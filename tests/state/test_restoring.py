@@ -12,9 +12,11 @@ from state.real_sites import SITES, command, log_of, run, run_signed, share_card
 
 from trefed.errors import FederationError, StudyError
 from trefed.polling import polls
+from trefed.privacy.policy import StandingApproval
 from trefed.runtime.site_file import SiteFile, load_site
-from trefed.site.audit import BrokenChainError
+from trefed.site.audit import Audit, BrokenChainError
 from trefed.site.ledger import Ledger
+from trefed.site.standing import Granted, Standing
 from trefed.site.store_faults import StoreError
 
 DECIDED = ("--by=operator", "--why=the disk failed")
@@ -251,3 +253,18 @@ def test_a_damaged_store_is_kept_when_a_backup_replaces_it(site, backup):
     command("restore", site, f"--from={backup}", *DECIDED)
     assert (site.parent / "state/replaced-1/state.db").read_bytes().startswith(b"not a database")
     assert run(site).status == "ok"
+
+
+def test_a_standing_approval_withdrawn_after_the_backup_does_not_come_back(site, tmp_path):
+    terms, backup = StandingApproval(researcher="analyst"), tmp_path / "backup"
+    granted = Granted(item=1, terms=terms, by="a", why="b", since=0, until=time.time() + 3600)
+    with closing((store := load_site(site).store).connection):
+        with store.transaction():
+            Standing(store).grant(granted)
+        command("backup", site, f"--to={backup}")
+        with store.transaction():
+            Standing(store).withdraw(1)
+            Audit(store).add("decision", "a withdrew it")
+    shutil.rmtree(site.parent / "state")
+    command("restore", site, f"--from={backup}", *DECIDED)
+    assert Standing(load_site(site).store).in_force() == []
