@@ -3,6 +3,9 @@
 import time
 from collections.abc import Iterator
 
+# For this long after some work, more is likely: an analyst is fitting one model after another.
+_ALERT_FOR = 300.0
+
 
 def next_pause(waited: float, usual: float = 0.0) -> float:
     """Return how long to sleep before the next poll.
@@ -10,7 +13,8 @@ def next_pause(waited: float, usual: float = 0.0) -> float:
     Each poll costs the SuperLink as much as a message does. So sleep through most of the `usual`
     wait, then poll often, and less often the longer the wait.
     """
-    return min(max(0.8 * usual - waited, waited / 8, 0.003), 0.5)
+    longest = 0.1 if waited < _ALERT_FOR else 0.5
+    return max(0.8 * min(usual, 0.6) - waited, min(waited / 8, longest), 0.003)
 
 
 def polls(timeout: float = float("inf")) -> Iterator[float]:

@@ -17,6 +17,7 @@ import httpx
 
 from trefed import __version__
 from trefed.analyses import find_analysis
+from trefed.polling import next_pause
 from trefed.runtime.airlock.host_end import HostEnd
 from trefed.runtime.checks import Check, CheckLog, Level, attempt, lapses
 from trefed.runtime.faults import describe_fault
@@ -33,7 +34,7 @@ from trefed.runtime.proxy import ProxySettings
 from trefed.runtime.roll import call_roll
 from trefed.runtime.server_app import run_submission
 
-_POLL, _RETRY = 0.2, 0.5
+_RETRY = 0.5
 _LOOK_EVERY, _STUCK_AFTER, _TIDY_EVERY = 5.0, 300.0, 3600.0
 
 log = logging.getLogger("trefed.coordinator")
@@ -77,6 +78,7 @@ class Coordinator:
             control.expel(self._former_keys - _node_keys(host.project))
             log.info("the SuperLink at %s admits %s", link.address, ", ".join(host.project.sites))
             waiting, look_at, tidy_at = WaitingRuns(link), 0.0, 0.0
+            last_run = time.monotonic()
             while self._host is host:
                 if time.monotonic() >= tidy_at:
                     tidy_journals()
@@ -93,10 +95,10 @@ class Coordinator:
                     attempt("project", self._reload)
                     given = link, token, self._host, self._proxy
                     forks.Process(target=_run, args=given, daemon=True).start()
-                    self._started += 1
+                    self._started, last_run = self._started + 1, time.monotonic()
                 else:
                     self._going = len(forks.active_children())  # This reaps those that have ended.
-                    time.sleep(_POLL)
+                    time.sleep(next_pause(time.monotonic() - last_run) / 2)
 
     def _look(self, found: list[Check]) -> None:
         project = attempt("project", self._reload)

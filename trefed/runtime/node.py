@@ -87,9 +87,11 @@ class Node:
         usual = 0.0
         while self._goes_on(fleet, watch):
             time.sleep(next_pause(time.monotonic() - last_reply, usual))
+            # Counting the poll's own round trip as a wait would lengthen each next pause.
+            waited = time.monotonic() - last_reply
             try:
                 if received := fleet.receive():
-                    usual = min(time.monotonic() - last_reply, 2 * usual + 0.01, 0.5)
+                    usual = min(waited, 2 * usual + 0.01, 0.5)
                     (message, inline), began = received, time.monotonic()
                     fleet.send(self.answer(message), inline=inline)
                     last_reply = time.monotonic()

@@ -3,8 +3,11 @@
 import base64
 import json
 import time
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,7 +23,7 @@ from trefed.protocol import Packed
 from trefed.results.study import StudyResults
 from trefed.runtime.faults import is_passing
 from trefed.runtime.keys import RESEARCHER_KEY, Key
-from trefed.runtime.link.control import Control, connect
+from trefed.runtime.link.control import Control, in_words
 from trefed.runtime.link.internals import Status, SubStatus
 from trefed.runtime.project import Project
 from trefed.runtime.stopping import order_stop
@@ -30,7 +33,8 @@ from trefed.strategies.loop.transport import Patience
 from trefed.whole_files import write_whole
 
 _MOST_CRASHES = 3
-_LONGEST_PAUSE = 5.0
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 5.0
+_FIND_EVERY = 1.0
 
 Report = Callable[[Progress], None]
 
@@ -63,7 +67,7 @@ class Researcher:
 
     def sites(self) -> dict[str, str]:
         """Return the status of each site's node."""
-        with connect(self.project, self._key) as control:
+        with self._connected() as control:
             return control.register()
 
     def sign(self, study: Study, patience: Patience | None = None) -> Ticket:
@@ -76,7 +80,7 @@ class Researcher:
 
     def submit(self, ticket: Ticket) -> None:
         """Start a run, or resume one from the coordinator's journal."""
-        with connect(self.project, self._key) as control:
+        with self._connected() as control:
             self._submit(control, ticket)
 
     def ticket(self, name: str = "") -> Ticket:
@@ -94,7 +98,7 @@ class Researcher:
     def going(self) -> dict[str, Progress]:
         """Return how far each run has got that the host is running, by its name."""
         found = {}
-        with connect(self.project, self._key) as control:
+        with self._connected() as control:
             for ticket in self.all_tickets():
                 run = control.find(ticket.flower_run)
                 if run is not None and run.status.status != Status.FINISHED:
@@ -105,13 +109,13 @@ class Researcher:
 
     def stop(self, ticket: Ticket) -> bool:
         """Stop a run, and tell whether it was still going."""
-        with connect(self.project, self._key) as control:
+        with self._connected() as control:
             run, wait = ticket.submission.run, ticket.submission.patience.offline
             return order_stop(control, self.post, run, ticket.flower_run, max(wait, 60))
 
     def attach(self, ticket: Ticket, progress: Report = lambda progress: None) -> StudyResults:
         """Follow a run again. One that a fault ended, or that was stopped, resumes."""
-        with connect(self.project, self._key) as control:
+        with self._connected() as control:
             run = control.find(ticket.flower_run)
             if run is None or run.status.status == Status.FINISHED:
                 self._submit(control, ticket)
@@ -122,10 +126,12 @@ class Researcher:
         limit = ticket.submission.patience.offline
         reader = _Reader(ticket.submission, self.post, progress)
         crashes, last_alive = _Crashes(ticket.submission.patience.round), time.monotonic()
-        with connect(self.project, self._key) as control:
+        run, found_at = None, 0.0
+        with self._connected() as control:
             while True:
                 try:
-                    run = control.find(ticket.flower_run)
+                    if run is None or time.monotonic() - found_at > _FIND_EVERY:
+                        run, found_at = control.find(ticket.flower_run), time.monotonic()
                     if run is not None and (text := reader.take(control.events(run))):
                         return parse_results(text)
                     if run is None or run.status.status == Status.FINISHED:
@@ -135,7 +141,7 @@ class Researcher:
                             crashes.count(reader.latest.exchanges, run.status.details)
                         self._submit(control, ticket)
                         reader = _Reader(ticket.submission, self.post, progress)
-                        last_alive = time.monotonic()
+                        run, last_alive = None, time.monotonic()
                     elif run.status.status == Status.RUNNING:
                         last_alive = time.monotonic()
                     elif time.monotonic() - last_alive > max(limit, 60):
@@ -150,6 +156,18 @@ class Researcher:
                         raise
                     progress(replace(reader.latest, waiting_for=["the SuperLink"], in_review=[]))
                     time.sleep(0.5)
+
+    @contextmanager
+    def _connected(self) -> Iterator[Control]:
+        with in_words(self.project):
+            yield self._control
+
+    @cached_property
+    def _control(self) -> Control:
+        """One connection serves every call, since opening one takes two round trips."""
+        control = Control(self.project, self._key)
+        weakref.finalize(self, control.close)
+        return control
 
     def _submit(self, control: Control, ticket: Ticket) -> None:
         control.register()
@@ -203,7 +221,7 @@ class _Reader:
 
     def pause(self) -> float:
         """Return how long to wait before asking again, which grows while there is no news."""
-        return min(max((time.monotonic() - self._last_news) / 4, 0.1), _LONGEST_PAUSE)
+        return min(max((time.monotonic() - self._last_news) / 16, _SHORTEST_PAUSE), _LONGEST_PAUSE)
 
 
 class _Crashes:

@@ -135,9 +135,15 @@ def connect(project: Project, key: Key | None = None) -> Iterator[Control]:
 
     Only a listed researcher's `key` gets through the coordinator's proxy.
     """
+    with in_words(project), closing(Control(project, key)) as control:
+        yield control
+
+
+@contextmanager
+def in_words(project: Project) -> Iterator[None]:
+    """Turn a fault in a connection into one clear message."""
     try:
-        with closing(Control(project, key)) as control:
-            yield control
+        yield
     except httpx.HTTPError as error:
         fault = describe_fault(error, project.superlink.address)
         if has_status(error, 400, 403):
