@@ -87,6 +87,8 @@ class PostgresEngine:
         with cursor_of(self._reader.reading) as session:
             # Compiling so many expressions takes longer than it saves.
             session.execute("SET LOCAL jit = off")
+            # With no statistics on the arrays, it would sort every record for each join.
+            session.execute("SET LOCAL enable_mergejoin = off")
             cursor = psycopg.RawCursor(session.connection)
             whole = f"WITH {', '.join(tables)} {text}" if tables else text
             cursor.execute(whole.encode(), parameters, binary=True)
