@@ -19,7 +19,6 @@ from trefed.errors import TrefedError
 from trefed.privacy.checkers import Checkers
 from trefed.privacy.identity import Identity
 from trefed.runtime.checking import is_alive
-from trefed.site import store as stores
 from trefed.site.run import RunRecord
 from trefed.site.votes import Vote
 
@@ -222,7 +221,7 @@ def test_an_item_clears_itself_when_another_site_rejects(sites):
     assert decisions(made)[-1]["summary"] == "item 1 (study) lapsed, because it has ended"
 
 
-def test_silence_clears_nothing_until_the_site_forgets_the_run(sites, monkeypatch):
+def test_silence_clears_nothing_until_the_site_forgets_the_run(sites):
     made = sites(**SEMI)
     rounds = made.start(main=MODEL)
     with closing(sqlite3.connect(made.checking().desk.path)) as file, file:
@@ -232,7 +231,7 @@ def test_silence_clears_nothing_until_the_site_forgets_the_run(sites, monkeypatc
     rounds.step()
     assert [is_alive(one) for one in made.checking().queue().waiting] == [True]
 
-    monkeypatch.setattr(stores, "KEEP_RUNS_FOR", 0)
+    made.site.store.keeps_runs_for = 0
     with made.site.store.transaction():
         made.site.store.forget_idle_runs()
     made.site.clerk.tend()
@@ -293,6 +292,7 @@ def test_an_item_that_the_first_release_stored_is_shown_and_then_lapses(sites):
             DROP TABLE choices; DROP TABLE votes; DROP TABLE standing; DROP INDEX reviews_waiting;
             INSERT INTO ended SELECT DISTINCT run FROM runs; DELETE FROM runs;
         """)
+    assert "ended" in command("review", made.path)
     assert "Relates `income` to `age`" in command("review", made.path, 1)
     made.restart()
     made.site.clerk.tend()

@@ -9,15 +9,19 @@ import shutil
 import httpx
 import pytest
 from checked_sites import PASSWORD, command
+from manual.test_every_method import CALLS
 from probing import glm
+from support import rdata
 
 from trefed.console import sessions
 from trefed.console.app import make_app
 from trefed.errors import StudyError
+from trefed.report.sign_off import figures_of
 from trefed.runtime.review_settings import ReviewSettings
 
 MODEL = glm("income ~ age")
 SEMI = {"review": "semi-automated"}
+LARGE_MODELS = ("boosted_trees", "random_forest", "neural_network")
 HERE = "http://127.0.0.1:8400"
 
 
@@ -165,6 +169,13 @@ def test_the_console_needs_neither_the_key_nor_the_store(sites):
     assert sorted(path.name for path in apart.iterdir()) == ["checkers.toml", "desk", "site.toml"]
 
 
+def test_a_desk_in_a_folder_of_a_group_is_open_to_that_group(sites, tmp_path):
+    (tmp_path / "shared").mkdir()
+    (tmp_path / "shared").chmod(0o2770)
+    sites(**SEMI, more='[review]\ndesk = "../../shared"').start(main=MODEL)
+    assert {path.stat().st_mode & 0o777 for path in (tmp_path / "shared").iterdir()} == {0o660}
+
+
 def test_a_proxy_names_checkers_only_with_its_secret(sites):
     made = sites(**SEMI, min_checkers=2, more='[review]\nurl = "https://review.tre.test"')
     name, _, secret = command("checkers", "proxy", "X-User", made.path).strip().partition(": ")
@@ -186,6 +197,40 @@ def test_a_proxy_names_checkers_only_with_its_secret(sites):
 def test_unsafe_settings_are_refused(settings):
     with pytest.raises(StudyError):
         ReviewSettings.checked(settings, "site.toml")
+
+
+def test_every_methods_result_can_be_read_and_blurred_at_sign_off(sites):
+    made = sites(rdata("survival", "rotterdam"), sign_off=True)
+    made.add_checkers("ana")
+    ana, items = Visitor(made), {}
+    ana.sign_in()
+    analyses = {
+        "model": glm("dtime ~ age"),
+        "treated": glm("hormon ~ age", family="binomial"),
+        "filled": glm("dtime ~ age + size", imputed="impute"),
+    }
+    for method, (first, options) in CALLS.items():
+        key = "formula" if first and isinstance(first[0], str) else "columns"
+        analyses[method] = {
+            "method": method,
+            **options,
+            **dict.fromkeys([key][: len(first)], *first),
+        }
+    rounds = made.start({"derive": {"ps": "predict(treated)"}}, **analyses)
+    while rounds.strategy.running:
+        for number, item in made.waiting().items():
+            items[item.analysis] = item
+            choice = "blurred" if "blurred" in item.choices else "approve"
+            assert ana.decide(number, choice).status_code == 303
+        rounds.until_held()
+    for name in analyses:
+        result, item = rounds.outcome(name), items[name]
+        assert result.status == "ok", result.error
+        drawn = {figure.kind for figure in figures_of(item.finished)}
+        assert {figure.kind for figure in result.figures()} <= drawn
+        assert result.blurred or "blurred" not in item.choices
+        assert bool(item.own and item.own.recall) == (name in LARGE_MODELS)
+    assert ana.get(f"/history/{item.run}").status_code == 200
 
 
 def test_the_history_says_what_left_on_whose_word_and_what_it_cost(sites):

@@ -53,12 +53,13 @@ def word(log: StudyLog, name: str | None = None) -> str:
     """Say on whose word a study, or one of its analyses, went ahead or was stopped."""
     chosen = [sent for key, sent in log.analyses.items() if name in (None, key)]
     people = [
-        decided.by
+        person
         for decided in log.decisions
         if decided.choice not in ("", "first", "withdraw")
         and (
             name is None or decided.analysis == name or not (decided.analysis or chosen[0].standing)
         )
+        for person in decided.by.split(" and ")
     ]
     standing = [sent.standing.removeprefix("admitted under ") for sent in chosen if sent.standing]
     by_rules = ["the rules alone"] if any(sent.first for sent in chosen) else []

@@ -38,7 +38,7 @@ _WORDS = {
     ("study", "reject"): ("Reject", "No data is read for it."),
     ("reply", "approve"): ("Approve this round", "You are asked again if the policy says so."),
     ("reply", "rest"): ("Approve the rest of this fit", "You are asked again only for a finding."),
-    ("reply", "reject"): ("Reject", "This analysis ends. The study's others go on."),
+    ("reply", "reject"): ("Reject", "This analysis ends. The others go on."),
     ("results", "approve"): ("Release", "The researcher gets what you see."),
     ("results", "exact"): ("Release exact", "If the other sites agree."),
     ("results", "blurred"): ("Release blurred", "With noise that hides any one person."),
@@ -73,7 +73,9 @@ def show(visit: Visit, fault: TrefedError | None = None) -> Response:
         values["methods"] = sorted({options.method for options in study.analyses.values()})
     else:
         values["plainly"] = Plainly.of(study, item.parent or item.analysis)
-        values["findings"] = plain_findings(item.findings)
+        blanks = [found for found in item.findings if found.refused.code == "blanked"]
+        values["findings"] = plain_findings(f for f in item.findings if f not in blanks)
+        values["blanks"] = plain_findings(blanks)
         values["laid_out"] = lambda array: ShownTable.of(table_of(array, _MOST_ROWS))
         values["sign_off"] = SignOff.of(item, item.finished) if item.finished else None
     page = {"study": "study.html", "results": "results.html"}.get(item.kind, "reply.html")

@@ -1,5 +1,6 @@
 """`trefed review --web`."""
 
+import os
 import socket
 from collections.abc import Callable
 from contextlib import suppress
@@ -44,7 +45,8 @@ def serve(site_file: Path, port: int | None, say: Callable[[str], None]) -> None
     try:
         listener = socket.create_server(address, family=family)
     except OSError as error:
-        raise StudyError(f"cannot listen on {host}:{address[1]}: {error.strerror}") from None
+        why = os.strerror(error.errno or 0)
+        raise StudyError(f"cannot listen on {host}:{address[1]}: {why}") from None
     own = f"{'https' if certificate else 'http'}://{host}:{listener.getsockname()[1]}"
     say(f"The console of site {settings.name} is at {review.url or own}")
     with listener, suppress(KeyboardInterrupt):

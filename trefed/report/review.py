@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
+from textwrap import shorten
 
 import numpy as np
 
@@ -46,9 +47,11 @@ def queue(
     columns = ["item", "kind", "researcher", "run", "analysis", "findings", "since", "state"]
     rows: list[list[Cell]] = [
         [
-            *(one.number, one.kind, one.researcher, one.run[:8], one.analysis, one.findings),
+            *(one.number, one.kind, one.researcher, one.run[:8]),
+            shorten(one.analysis, 40, placeholder=" ...") if one.kind == "study" else one.analysis,
+            one.findings,
             moment(one.since),
-            "running" if is_alive(one) else f"quiet since {moment(one.heard)}",
+            "running" if is_alive(one) else _quiet(one),
         ]
         for one in items
     ]
@@ -61,6 +64,10 @@ def queue(
         for one in granted
     ]
     return "\n".join([*lines, *map(printable, notes)])
+
+
+def _quiet(one: Queued) -> str:
+    return f"quiet since {moment(one.heard)}" if one.heard else "ended"
 
 
 def moment(seconds: float) -> str:

@@ -26,7 +26,10 @@ _PLAINLY = {
     "dominated_weights": ("A few people carry nearly all the weight in {subject}.", ""),
     "isolates": (f"Exact figures {_TELLING}", ""),
     "isolates_through": (f"Exact figures for {{subject}} {_TELLING}", "Could single people out"),
-    "blanked": ("Some figures for {subject} rest on too few people, and are blank.", "Has blanks"),
+    "blanked": (
+        "The rules have blanked or merged what rests on too few people in {subject}.",
+        "Has blanks",
+    ),
     "too_many_blurred": ("This researcher's many blurred results could be averaged together.", ""),
 }
 _NUMBER = re.compile(r"[-−<]?[\d,]*\.?\d+(e[-+]?\d+)?( \(.*\))?|–|")

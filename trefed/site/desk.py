@@ -5,6 +5,7 @@ key, mask or sketch, and is never locked while the node computes. The node can m
 its store, so a lost desk costs only the votes that the node had yet to take.
 """
 
+import json
 import sqlite3
 import threading
 import time
@@ -58,7 +59,10 @@ class Overview(Packed):
 
 @dataclass(frozen=True)
 class Queued:
-    """An item's line in the queue. `heard` is when its run last sent a request."""
+    """An item's line in the queue. `heard` is when its run last sent a request.
+
+    That is 0 if the run has ended. A study's `analysis` names them all.
+    """
 
     votes: list[Vote]
     number: int
@@ -221,9 +225,11 @@ class Desk:
 
     def put_item(self, number: int, item: Item, packed: bytes, heard: float) -> None:
         """Put an item out."""
-        rules = len({found.refused.code for found in item.findings})
-        head = number, item.run, item.kind, item.researcher, item.analysis, rules
-        row = *head, item.since or heard, heard, packed
+        # The rules have already dealt with a blank.
+        rules = len({found.refused.code for found in item.findings} - {"blanked"})
+        about = item.analysis or ", ".join(json.loads(item.study)["analyses"])
+        head = number, item.run, item.kind, item.researcher, about, rules
+        row = *head, item.since or heard or time.time(), heard, packed
         self._rows("REPLACE INTO items VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *row)
 
     def hear(self, run: str) -> None:

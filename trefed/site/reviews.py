@@ -1,6 +1,5 @@
 """What waits for a site's output checker, and what they decided."""
 
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -107,9 +106,9 @@ class Reviews:
         return str(self._run("SELECT run FROM reviews WHERE number = ?", (number,)).fetchone()[0])
 
     def last_heard(self, run: str) -> float:
-        """Return when a run last sent a request, or the time now if it has been forgotten."""
+        """Return when a run last sent a request, or 0 if it has been forgotten."""
         (written,) = self._run("SELECT max(written) FROM runs WHERE run = ?", (run,)).fetchone()
-        return float(written or time.time())
+        return float(written or 0)
 
     def waiting(self) -> dict[int, Item]:
         """Return the undecided items by number."""

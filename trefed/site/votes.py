@@ -79,7 +79,7 @@ class Agreement:
     @property
     def by(self) -> str:
         """Who decided."""
-        return " and ".join(vote.by for vote in self.votes)
+        return " and ".join(sorted(vote.by for vote in self.votes))
 
     @property
     def why(self) -> str:
