@@ -1,4 +1,7 @@
-"""Everything that crosses a TRE's boundary, and its encoding in a Flower message."""
+"""Everything that crosses a TRE's boundary, and its encoding in a Flower message.
+
+The one thing outside a message is the `runtime.notice` in a node's heartbeat.
+"""
 
 import zlib
 from typing import Annotated, Any, Literal, Self
