@@ -249,6 +249,24 @@ def test_ids_of_two_kinds_are_refused_but_no_match_is_not(engine, request):
     assert summarised(strangers, source, none) == {"n": "not_linked"}
 
 
+def test_numbered_ids_find_text_that_is_padded(engine, request):
+    source = place(pl.DataFrame({"id": ["001", "1", "2.0", "03x", "004"]}), engine, request)
+    assert summarised(PEOPLE, source, {"n": {"take": "count"}}) == {"n": [2, 1, 0, 1, 2]}
+
+
+@pytest.mark.parametrize("engine", ENGINES[:3], indirect=True)
+def test_ids_may_be_hashes_of_64_bits(engine, request):
+    ids = pl.DataFrame({"id": pl.Series([2**63 + 5, 2**63 + 6, 9], dtype=pl.UInt64)})
+    cohort, events = (place(frame, engine, request) for frame in (ids, ids[[0, 0, 2]]))
+    assert summarised(cohort, events, {"n": {"take": "count"}}) == {"n": [2, 0, 1]}
+
+
+def test_two_columns_of_long_codes_are_compared_exactly(engine, request):
+    cohort = pl.DataFrame({"id": [1, 2], "own": [BIG, BIG + 1]})
+    source = place(pl.DataFrame({"id": [1, 2], "code": [BIG, BIG]}), engine, request)
+    assert summarised(cohort, source, {"n": count("code == own")}) == {"n": [1, 0]}
+
+
 def test_one_scan_for_each_step_and_no_text_in_it(engine, request, monkeypatch):
     queries, written = [], Dialect.written
 

@@ -86,7 +86,7 @@ def plain_numbers(text: pl.Series) -> pl.Series | None:
         if dtype == pl.Int64:
             return numbers
         # An id too long for an integer would lose digits as a float, and merge people.
-        is_id = (numbers.abs() > 2.0**63).any() and text.str.contains(r"^[0-9]+$").all()
+        is_id = (numbers.abs() >= 2.0**63).any() and text.str.contains(r"^[0-9]+$").all()
         return None if is_id else without_nan(numbers)
     return None
 

@@ -26,7 +26,15 @@ DATE_FORMAT_IN_DATABASE = Reason(
     "the column holds dates",
 )
 
+IDS_TOO_LONG = Reason(
+    "ids_too_long",
+    "it cannot link ids of over 18 digits that its records store as decimals; have the site store "
+    "them as text",
+)
+
 SOURCE = "s"
+_WIDE = (pl.UInt64, pl.Int128)
+_PADDED_NUMBER = "^(0[0-9]{1,30}|[0-9]{1,30}[.]0)$"
 _PADDING = " \t\r\n\u00a0"
 
 Storage = Literal["text", "integer", "number", "single", "truth", "date", "time", "zoned", "other"]
@@ -180,7 +188,11 @@ class HeldRecords(Records):
         if key not in self._known:
             values = self._table.written(name) if key[1] else self._table.column(name)
             own = f"c{len(self._columns)}"
-            self._columns[own], value = uploaded(values, named(own, SOURCE), lenient=self._lenient)
+            sent, value = uploaded(values, named(own, SOURCE), lenient=self._lenient)
+            if values.dtype in _WIDE:
+                # The embedded engine, unlike a database, can be handed these.
+                sent = values.cast(pl.Decimal(38, 0), strict=False)
+            self._columns[own] = sent
             self._known[key] = self._text(value.sql) if value.kind == "text" else value
         return self._known[key]
 
@@ -200,21 +212,37 @@ def uploaded(values: pl.Series, tree: Sql, *, lenient: bool) -> tuple[pl.Series,
     return values.cast(pl.Float64), _numbers(tree)
 
 
-def ids_like(ids: pl.Series, person: Value, *, lenient: bool) -> tuple[pl.Series, Sql]:
+def ids_like(
+    ids: pl.Series, person: Value, dialect: Dialect, *, lenient: bool
+) -> tuple[pl.Series, Sql]:
     """Return the cohort's ids and the records' in one type.
 
     Ids link as whole numbers if either table stores numbers, and otherwise as text. When `lenient`,
-    '007' does not link to 7, since '7' may be another person.
+    a cohort's '007' does not link to 7, since its '7' may be another person.
     """
+    text = as_text(ids)
+    numbers = text.cast(pl.Int64, strict=False)
+    # No engine is sent a number beyond 64 bits, so such ids go as their digits.
+    is_wide = ids.dtype in _WIDE or (not lenient and _any_too_long(text, numbers))
+    if person.whole is not None and is_wide:
+        if not (person.is_integer or lenient):
+            raise Refusal(IDS_TOO_LONG)
+        return text, sql("CAST(x AS TEXT)", x=person.whole)
     if person.whole is not None:
-        text = as_text(ids)
-        numbers = text.cast(pl.Int64, strict=False)
         if lenient:
             numbers = numbers.set((numbers.cast(pl.String) != text).fill_null(False), None)
         return numbers, person.whole
     if person.kind != "text":
-        return as_text(ids), sql("CAST(NULL AS TEXT)")
-    return as_text(ids), person.sql
+        return text, sql("CAST(NULL AS TEXT)")
+    if not ids.dtype.is_numeric():
+        return text, person.sql
+    is_padded = sql(dialect.matches, x=person.sql, pattern=_PADDED_NUMBER)
+    template = "CASE WHEN padded THEN CAST(CAST(TRY_CAST(x AS DECIMAL(38, 1)) AS DECIMAL(38, 0))"
+    return text, sql(f"{template} AS TEXT) ELSE x END", padded=is_padded, x=person.sql)
+
+
+def _any_too_long(text: pl.Series, numbers: pl.Series) -> bool:
+    return text.filter(numbers.is_null()).str.contains("^[0-9]+$").any()
 
 
 def _integers(x: Sql) -> Value:

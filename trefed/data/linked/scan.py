@@ -58,7 +58,9 @@ class Scan:
         lenient: bool,
     ) -> None:
         self._records, self._codelists, self._lenient = records, codelists, lenient
-        self._ids, self._person = ids_like(ids, records.column(person), lenient=lenient)
+        self._ids, self._person = ids_like(
+            ids, records.column(person), records.engine.dialect, lenient=lenient
+        )
         self._lookups = Lookups()
         self._cohort: dict[str, pl.Series] = {}
         self._sent: dict[str, Value] = {}

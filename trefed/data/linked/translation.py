@@ -235,6 +235,8 @@ class Translator:
             if other.kind in ("text", "number"):
                 return self._among(test, subject, (other,))
         x, y = map(self.value, test.args)
+        if x.is_integer and y.is_integer and x.whole is not None and y.whole is not None:
+            return sql("x = y", x=x.whole, y=y.whole)
         if not x.kind == y.kind == "text":
             x, y = map(self.as_number, test.args, (x, y))
             self._check_dates(test.args, [x, y])
