@@ -215,6 +215,36 @@ def test_one_persons_records_reach_no_table():
     assert "min_count" in failure(dealt(), study=hidden, method="describe", columns=["x"])
 
 
+@pytest.mark.parametrize(
+    "derive",
+    [
+        # Dozens of records are so late, but they are the first of only one person.
+        {"x": {"take": "min", "value": "day + 1e-6 * result * (day > 490)"}},
+        {"x": {"take": "first", "value": "day + 1e-6 * result * (day > 490)", "order_by": "day"}},
+        {"x": {"take": "sum", "value": "day + 1e-6 * dose"}},
+        {"x": {"take": "max", "value": "day + 1e-6 * transplants"}},
+        {
+            "usual": {"take": "mean", "value": "result"},
+            "x": {"take": "sum", "value": "day + 1e-6 * (result - usual)", "where": "dose == 0"},
+        },
+    ],
+)
+def test_a_summary_hides_no_one_in_its_digits(derive):
+    events = EVENTS.with_columns(dose=37 * (pl.col("code") == "RARE"))
+    cohort = PEOPLE.with_columns(transplants=3 * (pl.col("id") == 7))
+    error = failure(
+        dealt(cohort, events), study=setting(**derive), method="describe", columns=["x"]
+    )
+    assert "min_count" in error
+
+
+def test_a_summary_of_two_ordinary_columns_is_exact():
+    study = setting(x={"take": "sum", "value": "result * day"})
+    totals = EVENTS.group_by("id").agg(x=(pl.col("result") * pl.col("day")).sum())
+    result = fit(dealt(), study=study, **glm("bmi ~ x"))
+    assert estimates(result) == close(least_squares(PEOPLE.join(totals, on="id"), "bmi", "x"))
+
+
 def test_two_lists_that_differ_in_one_person_are_blurred():
     with trefed.simulate(dealt()) as federation:
 
@@ -223,6 +253,14 @@ def test_two_lists_that_differ_in_one_person_are_blurred():
             return federation.using(**study).glm("bmi ~ n")
 
         assert [fitted(codes).blurred for codes in (["A"], ["B"], ["A", "RARE"])] == [0, 0, 1]
+
+
+@pytest.mark.parametrize("where", ["cohort.v == '2020-01-01'", "day > date(cohort.v)"])
+def test_a_fault_that_one_person_trips_names_no_site(where):
+    study = setting(v="ifelse(id == 7 & income > 100, 1, NA)", x={"take": "any", "where": where})
+    error = failure(dealt(), study=study, **glm("bmi ~ x"))
+    assert "'x' or 'v' is used as a date" in error
+    assert "s1" not in error
 
 
 def test_one_persons_value_cannot_dominate():

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from trefed.formula.factors import FACTOR_FUNCTIONS
-from trefed.formula.grammar import conjuncts, parse_condition
+from trefed.formula.grammar import TESTS, conjuncts, parse_condition
 from trefed.formula.inputs import SITE
 from trefed.formula.syntax import Node, column
 from trefed.options.base import Condition
@@ -126,12 +126,23 @@ class Summary(Settings):
         over the same records, to face the rules as a piece of a term does. A count has no digits
         to spare.
         """
+        if self.counts:
+            return {}
         inner = (part for node in self.nodes for part in node.walk() if part is not node)
-        return {
-            column(f"{part.text}, in {own}"): part
-            for part in ([] if self.counts else inner)
-            if part.columns() and not _only_rescales(part)
-        }
+        found = [part for part in inner if part.columns() and not _only_rescales(part)]
+        value = self.ranking[-1]
+        # Beside another column, one that is zero for all but a few hides as a condition does.
+        found += _operands(value) if len(set(value.columns())) > 1 else []
+        return {column(f"{part.text}, in {own}"): part for part in found}
+
+
+def _operands(node: Node) -> list[Node]:
+    """Return the columns whose values an expression computes with, and does not just test."""
+    if node.kind == "name":
+        return [node]
+    if node.value in TESTS or node.calls("category"):
+        return []
+    return [name for arg in node.args for name in _operands(arg)]
 
 
 def _only_rescales(node: Node) -> bool:

@@ -1,7 +1,8 @@
 """A study's summaries at one site: what their names mean, and in which order they are computed."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
@@ -17,7 +18,7 @@ from trefed.data.linked.reasons import (
 )
 from trefed.data.readers.database import DatabaseReader
 from trefed.data.tables import Table
-from trefed.errors import Refusal
+from trefed.errors import Reason, Refusal, wording_of
 from trefed.formula.names import folded
 from trefed.formula.syntax import column
 from trefed.options.linked import Summary
@@ -126,7 +127,8 @@ class Links:
             try:
                 theirs, ours = self._resolved(name, summary, linked)
                 frame = variables(list(ours.values()))
-                scan.add(name, summary, Names(theirs, {k: frame[v] for k, v in ours.items()}))
+                with _blamed_on(name, summary.variables(name, derived)):
+                    scan.add(name, summary, Names(theirs, {k: frame[v] for k, v in ours.items()}))
             except Refusal as refusal:
                 self._done[name, lenient] = refusal
             if scan.is_full or name == [*batch][-1]:
@@ -176,6 +178,21 @@ class Links:
         owner, source = summary.owner(summary.ranking[-1].value)
         units = {} if owner == "cohort" else self.linked(summary.table).units
         return {folded(k): unit for k, unit in units.items()}.get(folded(source))
+
+
+@contextmanager
+def _blamed_on(summary: str, derived: Collection[str]) -> Iterator[None]:
+    """Name the summary in a refusal if it uses derived variables, so that the site is discreet.
+
+    Whether one holds numbers, text or nothing at all can rest on one person.
+    """
+    try:
+        yield
+    except Refusal as refusal:
+        if not derived or refusal.subject == summary:
+            raise
+        reason = Reason(refusal.code, wording_of(refusal.code))
+        raise Refusal(reason, f"{refusal.subject}, in {summary}") from None
 
 
 def _records(table: Table, names: Sequence[str], lenient: bool) -> "Records":

@@ -33,6 +33,7 @@ COHORT, _RECORDS = "trefed_cohort", "r"
 _ROW, _PERSON = "row", "person"
 # PostgreSQL selects at most 1,664 columns.
 MOST_COLUMNS = 1_000
+_CANCELLED = 1e-9
 
 Finish = Callable[[pl.DataFrame], pl.Series]
 
@@ -111,11 +112,11 @@ class Scan:
             keys.append(read(summary.ranking[-1]))
         if summary.take == "sum" and keys[0].kind == "date":
             raise Refusal(SUM_OF_DATES, name)
-        pieces = {k.value: translator.value(node) for k, node in summary.pieces(name).items()}
+        pieces = {k.value: self._piece(node) for k, node in summary.pieces(name).items()}
         present = [sql("x IS NOT NULL", x=key.sql) for key in keys]
         where = self._of_each(all_of([*conditions.values(), *present]))
         keys = [replace(key, sql=self._of_each(key.sql)) for key in keys]
-        hidden = {k: self._both_ends(summary, piece, where) for k, piece in pieces.items()}
+        hidden = {k: self._as_taken(summary, keys, piece, where) for k, piece in pieces.items()}
         return {name: self._summarised(summary, keys, where), **hidden}
 
     def run(self) -> dict[str, pl.Series]:
@@ -243,12 +244,36 @@ class Scan:
             rest = sql("x - piece", x=rest, piece=piece)
         return sums[0] + (sums[1] + sums[2])
 
-    def _both_ends(self, summary: Summary, piece: Value, where: Sql) -> Finish:
-        """Return a number that is unusual for a person if the piece is, in any of their records."""
-        if piece.kind == "text":
+    def _piece(self, node: Node) -> Value | None:
+        """Return a piece's numbers. Text has none, and under privacy no rule looks at any."""
+        if self._lenient:
+            return None
+        value = self._translator.value(node)
+        if value.kind == "text" and not (value.spells and value.spells() != "text"):
+            return None
+        return self._translator.as_number(node, value)
+
+    def _as_taken(
+        self, summary: Summary, keys: list[Value], piece: Value | None, where: Sql
+    ) -> Finish:
+        """Return a piece in the record that a summary takes, or its mean in those that it adds.
+
+        A piece may be common among the records, yet reach the summary for one person alone.
+        """
+        if piece is None:
             return lambda found: pl.repeat(None, found.height, dtype=pl.Int8, eager=True)
-        x = self._of_each(self._translator.as_number(summary.nodes[0], piece).sql)
-        return _evaluated((self._of("MIN(x)", x, where) + self._of("MAX(x)", x, where)) / 2)
+        x = self._of_each(piece.sql)
+        if summary.take in ("sum", "mean"):
+            least, most = self._of("MIN(x)", x, where), self._of("MAX(x)", x, where)
+            mean = self._sum(replace(piece, sql=x), where) / self._of("COUNT(x)", x, where)
+            # Rounding must not make a constant vary, nor what cancels out.
+            mean = pl.when(mean.abs() < _CANCELLED * (most - least)).then(0.0).otherwise(mean)
+            return _evaluated(pl.when(least == most).then(least).otherwise(mean))
+        is_last, extreme = summary.take in ("max", "last"), self._records.engine.dialect.extreme
+        # PostgreSQL ranks by an array of numbers, so text does not break ties here.
+        ranking = [key.sql for key in keys if key.kind != "text"]
+        chosen = extreme([*ranking, x], is_last, where, False)
+        return _evaluated(pl.col(self._aggregate(chosen)).cast(pl.Float64))
 
     def _query(self) -> exp.Select:
         is_theirs = sql("x = y", x=self._person, y=named(_PERSON, COHORT))
