@@ -101,7 +101,8 @@ class Courier:
                     copies = [_copy(unanswered[node]) for node in again]
                     sent |= zip(grid.push_messages(copies), again, strict=False)
                     lost.difference_update(again)
-            self._waiting(self.names(unanswered))
+            answered = {self.site_of.get(node) for node in self._nodes if node not in unanswered}
+            self._waiting(sorted(set(self._sites) - answered))
             time.sleep(next_pause(waited, self._usual))
 
     def names(self, nodes: Iterable[int]) -> list[str]:
