@@ -73,16 +73,19 @@ def test_the_desk_holds_no_secret_and_no_figure_once_it_is_decided(sites):
     assert decisions(made)[-1]["summary"] == "ana rejected item 2 (reply): ana's reason"
 
 
-def test_the_site_signs_each_decision_beside_its_checker(sites):
+def test_the_log_alone_proves_a_decision_after_its_signers_keys_have_changed(sites):
     made = sites(**SEMI)
     made.add_checkers("ana")
     made.start(main=MODEL)
     made.decide("--approve")
     made.site.clerk.tend()
+    cards = made.site.identity.card, made.checking().checkers.accounts["ana"]
+    made.add_checkers("ana")
+    command("renew", "key", made.path)
     ((vote,),) = [entry["votes"] for entry in decisions(made)]
+    assert [vote.pop("site_key"), vote.pop("key")] == [card.signing_key for card in cards]
     signatures = [bytes.fromhex(vote.pop(name)) for name in ("site_signature", "signature")]
     content = hashlib.sha256(msgpack.packb(["vote", vote | {"seen": bytes.fromhex(vote["seen"])}]))
-    cards = made.site.identity.card, made.checking().checkers.accounts["ana"]
     for card, signature in zip(cards, signatures, strict=True):
         assert card.signed(signature, content.digest())
 

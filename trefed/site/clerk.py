@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from trefed.analyses import parse_study
@@ -23,6 +23,8 @@ from trefed.site.store import Store
 from trefed.site.store_faults import explained
 from trefed.site.study_log import StudyLog
 from trefed.site.votes import Agreement, Vote
+
+Signer = Callable[[Vote], dict[str, object]]
 
 _DAY = 24 * 3600
 _USUAL_DELTA = 1e-6
@@ -95,17 +97,18 @@ class Clerk:
         if not votes or not self._identity:
             return
         reviews, counted = Reviews(self._store), dict[int, list[Vote]]()
+        signed = partial(_signed, site=self._identity, checkers=checkers)
         for vote in (vote for vote in votes if not reviews.is_spent(vote)):
             if not vote.is_proven(checkers, self._policy.min_checkers):
                 self._set_aside(vote)
             elif vote.choice == "withdraw":
-                self._withdraw(vote, self._identity)
+                self._withdraw(vote, signed)
             elif self._is_on_a_waiting_item(reviews, vote):
                 counted.setdefault(vote.item, []).append(vote)
                 continue
             reviews.note(vote, spent=True)
         for number, cast in counted.items():
-            self._count(reviews, number, cast, self._identity)
+            self._count(reviews, number, cast, signed)
 
     def _is_on_a_waiting_item(self, reviews: Reviews, vote: Vote) -> bool:
         if (packed := reviews.packed(vote.item)) is None:
@@ -120,7 +123,7 @@ class Clerk:
         log.warning("%s", printable(summary))
         Audit(self._store).add("decision", summary)
 
-    def _count(self, reviews: Reviews, number: int, votes: list[Vote], identity: Identity) -> None:
+    def _count(self, reviews: Reviews, number: int, votes: list[Vote], signed: Signer) -> None:
         item, agreed = reviews.item(number), Agreement.among(votes, self._policy.min_checkers)
         for vote in votes:
             if reviews.note(vote) and not (agreed and vote is agreed.votes[-1]):
@@ -132,18 +135,18 @@ class Clerk:
                     item=number,
                     by=vote.by,
                     choice="first",
-                    votes=[_signed(vote, identity)],
+                    votes=[signed(vote)],
                 )
         if agreed:
             choice = agreed.choice
-            details: dict[str, object] = {"votes": [_signed(v, identity) for v in agreed.votes]}
+            details: dict[str, object] = {"votes": list(map(signed, agreed.votes))}
             if choice == "standing":
                 granted = _granted(number, item, agreed)
                 Standing(self._store).grant(granted)
                 details["standing"] = granted.model_dump(include={"terms", "until"})
             reviews.record(number, choice, agreed.by, agreed.why, details)
 
-    def _withdraw(self, vote: Vote, identity: Identity) -> None:
+    def _withdraw(self, vote: Vote, signed: Signer) -> None:
         standing = Standing(self._store)
         if (vote.item, vote.seen) in ((one.item, one.fingerprint) for one in standing.in_force()):
             standing.withdraw(vote.item)
@@ -154,7 +157,7 @@ class Clerk:
                 item=vote.item,
                 by=vote.by,
                 choice=vote.choice,
-                votes=[_signed(vote, identity)],
+                votes=[signed(vote)],
             )
 
     def put_out(self) -> None:
@@ -265,10 +268,16 @@ def _granted(number: int, item: Item, agreed: Agreement) -> Granted:
     return Granted(item=number, terms=terms, by=agreed.by, why=agreed.why, since=now, until=until)
 
 
-def _signed(vote: Vote, identity: Identity) -> dict[str, object]:
-    """Return a vote for the audit log, with the site's signature beside any of its checker's."""
+def _signed(vote: Vote, site: Identity, checkers: Checkers) -> dict[str, object]:
+    """Return a vote for the audit log, with the site's signature beside any of its checker's.
+
+    The public keys go with them, since a new key or password leaves no other copy of the old.
+    """
+    card = checkers.card_of(vote.by)
     return vote.model_dump() | {
         "seen": vote.seen.hex(),
         "signature": vote.signature.hex(),
-        "site_signature": identity.sign(vote.content).hex(),
+        "key": card.signing_key if card else None,
+        "site_signature": site.sign(vote.content).hex(),
+        "site_key": site.card.signing_key,
     }
