@@ -16,6 +16,7 @@ from trefed.privacy.policy import StandingApproval
 from trefed.runtime.site_file import SiteFile, load_site
 from trefed.site.audit import Audit, BrokenChainError
 from trefed.site.ledger import Ledger
+from trefed.site.reviews import Item, Reviews
 from trefed.site.standing import Granted, Standing
 from trefed.site.store_faults import StoreError
 
@@ -268,3 +269,32 @@ def test_a_standing_approval_withdrawn_after_the_backup_does_not_come_back(site,
     shutil.rmtree(site.parent / "state")
     command("restore", site, f"--from={backup}", *DECIDED)
     assert Standing(load_site(site).store).in_force() == []
+
+
+@pytest.mark.parametrize(("has_mark", "number"), [(True, 3), (False, 10_001)])
+def test_a_number_that_a_checker_has_read_is_never_another_items(site, backup, has_mark, number):
+    def hold():
+        with closing((store := load_site(site).store).connection), store.transaction():
+            Audit(store).add("decision", "held")
+            study = '{"analyses": {}}'
+            item = Item(kind="study", run="r", round=0, researcher=None, dataset="", study=study)
+            return Reviews(store).add(item)
+
+    assert [hold(), hold()] == [1, 2]
+    shutil.rmtree(site.parent / "state")
+    if not has_mark:
+        site.with_suffix(".state-id").unlink()
+    command("restore", site, f"--from={backup}", *DECIDED)
+    assert hold() == number
+
+
+def test_checkers_kept_in_another_folder_are_restored_so_no_bare_name_decides(site, tmp_path):
+    path, backup = site.parent / "people/list.toml", tmp_path / "backup"
+    path.parent.mkdir()
+    site.write_text(f'{site.read_text()}\n[review]\ncheckers = "people/list.toml"\n')
+    command("checkers", "proxy", "X-User", site)
+    listed = path.read_bytes()
+    command("backup", site, f"--to={backup}")
+    shutil.rmtree(site.parent)
+    assert "checkers or passwords" in command("restore", site, f"--from={backup}", *DECIDED)
+    assert path.read_bytes() == listed

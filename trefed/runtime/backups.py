@@ -30,7 +30,9 @@ from trefed.site.store_faults import StoreError, explained
 
 FORMAT = 1
 _LONGEST_COPY = 12 * 3600
-_SITE_FILE, _PROJECT_FILE = "site.toml", "project.toml"
+_SITE_FILE = "site.toml"
+# How many review items are allowed for, when nothing shows how many came after a copy.
+_UNKNOWN_ITEMS = 10_000
 
 
 def back_up(site_file: Path, out: Path) -> Tally:
@@ -41,7 +43,7 @@ def back_up(site_file: Path, out: Path) -> Tally:
         raise StudyError(f"{out} already exists")
     key = site_file.parent / settings.key
     files = {path.name: path for path in site_file.parent.glob("*.toml") if path != site_file}
-    files |= {_SITE_FILE: site_file, _PROJECT_FILE: site_file.parent / settings.project}
+    files |= {_SITE_FILE: site_file, **_named_files(site_file, settings)}
     store = state.open_to_answer()
     with closing(store.connection):
         with store.transaction():
@@ -206,6 +208,12 @@ def _end_runs(store: Store) -> None:
     store.connection.execute("DELETE FROM reviews WHERE item IS NOT NULL")
 
 
+def _named_files(site_file: Path, settings: SiteSettings) -> dict[str, Path]:
+    """Return the settings that site.toml may keep anywhere, by their names in a backup."""
+    paths = {"project.toml": settings.project, "checkers.toml": settings.review.checkers}
+    return {name: site_file.parent / path for name, path in paths.items()}
+
+
 def _restore_files(site_file: Path, backup: Path) -> list[str]:
     """Put back the settings that are missing. Those that are there may be newer, so they stay."""
     source = _opened(backup)
@@ -226,13 +234,15 @@ def _restore_files(site_file: Path, backup: Path) -> list[str]:
     settings = SiteSettings.load(site_file)
     if rows and rows[0][1] != settings.name:
         raise StudyError(f"{backup} is of site '{rows[0][1]}', not '{settings.name}'")
-    put_back(site_file.parent / settings.project, files.pop(_PROJECT_FILE, None))
+    for name, path in _named_files(site_file, settings).items():
+        put_back(path, files.pop(name, None))
     for name, content in files.items():
         put_back(site_file.with_name(name), content)
     if not written:
         return []
     return [
-        f"From the backup came {', '.join(written)}. Check for later changes of policy or members."
+        f"From the backup came {', '.join(written)}. Check for later changes of policy, members, "
+        "checkers or passwords."
     ]
 
 
@@ -269,17 +279,21 @@ def _make_safe(store: Store, marked: Marked, settings: SiteSettings) -> list[str
     """Charge again whatever may have been spent, and refuse whatever may have been run."""
     Facts(store).put(RESTORED_AT, int(time.time()))
     ledger, budget, notes = Ledger(store), settings.policy.budget, []
+    tally, is_unknown = marked.tally or Tally(), marked.tally is None or marked.is_suspect
+    reviews = Reviews(store)
+    last = max(tally.items, reviews.last_number())
+    reviews.pass_over(last + _UNKNOWN_ITEMS if is_unknown else last)
     standing = Standing(store)
     if granted := standing.in_force():
         for one in granted:
             standing.withdraw(one.item)
         notes.append("Checkers' standing approvals are ended, since some may have been withdrawn.")
-    for dataset, charges in (marked.tally or Tally()).charges.items():
+    for dataset, charges in tally.charges.items():
         if lost := Counter(charges) - Counter(ledger.charges(dataset)):
             for charge in lost.elements():
                 ledger.charge(dataset, charge, None)
             notes.append(f"Charges put back on the privacy budget of '{dataset}': {lost.total()}.")
-    if budget and (marked.tally is None or marked.is_suspect):
+    if budget and is_unknown:
         for dataset in sorted({*settings.datasets, *ledger.datasets()}):
             ledger.exhaust(dataset, "unknown, after a restore", budget)
         notes.append(

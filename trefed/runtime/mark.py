@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from trefed.site.audit import GENESIS, Audit
 from trefed.site.ledger import Charge, Ledger
+from trefed.site.reviews import Reviews
 from trefed.site.store import Store
 
 # Nanoseconds between two writes in a row.
@@ -20,7 +21,7 @@ _AT_ONCE = 50_000_000
 
 
 class Tally(BaseModel):
-    """The audit log's length and last hash, and every charge to each dataset's budget.
+    """The audit log's length and last hash, the last item's number, and every charge to a budget.
 
     `changed` is the time at which the file system saw the file change. No copy can keep that.
     """
@@ -29,6 +30,7 @@ class Tally(BaseModel):
     entries: int = 0
     head: str = GENESIS
     studies: int = 0
+    items: int = 0
     charges: dict[str, list[Charge]] = {}
     changed: int | None = None
 
@@ -37,7 +39,8 @@ class Tally(BaseModel):
         """Return how far a store has got."""
         ledger, (entries, head) = Ledger(store), Audit(store).head()
         charges = {dataset: ledger.charges(dataset) for dataset in ledger.datasets()}
-        return cls(entries=entries, head=head, studies=store.count_runs(), charges=charges)
+        studies, items = store.count_runs(), Reviews(store).last_number()
+        return cls(entries=entries, head=head, studies=studies, items=items, charges=charges)
 
     def is_within(self, store: Store) -> bool:
         """Tell whether a store has got at least this far, by the same way."""

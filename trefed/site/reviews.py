@@ -88,6 +88,17 @@ class Reviews:
         self._run(query, (item.run, item.kind, item.pack()))
         return int(self._run("SELECT last_insert_rowid()").fetchone()[0])
 
+    def last_number(self) -> int:
+        """Return the highest number that has been given, or passed over."""
+        query = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'reviews'"
+        return int(self._run(query).fetchone()[0])
+
+    def pass_over(self, last: int) -> None:
+        """Give no item a number up to `last`, since a checker may know another item by it."""
+        if last > self.last_number():
+            self._run("INSERT INTO reviews (number) VALUES (?)", (last,))
+            self._run("DELETE FROM reviews WHERE number = ?", (last,))
+
     def of_study(self, run: str) -> int | None:
         """Return the number of a run's study, if it has been queued and has not lapsed."""
         query = (
