@@ -270,3 +270,31 @@ def test_the_history_says_what_left_on_whose_word_and_what_it_cost(sites):
     ana.post("/standing/1", ana.form_of("/standing", why="the project has ended"))
     assert "There are none" in ana.get("/standing").text
     assert made.start(main=glm("income ~ age")).outcome() is None
+
+
+def test_a_choice_made_for_another_item_is_not_offered_ready_made(ana):
+    form = ana.form_of("/items/1", choice="approve", why="the other one", seen="00")
+    page = ana.post("/items/1", form).text
+    assert " checked>" not in page
+    assert "the other one" not in page
+
+
+def test_a_study_says_which_of_its_analyses_a_rejection_would_not_stop(made, ana):
+    ana.decide(1, "standing", days="30")
+    made.start(known=MODEL, other=glm("income ~ bmi"))
+    assert "approval covers <code>known</code>, which will go on" in ana.get("/items/2").text
+
+
+def test_a_result_that_would_leave_exact_is_not_said_to_be_blurred(sites):
+    made = sites(review="manual", differencing=False)
+    made.add_checkers("ana")
+    for where in ("id >= 0", "id != 6"):
+        rounds = made.start(main=glm("income ~ age", where=where))
+        while any(one.kind != "blurring" for one in made.waiting().values()):
+            made.decide("--approve")
+            rounds.until_held()
+    ((number, item),) = made.waiting().items()
+    assert item.choices == ["exact", "reject"]
+    assert "Approving releases it exact." in command("review", made.path, number)
+    (visitor := Visitor(made)).sign_in()
+    assert "releases the exact figures" in visitor.get(f"/items/{number}").text

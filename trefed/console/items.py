@@ -35,7 +35,7 @@ class Offered(NamedTuple):
 _WORDS = {
     ("study", "approve"): ("Approve", "This study runs, under the site's rules."),
     ("study", "standing"): ("Approve, and others like it", "Grant a standing approval."),
-    ("study", "reject"): ("Reject", "No data is read for it."),
+    ("study", "reject"): ("Reject", "No data is read for what waits."),
     ("reply", "approve"): ("Approve this round", "You are asked again if the policy says so."),
     ("reply", "rest"): ("Approve the rest of this fit", "You are asked again only for a finding."),
     ("reply", "reject"): ("Reject", "This analysis ends. The others go on."),
@@ -70,6 +70,7 @@ def show(visit: Visit, fault: TrefedError | None = None) -> Response:
         values["summary"] = Summary.of(study, policy, person)
         values["statement"] = statement(study, policy)
         values["earlier"] = visit.checking.desk.studies_before(log) if log else 0
+        values["started"] = [k for k, sent in log.analyses.items() if sent.standing] if log else []
         values["methods"] = sorted({options.method for options in study.analyses.values()})
     else:
         values["plainly"] = Plainly.of(study, item.parent or item.analysis)
@@ -93,6 +94,7 @@ def decide(visit: Visit) -> Response:
             terms = Terms(whole_number(form.get("days", "")), "any_column" in form)
         _, seen = visit.checking.desk.item(visit.number)
         if form.get("seen") != seen.hex():
+            form.clear()  # Or the page would offer that choice, ready made, for this item.
             raise TrefedError("this is not the item that you read; read it again")
         checker, why = visit.session.checker, form.get("why", "")
         agreed = visit.checking.decide(checker, visit.number, seen, choice, why, terms)

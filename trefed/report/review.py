@@ -122,8 +122,8 @@ def _paragraphs(
         yield "\n".join(map(printable, [*single, *item.finished.remarks]))
         return
     if not item.findings:
-        is_blurred = item.kind == "blurring"
-        yield "Approving releases it blurred." if is_blurred else "The rules find nothing wrong."
+        releases = f"Approving releases it {item.choices[0]}."
+        yield releases if item.kind == "blurring" else "The rules find nothing wrong."
     for label, offer in item.offers.items():
         levels = f", with levels {', '.join(offer.levels)}" if offer.levels else ""
         rare = ", and has levels too rare to name" if offer.has_rare else ""
