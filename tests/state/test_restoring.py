@@ -298,3 +298,14 @@ def test_checkers_kept_in_another_folder_are_restored_so_no_bare_name_decides(si
     shutil.rmtree(site.parent)
     assert "checkers or passwords" in command("restore", site, f"--from={backup}", *DECIDED)
     assert path.read_bytes() == listed
+
+
+@pytest.mark.parametrize("change", ["key", "project"])
+def test_a_change_made_while_the_node_was_stopped_is_not_lost_unnoticed(site, backup, change):
+    if change == "key":
+        command("renew", "key", site)
+    else:
+        fingerprint = f"--fingerprint={SiteFile(site).project.fingerprint}"
+        command("accept", "project", site.parents[1] / "hub/project.toml", site, fingerprint)
+    shutil.rmtree(site.parent / "state")
+    assert "The audit log lacks" in command("restore", site, f"--from={backup}", *DECIDED)

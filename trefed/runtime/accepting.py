@@ -32,7 +32,7 @@ def accept_project(site_file: Path, new: Path, fingerprint: str, *, by: str) -> 
     found = file.project.fingerprint
     if _digits(fingerprint) != _digits(found):
         raise StudyError(f"{new} does not have that fingerprint, so it is not accepted")
-    store = file.state.open()
+    store = file.state.open_to_answer()
     with closing(store.connection), store.transaction():
         Facts(store).put(ACCEPTED_PROJECT, found)
         Facts(store).put(ACCEPTED_AT, time.time())

@@ -23,7 +23,7 @@ from trefed.whole_files import write_whole
 def renew_site_key(site_file: Path, *, by: str) -> Path:
     """Give a site a new key, and return the path of its card. All that is in its store stays."""
     settings = SiteSettings.load(site_file)
-    store = settings.state_folder(site_file).open()
+    store = settings.state_folder(site_file).open_to_answer()
     path, card = site_file.parent / settings.key, site_file.parent / f"{settings.name}.card"
     old = Key.load(path, exposed=True).identity if path.exists() else None
     with closing(store.connection), _replacing(path) as key, store.transaction():
