@@ -162,6 +162,17 @@ def test_noise_hides_the_edge_of_a_tie_and_leaves_its_middle(monkeypatch, study)
         assert 0.2 < np.mean(moved > 0.5) < 0.8
 
 
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_noise_hides_the_edge_of_a_tie_at_no_round_number(monkeypatch, is_wide):
+    values, study = np.float32([5.1, 5.2, 5.3, 5.4]).astype(float), {"few_exchanges": is_wide}
+    x = np.repeat(values, [50, 50, 51, 50])
+    assert set(blurred_many_times(monkeypatch, x, 0.375, study)) == {values[1]}
+    monkeypatch.undo()
+    moved = blurred_many_times(monkeypatch, x, 0.5, study)
+    # With an SD of one gap, 4% would be so near a value.
+    assert np.mean(np.abs(moved[:, None] - values).min(axis=1) < 0.002) < 0.1
+
+
 @pytest.mark.parametrize(
     ("definition", "computed"),
     [

@@ -31,10 +31,13 @@ def blur_quantiles(values: Floats, label: str, noise: Noise) -> Floats:
     top = counts.searchsorted(ranks)
     found = np.interp(ranks, counts, cuts)
     widths = neighbourhoods(found, cuts, counts, float(spacing))
-    tied = is_closed(cuts[top - 1], cuts[top]) & (counts[top] - counts[top - 1] >= spacing)
+    is_full = counts[top] - counts[top - 1] >= spacing
+    tied = is_closed(cuts[top - 1], cuts[top]) & is_full
     gaps = _gaps_at_edges(cuts, counts, top, ranks, 3 * rank_sd)
+    # A search pins only its own tie, but a fine one leaves the next in a very narrow range.
+    empty = np.where(is_full, _empty_at_edges(cuts, counts, top, ranks, 3 * rank_sd), 0.0)
     noisy = np.where(tied, cuts[top], found)
-    noisy += np.where(tied, gaps, widths / 2) * own.normal(len(shown))
+    noisy += np.where(tied, gaps, np.maximum(widths / 2, empty)) * own.normal(len(shown))
     moved = values.copy()
     moved[shown] = np.sort(noisy)
     return moved
@@ -50,3 +53,17 @@ def _gaps_at_edges(
     near = np.isfinite(above) & (counts[top] - ranks < reach)
     near |= np.isfinite(below) & (ranks - counts[top - 1] < reach)
     return np.where(near, np.minimum(above, below), 0.0)
+
+
+def _empty_at_edges(
+    cuts: Floats, counts: Floats, top: Integers, ranks: Floats, reach: float
+) -> Floats:
+    """Return the width that is known to hold no one, beyond an edge that is in reach."""
+    last, first = (
+        counts.searchsorted(counts[top], "right") - 1,
+        counts.searchsorted(counts[top - 1]),
+    )
+    near_top = (last < len(cuts) - 1) & (counts[top] - ranks < reach)
+    near_bottom = (first > 0) & (ranks - counts[top - 1] < reach)
+    above = np.where(near_top, cuts[last] - cuts[top], 0.0)
+    return np.maximum(above, np.where(near_bottom, cuts[top - 1] - cuts[first], 0.0))

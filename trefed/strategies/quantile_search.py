@@ -6,7 +6,7 @@ either side stays sealed; it shows only which side, and that steers the search i
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -44,6 +44,7 @@ class _Brackets:
     """For each rank, the `ends` round it and their `counts`.
 
     Those that are still `live` lie in the `gap` of a bracket that was `asked` in the last round.
+    Those that are `solved` were closed by their distances, between ends that were no candidates.
     """
 
     owners: Integers
@@ -53,6 +54,7 @@ class _Brackets:
     live: Integers
     asked: Integers
     gap: Integers
+    solved: list[int] = field(default_factory=list)
 
     def take(self, answers: Answers, asked: Integers) -> None:
         """Narrow the live ones by a round's answers."""
@@ -80,6 +82,7 @@ class _Brackets:
             value, below, up_to = found
             self.ends[k] = np.nextafter(value, -np.inf), value
             self.counts[k] = before + below, before + up_to
+            self.solved.append(k)
 
 
 @dataclass(frozen=True)
@@ -220,6 +223,11 @@ class Searcher:
         sealed = np.isnan(counts[:, 0]).any(axis=1) & (pairs[:, 0] == pairs[:, 1])
         tails = [self.tails(owners[sealed], pairs[sealed, 0])] if sealed.any() else []
         _, beyond = yield from together(self._close(search), each(tails))
+        if solved := search.solved:
+            # Blurring knows a tie by the counts on each side of it, however they were found.
+            no_tail = np.zeros((len(solved), 2), bool)
+            ends = Answers(search.ends[solved], search.counts[solved], no_tail)
+            self._answers.append((search.owners[solved], ends))
 
         apart = pairs[:, 0] != pairs[:, 1]
         below, up_to = np.where(apart, counts[:, 0, 1], counts[:, 0].T)
