@@ -8,6 +8,7 @@ from flwr.clientapp.typing import ClientAppCallable
 
 from trefed.clients.base import BAD_REQUEST
 from trefed.errors import Reason, Refusal
+from trefed.formula.inputs import DUMMY
 from trefed.privacy.checks import Finding, finding
 from trefed.protocol import Finished, Part
 from trefed.site.discretion import Discretion
@@ -120,6 +121,7 @@ def _admit(turn: Turn, answer: Answer) -> None:
             if not _approval(turn, answer, number, "the study"):
                 return
     analysis.record.admitted = answer.opens = True
+    answer.part.dummy = analysis.dataset.table.has(DUMMY)
     if not turn.is_opening:
         answer.part.offers = make_offers(analysis)
 

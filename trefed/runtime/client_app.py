@@ -8,7 +8,6 @@ from flwr.clientapp import ClientApp
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.base import SumClient
 from trefed.clients.declaration import applicable
-from trefed.formula.inputs import DUMMY
 from trefed.mods import MODS
 from trefed.mods.turn import TurnMod
 from trefed.protocol import Ask
@@ -31,7 +30,6 @@ def make_client_app(turn_mod: TurnMod) -> ClientApp:
 def _answer(turn: Turn, answer: Answer) -> None:
     if turn.is_opening:
         answer.part.offers = make_offers(answer.analysis)
-        answer.part.dummy = answer.analysis.dataset.table.has(DUMMY)
     for ask, sums in zip(answer.task.asks, answer.sums, strict=True):
         run_step(turn.client(answer, ask.table), ask, sums)
 
