@@ -59,6 +59,12 @@ class Latest(Packed):
         stored = store.get(run, "latest")
         return cls.unpack(stored) if stored else None
 
+    @property
+    def state(self) -> bytes:
+        """Differs after each round, and each part that has come out of review within one."""
+        in_review = self.unfinished.in_review if self.unfinished else []
+        return digest("state", self.transcript, in_review)
+
 
 class TurnMod:
     """Commits each reply to the site's store and its audit log before it leaves.
@@ -72,7 +78,7 @@ class TurnMod:
 
     def __init__(self, site_for: Callable[[Context], Site]) -> None:
         self._site_for = site_for
-        # Keyed by the transcript too, since another process may have answered the last round.
+        # Keyed by the stored state, which another process or a failed commit may have left.
         self._warm: OrderedDict[tuple[str, bytes], SiteRun] = OrderedDict()
 
     def __call__(self, message: Message, context: Context, call_next: ClientAppCallable) -> Message:
@@ -154,7 +160,7 @@ class TurnMod:
         return self._commit(turn, latest.request, reply, sealed)
 
     def _resumed(self, site: Site, run: str, latest: Latest) -> SiteRun:
-        return self._warm.pop((site.name, latest.transcript), None) or SiteRun.resume(site, run)
+        return self._warm.pop((site.name, latest.state), None) or SiteRun.resume(site, run)
 
     def _commit(self, turn: Turn, fingerprint: bytes, reply: Reply, sealed: bytes) -> bytes:
         site, request = turn.site, turn.request
@@ -171,7 +177,7 @@ class TurnMod:
             site.store.put(request.run, "latest", latest.pack())
             site.store.put_reply(request.run, fingerprint, sealed)
         turn.run.keep_only({name for name, part in reply.parts.items() if not part.refused})
-        self._warm[site.name, turn.transcript] = turn.run
+        self._warm[site.name, latest.state] = turn.run
         while len(self._warm) > _WARM_RUNS:
             self._warm.popitem(last=False)
         return sealed
