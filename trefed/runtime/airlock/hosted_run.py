@@ -70,7 +70,7 @@ class HostedRun:
 
     def keep(self, site: str, sealed: bytes) -> bool:
         """Keep a reply that came by other means than a file, unless it is still in review."""
-        if read_reply(self._host, site, sealed).in_review:
+        if self.rounds.read(site, sealed).in_review:
             return False
         write_whole(self.folder.reply_file(self.rounds.exchanges, site), sealed)
         return True
@@ -80,7 +80,7 @@ class HostedRun:
         rounds, folder = self.rounds, self.folder
         while self.outcome is None:
             if folder.stop_file.exists():
-                rounds.abandon("the run was stopped")
+                rounds.abandon("the run was stopped", may_resume=False)
             if not rounds.running:
                 self.outcome = self._results()
                 self._journal.finish(self.outcome)
@@ -123,7 +123,7 @@ class HostedRun:
         opened = {site: read_reply(self._host, site, sealed) for site, sealed in replies.items()}
         if refusals := {site: reply.refused for site, reply in opened.items() if reply.refused}:
             why = describe_refusals(refusals)
-            self.rounds.abandon(why)
+            self.rounds.abandon(why, may_resume=True)
             self.outcome = self._results()
             self.folder.note(self.folder.standing.model_copy(update={"halted": sorted(refusals)}))
             for site in refusals:

@@ -60,7 +60,8 @@ class _MixedRun:
             if run.outcome:
                 return run.outcome
             if run.folder.idle_for > self._longest:
-                run.rounds.abandon(f"site {', '.join(run.awaited)} did not answer")
+                silent = ", ".join(run.awaited)
+                run.rounds.abandon(f"site {silent} did not answer", may_resume=False)
                 continue
             connected = [site for site in run.awaited if site not in by_file]
             is_new = not run.folder.standing.in_review

@@ -150,7 +150,7 @@ class StudyRun:
         If one is missing, misplaced, malformed or a refusal, raise `FederationError` and change
         nothing.
         """
-        by_site = {site: self._read(site, payload) for site, payload in replies.items()}
+        by_site = {site: self.read(site, payload) for site, payload in replies.items()}
         if refusals := {site: reply.refused for site, reply in by_site.items() if reply.refused}:
             can_mend = all(refused.code in _MENDABLE for refused in refusals.values())
             raise (PassingError if can_mend else FederationError)(describe_refusals(refusals))
@@ -164,9 +164,12 @@ class StudyRun:
             self._journal.append(FinishedRound(request=request, replies=by_site))
         self._advance(by_site)
 
-    def abandon(self, error: str) -> None:
-        """Fail every analysis that has not ended, and needs the sites in order to."""
-        for analysis in self.running.values():
+    def abandon(self, error: str, *, may_resume: bool) -> None:
+        """Fail every analysis that has not ended, and needs the sites in order to.
+
+        If the run `may_resume`, so does one that an earlier analysis could then still overrule.
+        """
+        for analysis in () if may_resume else self.running.values():
             analysis.stop_waiting()
         for name in self.running:
             self._fail(name, error)
@@ -215,7 +218,8 @@ class StudyRun:
             "of this run"
         )
 
-    def _read(self, site: str, payload: bytes) -> Reply:
+    def read(self, site: str, payload: bytes) -> Reply:
+        """Open a site's reply, or raise `FederationError` if it is not one to the round in hand."""
         try:
             reply = Reply.unpack(self._opened(site, payload))
         except ValueError:

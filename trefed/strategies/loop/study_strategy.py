@@ -111,10 +111,10 @@ class StudyStrategy(TrainingStrategy):
                     last_work = time.monotonic()
         except FederationError as error:
             self.interrupted = True
-            can_resume = isinstance(error, PassingError) and self._deployment.journal
-            self._run.abandon(
-                with_way_back(error, self._deployment.run) if can_resume else str(error)
-            )
+            may_resume = self._deployment.journal is not None
+            will_pass = may_resume and isinstance(error, PassingError)
+            words = with_way_back(error, self._deployment.run) if will_pass else str(error)
+            self._run.abandon(words, may_resume=may_resume)
         return FlowerResult()
 
     def results(self) -> StudyResults:
