@@ -3,6 +3,7 @@
 import random
 import time
 from contextlib import closing
+from dataclasses import replace
 from pkgutil import iter_modules, resolve_name
 
 import numpy as np
@@ -10,18 +11,24 @@ import polars as pl
 import pytest
 from deployment.carrier import Carried, decide_all, move, words
 from deployment.eavesdropper import Eavesdropper, stored
+from governance.test_study_order import CURVE, LATE
+from governance.test_study_order import MODEL as LATER_MODEL
 from probing import deal, glm, least_squares, people
 
 import trefed
 from trefed import analyses
 from trefed.analyses import parse_study
 from trefed.errors import FederationError
+from trefed.mods.turn import TurnMod
 from trefed.options.exchanges import for_airlock
 from trefed.privacy.policy import Policy
 from trefed.report.plan import statement
 from trefed.report.transfers import expected_transfers
+from trefed.runtime.airlock.hosted_run import HostedRun
 from trefed.runtime.airlock.parcel import ParcelError
+from trefed.runtime.airlock.run_folder import RunFolder
 from trefed.runtime.airlock.site_end import SiteEnd, files_at, site_trays
+from trefed.runtime.host import Host
 from trefed.runtime.keys import Key
 from trefed.runtime.site_file import SiteFile
 
@@ -395,3 +402,105 @@ def test_the_engine_rehearses_one_study_after_another():
         assert list(federation.glm("income ~ age + bmi").params) == POOLED
         median = federation.quantiles(columns=["bmi"], probabilities=[0.5]).quantiles["bmi"]["0.5"]
     assert median == pytest.approx(PEOPLE["bmi"].median(), rel=1e-15)
+
+
+def test_a_halted_run_releases_nothing_that_it_may_yet_overrule(tmp_path):
+    """The curve is measured last, and stays exact at the model's cost."""
+    sites = deal(LATE)
+    carried = Carried(tmp_path, sites)
+    carried.submit(curve=CURVE, model=LATER_MODEL)
+    data, halted = next(tmp_path.glob("data0*")), []
+    while True:
+        carried.round()
+        if final := carried.results():
+            break
+        sites["s0"].head(150).write_parquet(data)
+        carried.round()
+        halted.append(carried.results().analyses["model"])
+        sites["s0"].write_parquet(data)
+        for kept in carried.researcher.tickets.glob("*.results"):
+            kept.unlink()
+        with carried.host_end() as end:
+            end.again(carried.ticket.name)
+    assert (final["curve"].blurred, final["model"].blurred) == (False, True)
+    assert halted
+    assert all(model.status == "failed" or model.blurred for model in halted)
+
+
+def test_a_call_to_stop_that_comes_with_its_study_is_obeyed(tmp_path):
+    carried = Carried(tmp_path, SITES)
+    carried.ticket = carried.researcher.sign(parse_study({"analyses": {"main": MODEL}}))
+    carried.own.submit(carried.ticket)
+    carried.own.stop(carried.ticket)
+    move(carried.own.trays.outgoing.iterdir(), carried.host_in)
+    assert not any(notice.is_fault for notice in carried.host())
+    assert carried.results().analyses["main"].error == "the run was stopped"
+    assert not list(carried.host_out.iterdir())
+
+
+@pytest.mark.parametrize("run", ["../moved", "*", "ab" * 16])
+def test_a_file_cannot_choose_a_path_or_pass_for_another_runs(carried, run):
+    (request,) = carried.carry_in("s0")
+    whole = site_trays(SiteFile(carried.sites["s0"])).wrapper.unwrap(request.read_bytes())
+    with carried.host_end() as end:
+        request.write_bytes(end.trays.wrapper.wrap(replace(whole, run=run), []))
+    (notice,) = carried.site("s0")
+    assert notice.is_fault
+    assert not list(request.parents[1].rglob("*-from-site-*"))
+
+
+def test_a_reply_to_an_earlier_round_is_not_kept_in_place_of_the_true_one(carried):
+    carried.carry_in("s0")
+    carried.site("s0")
+    (reply,) = carried.carry_out("s0")
+    with carried.host_end() as end:
+        earlier = end.trays.wrapper.unwrap(reply.read_bytes()).content
+        carried.round(["s1", "s2"])
+        (folder,) = map(RunFolder, carried.folders.host.glob("airlock-runs/*/"))
+        host = Host.load(carried.folders.host / "project.toml")
+        with closing(HostedRun(host, folder, end.trays)) as run:
+            with pytest.raises(FederationError, match="is not its answer"):
+                run.keep("s0", earlier)
+            assert "s0" in run.awaited
+
+
+def test_a_lead_that_refused_is_asked_again_at_once(tmp_path):
+    carried = Carried(tmp_path, SITES, lead="s0")
+    carried.submit(main=MODEL)
+    data = next(tmp_path.glob("data0*"))
+    SITES["s0"].head(150).write_parquet(data)
+    assert "has halted: site s0" in words(carried.round())
+    assert "its data changed" in carried.results().analyses["main"].error
+    SITES["s0"].write_parquet(data)
+    carried.round()
+    with carried.host_end() as end:
+        assert "round-3-to-site-s1" in words(end.again(carried.ticket.name))
+    assert is_pooled(carried.finish())
+
+
+def test_an_approved_reply_outlasts_a_failure_to_store_it(tmp_path, monkeypatch):
+    carried = Carried(tmp_path, SITES, review="manual")
+    carried.submit(main=MODEL)
+    carried.round()
+    carried.carry_in("s0")
+    with closing(SiteEnd(SiteFile(carried.sites["s0"]))) as end:
+        end.work()
+        assert decide_all(carried.sites["s0"]) == ["reply"]
+        commit = TurnMod._commit
+
+        def fail_to_commit(*given):
+            commit(*given)
+            raise OSError("the disk is full")
+
+        with monkeypatch.context() as patch:
+            patch.setattr(TurnMod, "_commit", fail_to_commit)
+            assert "could not answer" in words(end.work())
+        end.work()
+    assert is_pooled(carried.finish())
+
+
+def test_dummy_data_is_marked_though_the_study_waited_for_review(tmp_path):
+    sites = trefed.dummy_sites(parse_study({"analyses": {"main": glm("income ~ age")}}))
+    carried = Carried(tmp_path, sites, review="semi-automated")
+    carried.submit(main=glm("income ~ age"))
+    assert carried.finish()["main"].dummy

@@ -81,9 +81,10 @@ class HostEnd:
         """Move what is sound from the incoming folder to its run's."""
         make_folders(self._host.folder)
         with exclusive(self._runs / "lock", _PATIENCE, "another process is taking in the files"):
+            arrivals = sorted(self.trays.arrivals(), key=_is_call_to_stop)
             return [
                 found if isinstance(found, Notice) else self._take(path, found)
-                for path, found in self.trays.arrivals()
+                for path, found in arrivals
             ]
 
     def begin(self, study: bytes) -> RunFolder:
@@ -106,7 +107,8 @@ class HostEnd:
             if standing.halted:
                 folder.note(standing.model_copy(update={"halted": []}))
             awaited = folder.awaited(standing.round, self.by_file)
-            return list(put_out(folder, self.trays, standing.round, awaited))
+            notices = list(put_out(folder, self.trays, standing.round, awaited))
+            return notices + (self._advance(folder) if self._lead in standing.halted else [])
         if project.link:
             raise StudyError(f"run {name} has ended, and `trefed attach` gives its results")
         with closing(HostedRun(self._host, folder, self.trays)) as run:
@@ -249,6 +251,11 @@ class HostEnd:
     def _erase(self, folder: RunFolder) -> None:
         self.trays.withdraw(folder.run)
         erase(folder.path)
+
+
+def _is_call_to_stop(arrival: tuple[Path, Parcel | Notice]) -> bool:
+    """One may have come with its own study, so it is taken last."""
+    return isinstance(arrival[1], Parcel) and arrival[1].kind == "stop"
 
 
 def lead_beside(host: Host) -> str | None:

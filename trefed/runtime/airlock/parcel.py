@@ -23,6 +23,7 @@ SUFFIX = ".trefed.txt"
 _CARRIED = "carried file"
 _TITLE = "A trefed file, to be carried as it is."
 _BEGIN, _END = "-----BEGIN TREFED FILE-----", "-----END TREFED FILE-----"
+_RUN_ID = re.compile("[0-9a-f]{32}")
 _AGAIN = "Carry it again, in place of this copy"
 
 
@@ -116,12 +117,22 @@ class Wrapper:
         try:
             letter = self.post.open(sealed, _CARRIED)
             inside = _Contents.unpack(letter.content)
+            held = read_envelope(inside.content) if inside.kind == "request" else letter
         except EnvelopeError as error:
             raise ParcelError(self._unopened(error, statement, sealed)) from None
         except ValueError:
             raise ParcelError(_OTHER_VERSION) from None
         if statement.split() != inside.statement.split():
             raise ParcelError(f"its statement is not the one that its sender wrote. {_AGAIN}")
+        # The run names files, and the log and the reply's statement go by it.
+        if not _RUN_ID.fullmatch(letter.run) or (held.run, held.round) != (
+            letter.run,
+            letter.round,
+        ):
+            raise ParcelError(
+                f"its run or round is not one that trefed would write. Remove it, and tell "
+                f"{letter.sender}"
+            )
         return Parcel(
             inside.kind,
             letter.run,
