@@ -1,7 +1,9 @@
 """What the host and the sites take from each other, and what the host leaves on its disk."""
 
+import base64
 from contextlib import closing
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 from deployment.carrier import Carried
@@ -16,6 +18,7 @@ from trefed.privacy.envelope import HOST, REPLY, REQUEST
 from trefed.privacy.identity import Identity
 from trefed.privacy.policy import Policy
 from trefed.protocol import Reply
+from trefed.runtime import server_app
 from trefed.runtime.folders import write_federation
 from trefed.runtime.host import Host
 from trefed.runtime.journal import RunJournal, open_journal, tidy_journals
@@ -23,6 +26,7 @@ from trefed.runtime.keys import Key
 from trefed.runtime.offline import answer
 from trefed.runtime.project import HostCard, Project, ResearcherCard
 from trefed.runtime.site_file import load_site
+from trefed.runtime.stopping import STOP, obey_stop
 from trefed.runtime.submission import RESULTS, STUDY
 from trefed.runtime.submit import Researcher
 from trefed.strategies.loop.study_run import StudyRun, log
@@ -94,6 +98,24 @@ def test_the_host_takes_a_study_only_from_the_listed_researcher_who_signed_it(me
         members.host.admit(post.seal(STUDY, given.run, 0, b"\x01", [HOST]))
     with pytest.raises(FederationError, match="signature does not match"):
         members.host.admit(given.model_copy(update={"nonce": bytes(16)}).seal(post))
+
+
+def test_a_copy_of_a_stopped_runs_study_does_not_start_it_again(members, tmp_path, monkeypatch):
+    monkeypatch.setenv("FLWR_HOME", str(tmp_path))
+    monkeypatch.setattr(server_app, "LinkGrid", Mock())
+    monkeypatch.setattr(server_app, "_run", run := Mock(return_value=b"results"))
+    given, post = members.submission, members.researcher.post
+    begun, never_begun, resumed = (base64.b64encode(given.seal(post)).decode() for _ in range(3))
+    server_app.run_submission(members.host, Mock(), begun)
+    control = Mock()
+    control.find.return_value.override_config = {"submission": Mock(string=never_begun)}
+    obey_stop(control, members.host.post, post.seal(STOP, given.run, 0, b"1", [HOST]))
+    for copy in (begun, never_begun):
+        with pytest.raises(FederationError):
+            server_app.run_submission(members.host, Mock(), copy)
+    assert run.call_count == 1
+    server_app.run_submission(members.host, Mock(), resumed)
+    assert run.call_count == 2
 
 
 def test_a_researcher_believes_only_the_host_and_only_of_this_run(members):

@@ -21,6 +21,7 @@ from trefed.analyses import strategies_for
 from trefed.errors import FederationError, TrefedError
 from trefed.privacy.envelope import read_envelope
 from trefed.runtime.airlock.mixed import run_mixed
+from trefed.runtime.attempts import begin_attempt
 from trefed.runtime.host import Host
 from trefed.runtime.journal import RunJournal, open_journal
 from trefed.runtime.link.control import Control
@@ -82,6 +83,7 @@ def run_submission(
         raise
     stream = _Stream(link, host, submission)
     try:
+        begin_attempt(sealed)
         if host.project.airlocks:
             stream.publish(RESULTS, run_mixed(host, sealed, link, stream.report))
             return

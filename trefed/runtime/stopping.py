@@ -8,6 +8,7 @@ import base64
 from trefed.errors import FederationError, printable
 from trefed.polling import polls
 from trefed.privacy.envelope import HOST, EnvelopeError, Post
+from trefed.runtime.attempts import cancel_attempt
 from trefed.runtime.link.control import Control
 from trefed.runtime.link.internals import Status, SubStatus
 from trefed.runtime.submission import STUDY, TURNED_AWAY, start_run
@@ -46,3 +47,4 @@ def obey_stop(control: Control, post: Post, sealed: bytes) -> None:
     except (EnvelopeError, ValueError):
         raise FederationError("only the researcher who signed a run can stop it") from None
     control.stop(target.run_id)
+    cancel_attempt(study)
