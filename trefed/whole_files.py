@@ -10,6 +10,8 @@ def write_whole(path: Path, content: bytes) -> None:
     partial = path.with_name(f".{os.getpid()}.partial")
     try:
         partial.write_bytes(content)
+        with partial.open("r+b") as written:  # Callers go on to delete what this replaces.
+            os.fsync(written)
         partial.replace(path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
