@@ -263,6 +263,51 @@ def test_a_fault_that_one_person_trips_names_no_site(where):
     assert "s1" not in error
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_records_used_as_rows_and_also_summarised_are_blurred(order):
+    as_rows = {"cohort": {"dataset": "events", "person": "id"}}
+    summed = setting(result={"take": "sum", "value": "result", "where": "code != 'RARE'"})
+    with trefed.simulate(dealt()) as federation:
+        results = [federation.using(**one).glm("result ~ 1") for one in [as_rows, summed][::order]]
+    assert [result.blurred for result in results] == [False, True]
+
+
+@pytest.mark.parametrize(("where", "is_blurred"), [(None, False), ("code != 'RARE'", True)])
+def test_a_persons_mean_beside_the_records_themselves(where, is_blurred):
+    study = setting(x={"take": "mean", "value": "result", "where": where})
+    study["cohort"]["dataset"] = "events"
+    assert fit(dealt(), study=study, **glm("day ~ result + x")).blurred == is_blurred
+
+
+ONE = PEOPLE.filter(sex="F", ill=1)["id"][0]
+
+
+@pytest.mark.parametrize(
+    ("table", "where", "is_blurred"),
+    [
+        ("people", f"sex == 'F' & ill == 1 & cohort.id != {ONE}", True),
+        ("events", f"cohort.sex == 'F' & ill == 1 & cohort.id != {ONE}", True),
+        ("events", "cohort.sex == 'F' & ill == 1 & code == 'A'", False),
+    ],
+)
+@pytest.mark.parametrize("use", [{"formula": "x ~ 1"}, {"formula": "age ~ 1", "where": "x == 1"}])
+def test_a_summary_that_is_all_but_a_cross_product_is_blurred(table, where, is_blurred, use):
+    everyone = pl.concat([EVENTS, PEOPLE.select("id", code=pl.lit("D"))], how="diagonal")
+    study = setting(x={"from": table, "take": "any", "where": where})
+    with trefed.simulate(dealt(events=everyone), **study) as federation:
+        assert not federation.glm("bmi ~ sex + ill").blurred
+        assert federation.glm(**use).blurred == is_blurred
+
+
+def test_a_new_name_does_not_hide_that_two_summaries_were_crossed():
+    has_b = {"take": "any", "where": "code == 'B'"}
+    one = min(set(EVENTS.filter(code="A")["id"]) & set(EVENTS.filter(code="B")["id"]))
+    with trefed.simulate(dealt()) as federation:
+        assert not federation.using(**setting(a=HAS_A, b=has_b)).glm("bmi ~ a + b").blurred
+        renamed = setting(c=HAS_A, d=has_b, x=f"c == 1 & d == 1 & id != {one}")
+        assert federation.using(**renamed).glm("x ~ 1").blurred
+
+
 def test_one_persons_value_cannot_dominate():
     events = EVENTS.with_columns(pl.col("result").replace(41.37, 1e7))
     study = setting(x={"take": "max", "value": "result"})

@@ -82,6 +82,9 @@ def study_rows(
     if links:
         pieces = (k for name in names for k in setting.pieces(name))
         rows.frame = rows.frame.hstack([links.column(k.value, variables) for k in pieces])
+        # The rules set a summary beside the cohort's columns that it was made from.
+        read_too = {k for name in names for k in links.cohort_columns(name)} - {*names}
+        rows.frame = rows.frame.hstack([table.column(k) for k in sorted(read_too)])
     return rows
 
 

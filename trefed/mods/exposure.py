@@ -22,7 +22,7 @@ from trefed.protocol import Blurring, Consent, Measured, Refused, Ruling, Sealed
 from trefed.site.blurs import Blurs
 from trefed.site.exposure import Combinations, Exposure, Sketched
 from trefed.site.imputed import sketched_over_tables
-from trefed.site.products import unlike_products
+from trefed.site.products import unlike_products, with_summaries
 from trefed.site.record import AnalysisRecord
 from trefed.site.turn import Answer, Turn, current_turn
 
@@ -117,7 +117,7 @@ def _measure(turn: Turn, answer: Answer) -> None:
 
     if has_new_terms:
         products = products_of(turn.client(answer), analysis.unfiltered_rows)
-        turn.site.history.note_products(analysis.owner, products)
+        turn.site.history.note_products(analysis.owner, with_summaries(products, analysis))
     if new := sketched_over_tables(_exposure(turn, answer), analysis, measures):
         answer.exposure, sealed = _batch(turn, answer, new)
         answer.part.measured = Measured(

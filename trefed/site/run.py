@@ -71,9 +71,11 @@ class SiteRun:
         def linked(found: Dataset) -> Linked:
             return replace(found, is_real=not site.simulated).as_linked(study)
 
+        def is_own(asked: str) -> bool:
+            return asked == (study.cohort.dataset or self.dataset_name)
+
         def find(asked: str) -> Linked:
-            is_own = asked == (study.cohort.dataset or self.dataset_name)
-            return linked(dataset if is_own else site.datasets[site.held(asked)])
+            return linked(dataset if is_own(asked) else site.datasets[site.held(asked)])
 
         def may_read(name: str) -> bool:
             return not any(objections_to_summary(site.policy, study, name))
@@ -84,7 +86,8 @@ class SiteRun:
                 raise Refusal(DATA_CHANGED)
             site.store.put(run, f"summary {name}", digest)
 
-        links = Links(study, linked(cohort), find, may_read, witness if site.store.folder else None)
+        kept = witness if site.store.folder else None
+        links = Links(study, linked(cohort), find, may_read, kept, is_own)
         return replace(cohort, links=links)
 
     @classmethod

@@ -47,8 +47,8 @@ class Links:
 
     `find` opens one of the site's tables by name. `may_read` says whether the policy allows a
     summary, so that none is computed just for sharing a scan. `witness` is shown a digest of each,
-    and refuses one that differs from what the run has used. A site that `is_idle` has no rows, and
-    reads nothing.
+    and refuses one that differs from what the run has used. `is_own` knows the name of the
+    cohort's table. A site that `is_idle` has no rows, and reads nothing.
     """
 
     study: Study
@@ -56,6 +56,7 @@ class Links:
     find: Callable[[str], Linked]
     may_read: Callable[[str], bool] = lambda name: True
     witness: Callable[[str, bytes], None] | None = None
+    is_own: Callable[[str], bool] = lambda name: False
     is_idle: bool = False
     _tables: dict[str, Linked] = field(default_factory=dict, init=False)
     _done: dict[tuple[str, bool], pl.Series | Refusal] = field(default_factory=dict, init=False)
@@ -169,6 +170,21 @@ class Links:
 
     def _is_the_cohorts(self, name: str) -> bool:
         return name not in self.study.derive and self.cohort.table.has(name)
+
+    def cohort_columns(self, name: str) -> list[str]:
+        """Return the real columns of the cohort's table that a variable reads as a summary."""
+        if self.is_idle or not (summary := self.study.summary(name)):
+            return []
+        theirs, ours = self._resolved(name, summary, self.linked(summary.table))
+        is_own = self.is_own(summary.table)
+        return list(
+            filter(self._is_the_cohorts, [*ours.values(), *(theirs.values() if is_own else ())])
+        )
+
+    def digest(self, name: str) -> str:
+        """Return what a summary that has been computed is known by, whatever a study calls it."""
+        found = self._done.get((name, False))
+        return _digest(found).hex()[:16] if isinstance(found, pl.Series) else name
 
     def unit_of(self, name: str) -> str | None:
         """Return the unit that the site declares for the column whose values a summary takes."""

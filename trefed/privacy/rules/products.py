@@ -5,10 +5,12 @@ much. So an analysis only says which columns it crosses. Whatever a study makes 
 columns, be it a variable, a weight or a filter, is set beside the products of its own parts.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, reduce
 from itertools import combinations
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,13 +18,15 @@ from trefed.arrays import Floats
 from trefed.clients.base import SumClient
 from trefed.clients.cells import has_three_values
 from trefed.data.rows import Rows
+from trefed.errors import Refusal
 from trefed.formula import grammar
 from trefed.formula.factors import values_of
-from trefed.formula.syntax import Node
+from trefed.formula.syntax import Node, column
 from trefed.options.base import Options, WeightedOptions
 from trefed.options.clustering import ClusteringOptions
 from trefed.options.computed import plain_source
 from trefed.options.correlations import CorrelationsOptions
+from trefed.options.linked import Summary
 from trefed.options.study import Setting
 from trefed.privacy.rules.subexpressions import Subexpression, subexpressions_of, weight_of
 from trefed.protocol import Packed
@@ -50,7 +54,8 @@ class Products(Packed):
     """What an analysis multiplies, and what it is like.
 
     It gives products of up to `degree` of its `crossed` columns, among the rows that pass some
-    `conditions` on the columns `within`.
+    `conditions` on the columns `within`. Its rows are those of a `dataset`, and it uses some
+    `summaries`, each a table and a definition, of records that are not its rows one for one.
     """
 
     crossed: list[str]
@@ -59,6 +64,32 @@ class Products(Packed):
     conditions: list[str]
     is_weighted: bool
     likenesses: list[Likeness]
+    dataset: str = ""
+    summaries: list[tuple[str, str]] = []
+    mixes_levels: bool = False
+
+    def regroups(self, other: "Products") -> bool:
+        """Tell whether it summarises the other's rows, in a way that the other does not.
+
+        Their totals may differ by one record. No sketch shows that, since it weighs each of a
+        person's rows differently.
+        """
+        return any(one[0] == other.dataset and one not in other.summaries for one in self.summaries)
+
+    def also_named(self, names: Mapping[str, str]) -> Self:
+        """Let some of its columns be known by other names too."""
+        names = {**names, **{_cut(old): _cut(new) for old, new in names.items()}}
+
+        def renamed(columns: list[str]) -> list[str]:
+            return [k if k in self.within else names.get(k, k) for k in columns]
+
+        again = [
+            likeness.model_copy(update={"columns": renamed(likeness.columns)})
+            for likeness in self.likenesses
+            if renamed(likeness.columns) != likeness.columns
+        ]
+        crossed = sorted({*self.crossed, *renamed(self.crossed)})
+        return self.model_copy(update={"crossed": crossed, "likenesses": self.likenesses + again})
 
     def gives(self, likeness: Likeness) -> bool:
         """Tell whether its result may hold the product that something is like."""
@@ -72,15 +103,19 @@ class Products(Packed):
 
 
 def products_of(client: SumClient[Any], unfiltered: Callable[[], Rows]) -> Products:
-    """Describe an analysis. Only a filter of three or more parts needs the `unfiltered` rows."""
+    """Describe an analysis. Only a summary or a long filter needs the `unfiltered` rows."""
     study, rows, enough = client.study, client.rows, client.min_count
     conditions = study.conditions(client.options)
     tests = list(dict.fromkeys(f for node in conditions for f in _factors(node, study)))
     within, likenesses = _columns(tests, study), []
+    unfiltered = cache(unfiltered)
+    if any(map(study.summary, study.needed(conditions))):
+        tests = list(dict.fromkeys([*tests, *_in_summaries(conditions, study, unfiltered())]))
     inputs = [item.node for item in client.options.inputs() if item.role != "group"]
     inputs = list(filter(client.is_ready, dict.fromkeys(inputs)))
     for made in dict.fromkeys(whole for node in inputs for whole in _wholes(node, study)):
-        if len(factors := _factors(made, study)) > 1:
+        factors = [*dict.fromkeys([*_factors(made, study), *_in_summaries([made], study, rows)])]
+        if len(factors) > 1:
             values = Subexpression(made, "summand").values(rows)
             for chosen, people in _beside(rows, values, factors, _subsets(factors), enough):
                 columns = sorted({*within, *_columns(chosen, study)})
@@ -163,6 +198,28 @@ def _factors(whole: Node, setting: Setting) -> list[Factor]:
     return list(dict.fromkeys(found))
 
 
+def _in_summaries(wholes: Sequence[Node], setting: Setting, rows: Rows) -> list[Factor]:
+    """Return the plain parts of some expressions' summaries that are of the cohort's variables."""
+    summaries = filter(None, map(setting.summary, setting.needed(wholes)))
+    nodes = [_unqualified(node, summary) for summary in summaries for node in summary.nodes]
+    factors = dict.fromkeys(factor for node in nodes for factor in _factors(node, setting))
+    return [factor for factor in factors if set(factor[0].columns()) <= set(rows.frame.columns)]
+
+
+def _values(node: Node, rows: Rows) -> Floats:
+    """A summary may compare in ways that a filter may not, as with another spelling."""
+    for attempt in (rows, replace(rows, lenient=True)):
+        with suppress(Refusal):
+            return Subexpression(node, "operand").values(attempt)
+    return np.zeros(len(rows))
+
+
+def _unqualified(node: Node, summary: Summary) -> Node:
+    if node.kind == "name":
+        return column(summary.owner(node.value)[1])
+    return replace(node, args=tuple(_unqualified(arg, summary) for arg in node.args))
+
+
 def _subsets(factors: Sequence[Factor]) -> list[tuple[Factor, ...]]:
     return [
         some for size, most in _MOST_PARTS.items() for some in combinations(factors[:most], size)
@@ -181,7 +238,7 @@ def _beside(
         return
     numbers = {}
     for node, is_negated in factors:
-        x = Subexpression(node, "operand").values(rows)
+        x = _values(node, rows)
         numbers[node, is_negated] = np.nan_to_num(1 - x if is_negated else x)
     values = np.nan_to_num(values)
     for chosen in subsets:
