@@ -261,6 +261,13 @@ def test_ids_may_be_hashes_of_64_bits(engine, request):
     assert summarised(cohort, events, {"n": {"take": "count"}}) == {"n": [2, 0, 1]}
 
 
+def test_no_stored_time_fails_the_embedded_engine(request):
+    times = pl.Series([0, 2**63 - 2, 2 - 2**63]).cast(pl.Datetime("us", "Asia/Tokyo"))
+    source = place(pl.DataFrame({"id": [1, 2, 3], "at": times}), "parquet", request)
+    found = summarised(PEOPLE.head(3), source, {"year": take("max", "year(at)")})
+    assert found == {"year": [1970, None, None]}
+
+
 def test_two_columns_of_long_codes_are_compared_exactly(engine, request):
     cohort = pl.DataFrame({"id": [1, 2], "own": [BIG, BIG + 1]})
     source = place(pl.DataFrame({"id": [1, 2], "code": [BIG, BIG]}), engine, request)

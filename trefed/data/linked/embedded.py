@@ -43,7 +43,8 @@ DUCKDB = Dialect(
     days_of_date="CAST(x - MAKE_DATE_(1970, 1, 1) AS DOUBLE)",
     days_of_time="CAST(EPOCH_US_(x) AS DOUBLE) / 864e8",
     time_of_text="TRY_CAST(x AS TIMESTAMP)",
-    on_clock="TIMEZONE_(clock, x)",
+    # A time at the end of the range would overflow on another clock.
+    on_clock="CASE WHEN EPOCH_US_(x) BETWEEN -4e18 AND 4e18 THEN TIMEZONE_(clock, x) END",
     date_of_days="MAKE_DATE_(1970, 1, 1) + CAST(FLOOR(x) AS INT)",
     extreme=_extreme,
 )
