@@ -16,6 +16,7 @@ from probing import glm
 from state.real_sites import SITES, command, invoke, log_of, run, run_signed, share_cards, sign
 
 from trefed.errors import StudyError
+from trefed.privacy.policy import StandingApproval
 from trefed.runtime import certificates, hub
 from trefed.runtime.checks import Level
 from trefed.runtime.link.route import Route
@@ -24,6 +25,7 @@ from trefed.runtime.monitor import Metric, exposition, listening_at
 from trefed.runtime.notice import Notice
 from trefed.runtime.project import Project
 from trefed.runtime.site_file import load_site
+from trefed.site.standing import Granted, Standing
 from trefed.site.tidying import tidy
 
 
@@ -170,12 +172,19 @@ def test_a_project_is_accepted_only_by_its_fingerprint_and_ends_a_leavers_runs(u
         )
     assert pinned.read_bytes() == before
     (begun,) = accept()
+    with (store := load_site(used).store).transaction():
+        for item, name in enumerate(["analyst", "s1"]):
+            terms = StandingApproval(researcher=name)
+            Standing(store).grant(
+                Granted(item=item, terms=terms, by="a", why="b", since=0, until=2**40)
+            )
 
     for name, words in (("s1", "site:s1 or researcher:s1"), ("analist", "did you mean 'analyst'")):
         with pytest.raises(StudyError, match=words):
             command("member", "remove", name, f"--project={sent}")
     command("member", "remove", "analyst", f"--project={sent}")
     assert accept() == []
+    assert [one.terms.researcher for one in Standing(store).in_force()] == ["s1"]
     assert (log_of(used)[-1]["changes"], log_of(used)[-1]["ended"]) == (
         ["researcher analyst is removed"],
         [begun],

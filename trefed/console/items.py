@@ -41,7 +41,10 @@ _WORDS = {
     ("reply", "reject"): ("Reject", "This analysis ends. The others go on."),
     ("results", "approve"): ("Release", "The researcher gets what you see."),
     ("results", "exact"): ("Release exact", "If the other sites agree."),
-    ("results", "blurred"): ("Release blurred", "With noise that hides any one person."),
+    ("results", "blurred"): (
+        "Release blurred",
+        "With noise that hides any one person. What it takes from results already passed stays.",
+    ),
     ("results", "reject"): ("Withhold", "The researcher gets none of this."),
 }
 

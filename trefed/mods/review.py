@@ -103,7 +103,12 @@ def _admit(turn: Turn, answer: Answer) -> None:
         datasets = [run.dataset_name, *run.study.linked_tables(options)]
         columns = run.study.columns(options) + run.study.linked_columns(options)
         asked = run.researcher, datasets, options.method, columns
-        granted = [one for one in Standing(site.store).in_force() if one.terms.covers(*asked)]
+        granted = [
+            one
+            for one in Standing(site.store).in_force()
+            if one.checkers >= site.policy.min_checkers
+            and one.covers(run.researcher, run.dataset_name, run.study, options)
+        ]
         reviews = Reviews(site.store)
         number = reviews.of_study(run.id)
         is_decided = number is not None and reviews.decision(number) is not None

@@ -7,6 +7,7 @@ from trefed.runtime.project import Project
 from trefed.site.audit import Audit
 from trefed.site.facts import PROJECT, VALID_FOR, Facts
 from trefed.site.run import RunRecord
+from trefed.site.standing import Standing
 from trefed.site.store import Store
 
 Tables = Mapping[str, Any]
@@ -37,7 +38,7 @@ def _cards(tables: Tables) -> dict[str, dict[str, Any]]:
 
 
 def take_up(store: Store, project: Project) -> None:
-    """Log a change of project, and end the runs of anyone whose key it no longer lists."""
+    """Log a change of project, and end the runs and standing approvals of keys that it drops."""
     after = project.model_dump(mode="json")
     with store.transaction():
         facts = Facts(store)
@@ -59,8 +60,16 @@ def take_up(store: Store, project: Project) -> None:
         ]
         for run in ended:
             store.forget(run)
+        standing = Standing(store)
+        withdrawn = [
+            one.item for one in standing.in_force() if f"researcher {one.terms.researcher}" in gone
+        ]
+        for item in withdrawn:
+            standing.withdraw(item)
         summary = f"the site took up project {project.fingerprint}"
-        Audit(store).add("decision", summary, changes=changes(before, after), ended=ended)
+        Audit(store).add(
+            "decision", summary, changes=changes(before, after), ended=ended, withdrawn=withdrawn
+        )
 
 
 def _signers(tables: Tables) -> dict[str, str | None]:

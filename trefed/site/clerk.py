@@ -13,7 +13,7 @@ from trefed.errors import TrefedError, printable
 from trefed.options.privacy import Privacy
 from trefed.privacy.checkers import Checkers
 from trefed.privacy.identity import Identity
-from trefed.privacy.policy import Policy, StandingApproval
+from trefed.privacy.policy import Policy
 from trefed.site.audit import GENESIS, Audit
 from trefed.site.desk import Desk, Overview, Spent, fingerprint_of
 from trefed.site.ledger import Ledger
@@ -26,7 +26,6 @@ from trefed.site.votes import Agreement, Vote
 
 Signer = Callable[[Vote], dict[str, object]]
 
-_DAY = 24 * 3600
 _USUAL_DELTA = 1e-6
 _SHOW_ITSELF_EVERY = 30.0
 
@@ -141,9 +140,10 @@ class Clerk:
             choice = agreed.choice
             details: dict[str, object] = {"votes": list(map(signed, agreed.votes))}
             if choice == "standing":
-                granted = _granted(number, item, agreed)
+                study = parse_study(json.loads(item.study))
+                granted = Granted.of(number, item.researcher or "", item.dataset, study, agreed)
                 Standing(self._store).grant(granted)
-                details["standing"] = granted.model_dump(include={"terms", "until"})
+                details["standing"] = granted.model_dump(exclude={"item", "by", "why", "since"})
             reviews.record(number, choice, agreed.by, agreed.why, details)
 
     def _withdraw(self, vote: Vote, signed: Signer) -> None:
@@ -250,22 +250,6 @@ def spending(ledger: Ledger, budget: Privacy | None) -> list[Spent]:
         )
         for name in ledger.datasets()
     ]
-
-
-def _granted(number: int, item: Item, agreed: Agreement) -> Granted:
-    study, now = parse_study(json.loads(item.study)), time.time()
-    any_column = all(vote.any_column for vote in agreed.votes)
-    every = study.analyses.values()
-    tables = sorted({name for options in every for name in study.linked_tables(options)})
-    columns = study.all_columns().union(*map(study.linked_columns, every))
-    terms = StandingApproval(
-        researcher=item.researcher or "",
-        dataset=[item.dataset, *tables],
-        methods=sorted({options.method for options in every}),
-        columns=None if any_column else sorted(columns),
-    )
-    until = now + _DAY * min(vote.days for vote in agreed.votes)
-    return Granted(item=number, terms=terms, by=agreed.by, why=agreed.why, since=now, until=until)
 
 
 def _signed(vote: Vote, site: Identity, checkers: Checkers) -> dict[str, object]:
