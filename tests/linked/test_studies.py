@@ -238,10 +238,20 @@ def test_a_summary_hides_no_one_in_its_digits(derive):
     assert "min_count" in error
 
 
+def test_one_summary_cannot_cancel_part_of_another_but_for_one_person():
+    study = setting(
+        packed={"take": "sum", "value": "1000 * day + result"},
+        most={"take": "sum", "value": "result", "where": "code != 'RARE'"},
+        x="packed - most",
+    )
+    assert fit(dealt(), study=study, method="describe", columns=["x"]).blurred
+
+
 def test_a_summary_of_two_ordinary_columns_is_exact():
     study = setting(x={"take": "sum", "value": "result * day"})
     totals = EVENTS.group_by("id").agg(x=(pl.col("result") * pl.col("day")).sum())
     result = fit(dealt(), study=study, **glm("bmi ~ x"))
+    assert not result.blurred
     assert estimates(result) == close(least_squares(PEOPLE.join(totals, on="id"), "bmi", "x"))
 
 

@@ -135,6 +135,15 @@ class Summary(Settings):
         found += _operands(value) if len(set(value.columns())) > 1 else []
         return {column(f"{part.text}, in {own}"): part for part in found}
 
+    def totals(self, own: str) -> dict[Node, Node]:
+        """Return the pieces that it adds up, by the hidden variable that stands for each total.
+
+        Another summary may match one of those but for a person, and be subtracted from it.
+        """
+        pieces = self.pieces(own).values() if self.take in ("sum", "mean") else ()
+        inside = set(self.ranking[-1].walk()) if pieces else set()
+        return {column(f"total {part.text}, in {own}"): part for part in pieces if part in inside}
+
 
 def _operands(node: Node) -> list[Node]:
     """Return the columns whose values an expression computes with, and does not just test."""

@@ -166,7 +166,8 @@ class Setting(Settings):
 
     def pieces(self, name: str) -> list[Node]:
         """Return the hidden variables that stand for what is written inside a summary."""
-        return list(summary.pieces(name)) if (summary := self.summary(name)) else []
+        summary = self.summary(name)
+        return [*summary.pieces(name), *summary.totals(name)] if summary else []
 
     def sources(self, nodes: Iterable[Node]) -> list[str]:
         """Return the real columns and the summaries behind some expressions."""

@@ -113,10 +113,12 @@ class Scan:
         if summary.take == "sum" and keys[0].kind == "date":
             raise Refusal(SUM_OF_DATES, name)
         pieces = {k.value: self._piece(node) for k, node in summary.pieces(name).items()}
+        totals = {k.value: self._piece(node) for k, node in summary.totals(name).items()}
         present = [sql("x IS NOT NULL", x=key.sql) for key in keys]
         where = self._of_each(all_of([*conditions.values(), *present]))
         keys = [replace(key, sql=self._of_each(key.sql)) for key in keys]
         hidden = {k: self._as_taken(summary, keys, piece, where) for k, piece in pieces.items()}
+        hidden |= {k: self._total(piece, where) for k, piece in totals.items()}
         return {name: self._summarised(summary, keys, where), **hidden}
 
     def run(self) -> dict[str, pl.Series]:
@@ -261,7 +263,7 @@ class Scan:
         A piece may be common among the records, yet reach the summary for one person alone.
         """
         if piece is None:
-            return lambda found: pl.repeat(None, found.height, dtype=pl.Int8, eager=True)
+            return _nothing
         x = self._of_each(piece.sql)
         if summary.take in ("sum", "mean"):
             least, most = self._of("MIN(x)", x, where), self._of("MAX(x)", x, where)
@@ -274,6 +276,11 @@ class Scan:
         ranking = [key.sql for key in keys if key.kind != "text"]
         chosen = extreme([*ranking, x], is_last, where, False)
         return _evaluated(pl.col(self._aggregate(chosen)).cast(pl.Float64))
+
+    def _total(self, piece: Value | None, where: Sql) -> Finish:
+        if piece is None:
+            return _nothing
+        return _evaluated(self._sum(replace(piece, sql=self._of_each(piece.sql)), where))
 
     def _query(self) -> exp.Select:
         is_theirs = sql("x = y", x=self._person, y=named(_PERSON, COHORT))
@@ -288,6 +295,10 @@ class Scan:
         row = named(_ROW, _RECORDS)
         totals = columns_of({_ROW: row, **{name: tree for tree, name in self._aggregates.items()}})
         return exp.select(*totals).from_(records, copy=False).group_by(row, copy=False)
+
+
+def _nothing(found: pl.DataFrame) -> pl.Series:
+    return pl.repeat(None, found.height, dtype=pl.Int8, eager=True)
 
 
 def _evaluated(expression: pl.Expr) -> Finish:
