@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from importlib import import_module
 
 import numpy as np
 import polars as pl
@@ -247,6 +248,8 @@ def test_the_checker_gets_the_detail(review):
 def test_every_code_that_discretion_lists_is_a_reason():
     for method in ("aft", "boosted_trees", "cox", "gee", "glm", "lmm"):
         assert find_analysis(method).client
+    for module in ("records", "translation"):
+        import_module(f"trefed.data.linked.{module}")
     for code in discretion.OF_THE_STUDY | discretion.OF_A_FEW | discretion.OF_ONE_PART:
         assert not wording_of(code).startswith("refused (")
 

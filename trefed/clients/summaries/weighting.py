@@ -9,7 +9,7 @@ from trefed.arrays import Flags, Floats, Integers
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.base import BAD_REQUEST, SumClient
 from trefed.clients.declaration import Cells, Disclosure, Summed, Value, step
-from trefed.clients.measures import SQUARE, Measure
+from trefed.clients.measures import Measure
 from trefed.errors import Reason, Refusal
 from trefed.formula.syntax import column
 from trefed.options.weighting import OVERLAP, SCORE_ENDS, SIZES, WeightingOptions
@@ -80,7 +80,7 @@ class WeightingClient(SumClient[WeightingOptions]):
         for name, values in shown.items():
             yield Measure([f"{name} where {group}" for group in groups], values, self._groups)
         squares = [f"the squared weights where {group}" for group in groups]
-        yield Measure(squares, self._weights**2, self._groups, part=SIZES, tail=SQUARE)
+        yield Measure(squares, self._weights**2, self._groups, part=SIZES)
 
     def _bar_measures(self, is_cut: Flags, bars: Integers) -> Iterator[Measure]:
         for group, level in enumerate(self._levels):
