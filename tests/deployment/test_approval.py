@@ -18,7 +18,6 @@ from trefed.runtime.keys import Key
 from trefed.runtime.project import Project
 from trefed.runtime.site_file import load_site
 from trefed.runtime.submission import Submission
-from trefed.site import store
 from trefed.site.run import RunRecord
 from trefed.strategies.loop.study_strategy import Deployment, StudyStrategy
 from trefed.strategies.loop.transport import Patience
@@ -136,7 +135,7 @@ def test_results_cannot_be_redirected_to_another_key(consortium):
     assert consortium.run(signed.opening, signed.run).point == undisturbed(2)
 
 
-def test_an_idle_run_is_wiped_but_can_never_be_run_again(consortium, monkeypatch):
+def test_an_idle_run_is_wiped_but_can_never_be_run_again(consortium):
     opening = consortium.sign()
     consortium.run(opening)
     kept = consortium.sites["leeds"].store
@@ -144,7 +143,7 @@ def test_an_idle_run_is_wiped_but_can_never_be_run_again(consortium, monkeypatch
     consortium.run(consortium.sign(run="cd" * 16), "cd" * 16)
     assert kept.under(RUN, "")
 
-    monkeypatch.setattr(store, "KEEP_RUNS_FOR", 0)
+    kept.keeps_runs_for = 0
     assert consortium.run(consortium.sign(run="ef" * 16), "ef" * 16).status == "ok"
     assert not kept.under(RUN, "")
     assert not any(secret in path.read_bytes() for path in kept.folder.glob("state.db*"))

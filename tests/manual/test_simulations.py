@@ -19,7 +19,7 @@ FIGURES = {
     "flchain": {"flow", "survival", "forest", "spline", "subgroups", "convergence"}
     | {"rates", "standardised_rates", "standardised_ratios"},
     "immunisation": {"forest", "convergence", "group_spread", "margins", "differences"},
-    "infert": {"forest", "convergence"},
+    "infert": {"forest"},
     "mgus": {"incidence", "survival", "forest", "convergence"},
     "nafld": {"flow", "survival", "forest", "convergence", "rates"},
     "nhefs": {"forest", "convergence", "overlap", "balance", "margins", "differences"},
