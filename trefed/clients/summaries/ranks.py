@@ -61,5 +61,6 @@ def arbitrary(values: pl.Series, seed: int) -> AnyArray:
     """Return a weight near ±1 for each value, in single precision to spare memory."""
     weights = values.hash(seed).to_numpy().view(np.int32)[::2].astype(np.float32)
     weights /= 2.0**33
-    weights += np.sign(weights)
+    for run in blocks(len(weights)):
+        weights[run] += np.sign(weights[run])
     return weights
