@@ -11,6 +11,7 @@ from deployment.rig import SITES, X, undisturbed, walk
 from flwr.app import Error, Message
 
 from benchmarks.walk import WalkStrategy
+from trefed import polling
 from trefed.analyses import parse_study, strategies_for
 from trefed.data.dataset import Dataset
 from trefed.data.tables import Table
@@ -57,7 +58,7 @@ def clock(monkeypatch):
     clock = SimpleNamespace(now=0.0)
     clock.monotonic = clock.perf_counter = lambda: clock.now
     clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds)
-    for module in (loop, transport):
+    for module in (loop, polling, transport):
         monkeypatch.setattr(module, "time", clock)
     return clock
 
