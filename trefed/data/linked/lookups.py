@@ -83,11 +83,15 @@ class Lookups:
         found = self._find(subject, value, codelist)
         return [sql("x IS NOT NULL", x=named("m0", lookup.name)) for lookup, _ in found]
 
-    def joined(self, query: exp.Select) -> exp.Select:
+    def key_columns(self) -> dict[str, Sql]:
+        """Return what each lookup is joined to, by the name that `joined` expects it to have."""
+        return {lookup.name: lookup.key for lookup in self._lookups.values()}
+
+    def joined(self, query: exp.Select, source: str) -> exp.Select:
         """Join every lookup to the records."""
-        for lookup in self._lookups.values():
-            on = sql("x = y", x=lookup.key, y=named("code", lookup.name))
-            query.join(exp.table_(lookup.name, quoted=True), on=on, join_type="left", copy=False)
+        for name in self.key_columns():
+            on = sql("x = y", x=named(name, source), y=named("code", name))
+            query.join(exp.table_(name, quoted=True), on=on, join_type="left", copy=False)
         return query
 
     def tables(self) -> dict[str, pl.DataFrame]:
@@ -114,7 +118,7 @@ class Lookups:
             return [(self._lookup(key), codes)]
         return [
             (
-                self._lookup(sql("LEFT(x, n)", x=key, n=length)),
+                self._lookup(sql("SUBSTR_(x, 1, n)", x=key, n=length)),
                 {code: category for code, category in codes.items() if len(code) == length},
             )
             for length in sorted(set(map(len, codes)), reverse=True)

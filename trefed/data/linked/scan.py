@@ -285,16 +285,27 @@ class Scan:
     def _query(self) -> exp.Select:
         is_theirs = sql("x = y", x=self._person, y=named(_PERSON, COHORT))
         each = columns_of({name: tree for tree, name in self._each.items()})
-        source = exp.alias_(self._records.engine.source, SOURCE, table=True, quoted=True)
+        wanted = any_of(dict.fromkeys(self._gates))
+        source = self._with_keys([*self._each, is_theirs, wanted])
         records = (
-            self._lookups.joined(exp.select(*each).from_(source, copy=False))
+            self._lookups.joined(exp.select(*each).from_(source, copy=False), SOURCE)
             .join(exp.table_(COHORT, quoted=True), on=is_theirs, copy=False)
-            .where(any_of(dict.fromkeys(self._gates)), copy=False)
+            .where(wanted, copy=False)
             .subquery(exp.to_identifier(_RECORDS, quoted=True), copy=False)
         )
         row = named(_ROW, _RECORDS)
         totals = columns_of({_ROW: row, **{name: tree for tree, name in self._aggregates.items()}})
         return exp.select(*totals).from_(records, copy=False).group_by(row, copy=False)
+
+    def _with_keys(self, readers: list[Sql]) -> Sql:
+        """Before any join, DuckDB makes a key once for each code, and not once for each record."""
+        read = (column for tree in readers for column in tree.find_all(exp.Column))
+        columns = {c.name: named(c.name, SOURCE) for c in read if c.table == SOURCE}
+        table = exp.alias_(self._records.engine.source, SOURCE, table=True, quoted=True)
+        query = exp.select(*columns_of(columns | self._lookups.key_columns())).from_(
+            table, copy=False
+        )
+        return query.subquery(exp.to_identifier(SOURCE, quoted=True), copy=False)
 
 
 def _nothing(found: pl.DataFrame) -> pl.Series:
