@@ -12,7 +12,6 @@ from pathlib import Path
 
 import polars as pl
 
-import trefed
 from benchmarks import harness, walk
 from benchmarks.links import Link
 from trefed.analyses import parse_study
@@ -24,7 +23,7 @@ from trefed.runtime.submit import run_remote
 
 ROUND_TRIP = 0.04
 COLUMNS, ROUNDS = 20, 100
-_THINKING = 6.0
+_THINKING = 4.0
 
 
 def run(rows: int) -> Iterator[harness.Comparison]:
@@ -55,14 +54,15 @@ def _time(root: Path, frame: pl.DataFrame, terms: str, delay: float) -> tuple[fl
     with _federation(root, frame, delay) as project:
         study = parse_study({"analyses": {"main": {"method": "walk", "rounds": ROUNDS}}})
         walked = run_remote(study, project)
-        fed, times = trefed.connect(project), []
-        fed.glm(f"y ~ {terms}", family="binomial")
-        for dropped in range(1, 6):
+        times = []
+        for dropped in range(6):
+            formula = f"y ~ {terms.rsplit('+', dropped)[0]}"
+            model = {"method": "glm", "formula": formula, "family": "binomial"}
             time.sleep(_THINKING)
             began = time.perf_counter()
-            fit = fed.glm(f"y ~ {terms.rsplit('+', dropped)[0]}", family="binomial")
+            fitted = run_remote(parse_study({"analyses": {"main": model}}), project)
             times.append(time.perf_counter() - began)
-    return walked.seconds / walked.exchanges, statistics.median(times), fit.exchanges
+    return walked.seconds / walked.exchanges, statistics.median(times[1:]), fitted.exchanges
 
 
 @contextmanager

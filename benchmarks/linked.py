@@ -1,7 +1,7 @@
 """Twenty variables from coded events, against hand-written SQL on the same engine.
 
     python -m benchmarks.linked --people 2000000 --events 200000000
-    python -m benchmarks.linked --people 100000 --events 10000000 --engines postgres spark
+    python -m benchmarks.linked --people 50000 --events 5000000 --engines postgres spark
 
 Each run has a fresh process, so that its peak memory is its own. Imports are not timed.
 """
@@ -173,6 +173,7 @@ def alone(work: Callable[[], tuple[pl.DataFrame, int]], engine: str) -> Run:
 
 def make_data(folder: Path, people: int, events: int) -> dict[str, Path]:
     """Write both tables, unless they are there. Events are in no order."""
+    folder.mkdir(parents=True, exist_ok=True)
     paths = {name: folder / f"{name}-{people}-{events}.parquet" for name in ("people", "events")}
     for path, query in zip(paths.values(), (_PEOPLE, _EVENTS), strict=True):
         if not path.exists():
