@@ -28,7 +28,7 @@ from benchmarks.walk import RATE
 from trefed.analyses import parse_study
 from trefed.errors import FederationError, StudyError
 from trefed.runtime.keys import Key
-from trefed.runtime.link.control import route_for
+from trefed.runtime.link.control import connect, route_for
 from trefed.runtime.processes import Processes, free_port
 from trefed.runtime.site_file import load_site
 from trefed.runtime.submit import Researcher
@@ -75,12 +75,13 @@ def relayed(tmp_path_factory, gated_method):
             for service in (root / name).glob("*.service"):
                 start_unit(tres, service)
         researcher = Researcher(root / "analyst/project.toml")
+        key = Key.load(root / "analyst/researcher.key")
 
         def online():
             relay.check()
             tres.check()
-            with suppress(FederationError):
-                return set(researcher.sites().values()) == {"online"}
+            with suppress(FederationError), connect(researcher.project, key) as control:
+                return set(control.register().values()) == {"online"}
 
         wait_until(online)
         study = parse_study({"analyses": {NAME: {"method": "gated", "rounds": ROUNDS}}})

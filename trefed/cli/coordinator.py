@@ -31,10 +31,9 @@ def coordinator(
     from trefed.runtime.logs import log_to_stderr
     from trefed.runtime.processes import exit_on_termination
     from trefed.runtime.site_file import SiteSettings
-    from trefed.runtime.superlink import LOOPBACK, keep_loopback_local
+    from trefed.runtime.superlink import LOOPBACK
 
     log_to_stderr("trefed.coordinator")
-    keep_loopback_local()
 
     def load() -> Host:
         host = Host.load(project, key)

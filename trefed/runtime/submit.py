@@ -65,11 +65,6 @@ class Researcher:
         self.project.named_host()
         self.post = self.project.post(researcher_address(name), self._key)
 
-    def sites(self) -> dict[str, str]:
-        """Return the status of each site's node."""
-        with self._connected() as control:
-            return control.register()
-
     def sign(self, study: Study, patience: Patience | None = None) -> Ticket:
         """Sign a new run of a study."""
         PlacedStudy.of(study, self.project.sites)  # Fail now if it names a site that is not there.

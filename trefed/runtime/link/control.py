@@ -74,7 +74,7 @@ class Control:
         return {sites[n.public_key]: n.heartbeat_interval for n in nodes if n.public_key in sites}
 
     def expel(self, keys: Collection[bytes]) -> None:
-        """Have the SuperLink refuse some nodes' keys. A relay's proxy does not pass this on."""
+        """Have the SuperLink refuse some nodes' keys. The proxy admits only the host to this."""
         for node in self._client.ListNodes(ListNodesRequest()).nodes_info:
             if node.public_key in keys and node.status != "unregistered":
                 try:
