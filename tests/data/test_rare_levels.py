@@ -75,11 +75,12 @@ def test_the_second_of_two_levels_may_be_rare_at_each_site(monkeypatch):
 
 
 def test_a_rare_value_is_in_no_reply(replies):
-    data = sites(*[COMMON | {"shared": 4, "Secret": 3, f"own{k}": 9} for k in range(3)])
+    data = sites(*[COMMON | {"shared": 4, "Secretive": 3, f"only here {k}": 9} for k in range(3)])
     counts = fit(data, method="describe", columns=["g"]).columns["g"].overall
     assert (counts.levels, counts.unnamed) == ({"a": 120, "b": 120, "shared": 12}, 36)
     assert any(b"shared" in reply for reply in replies)
-    assert not any(word in reply.lower() for reply in replies for word in (b"secret", b"own0"))
+    rare = (b"secretive", b"only here")  # Too long for masks to spell by chance.
+    assert not any(word in reply.lower() for reply in replies for word in rare)
 
 
 def test_people_are_counted_and_not_rows():
@@ -117,11 +118,11 @@ def test_fifty_one_states_each_rare_at_most_sites():
 
 @pytest.mark.parametrize(("size", "exchanges"), [(30, 2), (900, 3), (5000, 1)])
 def test_an_id_is_refused_before_any_sum(size, exchanges, replies):
-    data = sites(*[{f"id-{k}-{n}": 1 for n in range(size)} for k in range(3)])
+    data = sites(*[{f"patient-{k}-{n}": 1 for n in range(size)} for k in range(3)])
     results = run(data, **MODEL)
     assert "an id or free text" in results.analyses["main"].error
     assert results.exchanges == exchanges
-    assert not any(b"id-" in reply for reply in replies)
+    assert not any(b"patient-" in reply for reply in replies)
 
 
 @pytest.mark.parametrize(
