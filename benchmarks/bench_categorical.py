@@ -9,16 +9,11 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 from benchmarks import harness
 
-# It takes its derivatives by differences, and so would need many minutes for a million rows.
-_ORDERED_MODEL_ROWS = 50_000
-
 
 def run(rows: int) -> Iterator[harness.Comparison]:
     """Each outcome has four levels. Every peer's time includes the standard errors."""
     yield _multinomial(rows)
-    yield _ordinal(rows, with_statsmodels=rows <= _ORDERED_MODEL_ROWS)
-    if rows > _ORDERED_MODEL_ROWS:
-        yield _ordinal(_ORDERED_MODEL_ROWS, with_statsmodels=True)
+    yield _ordinal(rows)
 
 
 def _multinomial(rows: int) -> harness.Comparison:
@@ -31,12 +26,13 @@ def _multinomial(rows: int) -> harness.Comparison:
     design = np.column_stack([np.ones(rows), x])
     seconds, theirs = harness.best_time(lambda: MNLogit(y, design).fit(disp=False))
     times = {"statsmodels": seconds}
-    times["R nnet"], _ = harness.time_in_r(frame, "library(nnet)", call, "fit$deviance")
+    if rows <= harness.SLOW_PEER_ROWS:
+        times["R nnet"], _ = harness.time_in_r(frame, "library(nnet)", call, "fit$deviance")
     remark = harness.agreement(result.params, theirs.params.T.ravel())
     return harness.Comparison(f"Multinomial, {rows:,} × 20", ours, times, exchanges, [remark])
 
 
-def _ordinal(rows: int, *, with_statsmodels: bool) -> harness.Comparison:
+def _ordinal(rows: int) -> harness.Comparison:
     x, rng = harness.covariates(rows, 20)
     y = np.digitize(x @ rng.normal(0, 0.15, 20) + rng.logistic(size=rows), [-1, 0, 1.5])
     frame, terms = harness.frame_of(x, y=pl.Series(y))
@@ -45,7 +41,7 @@ def _ordinal(rows: int, *, with_statsmodels: bool) -> harness.Comparison:
     call = f"clm(ordered(y) ~ {terms}, data = d)"
     seconds, theirs = harness.time_in_r(frame, "library(ordinal)", call, "fit$beta")
     times = {"R ordinal": seconds}
-    if with_statsmodels:
+    if rows <= harness.SLOW_PEER_ROWS:
         model = OrderedModel(y, x, distr="logit")
         times["statsmodels"], _ = harness.best_time(lambda: model.fit(method="bfgs", disp=False))
     remark = harness.agreement(result.params[terms.split(" + ")], theirs)

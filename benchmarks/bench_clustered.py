@@ -10,18 +10,16 @@ from benchmarks import harness
 
 GEE_CLUSTER = 10
 GROUPS_A_ROW = 0.03
-# statsmodels loops over the groups in Python, and its mixed model takes many minutes beyond this.
-STATSMODELS_MIXED_ROWS = 100_000
-# Beyond these sizes a peer's logistic mixed model takes more than about two minutes.
-GLMMTMB_ROWS = 100_000
-GLMER_ROWS = 10_000
+# Beyond these sizes a peer's logistic mixed model takes more than about half a minute.
+GLMMTMB_ROWS = 20_000
+GLMER_ROWS = 5_000
 
 
 def run(rows: int) -> Iterator[harness.Comparison]:
     """Every fit includes its standard errors. Peers stop at their own, looser, tolerances."""
     yield from _gee(rows)
     yield from _lmm(rows)
-    for size in sorted({rows, min(rows, GLMMTMB_ROWS), min(rows, GLMER_ROWS)}, reverse=True):
+    for size in sorted({rows, min(rows, GLMMTMB_ROWS)}, reverse=True):
         yield from _glmm(size)
 
 
@@ -50,7 +48,7 @@ def _gee(rows: int) -> Iterator[harness.Comparison]:
         call = f"geeglm(y ~ {terms}, binomial, d, id = g, waves = t, corstr = '{correlation}')"
         seconds, theirs = harness.time_in_r(frame, "library(geepack)", call, "unname(coef(fit))")
         peers = {"geepack": seconds}
-        if correlation == "exchangeable":
+        if correlation == "exchangeable" and rows <= harness.SLOW_PEER_ROWS:
             peers["statsmodels"] = harness.best_time(
                 lambda: sm.GEE(
                     y,
@@ -82,7 +80,7 @@ def _lmm(rows: int) -> Iterator[harness.Comparison]:
             frame, "library(lme4)", f"lmer({formula}, d)", "unname(fixef(fit))"
         )
         peers = {"lme4": seconds}
-        if name == "intercept" and rows <= STATSMODELS_MIXED_ROWS:
+        if name == "intercept" and rows <= harness.SLOW_PEER_ROWS:
             peers["statsmodels"] = harness.best_time(
                 lambda: sm.MixedLM(y, sm.add_constant(x), g).fit(), repeats=2
             )[0]

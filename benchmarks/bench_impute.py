@@ -35,8 +35,8 @@ def study(sites: Mapping[str, pl.DataFrame], formula: str, m: int) -> Any:
 
 
 def run(rows: int) -> Iterator[harness.Comparison]:
-    """Both have the same models and mice's default of five iterations, on a tenth of the rows."""
-    frame, terms = cohort(rows // 10)
+    """Both have the same models and five iterations, on a hundredth of the rows."""
+    frame, terms = cohort(max(rows // 100, 1_000))
     sites, formula = harness.split(frame), f"y ~ {terms}"
     of_two = study(sites, formula, 2).exchanges
     ours, results = harness.best_time(lambda: study(sites, formula, TABLES), 3)

@@ -9,7 +9,7 @@ from lifelines import CoxPHFitter, WeibullAFTFitter
 from benchmarks import harness
 
 # Both peers' time grows as the square of the rows, and finegray's memory does too.
-_FINE_GRAY_PEER_ROWS = 6_000
+_FINE_GRAY_PEER_ROWS, _CMPRSK_ROWS = 6_000, 5_000
 _EXPANDED = """{{
     long <- do.call(rbind, lapply(split(d, d$site), function(rows)
         finegray(Surv(time, factor(cause)) ~ ., rows, etype = 1)))
@@ -42,7 +42,9 @@ def run(rows: int) -> Iterator[harness.Comparison]:
     for method, (name, in_r, in_lifelines) in peers.items():
         ours, result, exchanges = harness.time_trefed(sites, {"method": method, "formula": formula})
         seconds, theirs = harness.time_in_r(labelled, "library(survival)", in_r, "coef(fit)")
-        times = {"R survival": seconds, "lifelines": harness.best_time(in_lifelines)[0]}
+        times = {"R survival": seconds}
+        if method == "aft" or rows <= harness.SLOW_PEER_ROWS:
+            times["lifelines"], _ = harness.best_time(in_lifelines)
         remark = harness.agreement([c.estimate for c in result.coefficients.values()], theirs)
         yield harness.Comparison(f"{name}, {rows:,} × 20", ours, times, exchanges, [remark])
     yield _fine_gray(rows)
@@ -66,7 +68,8 @@ def _fine_gray(rows: int) -> harness.Comparison:
     times["R survival"], theirs = harness.time_in_r(
         labelled, "library(survival)", _EXPANDED.format(terms), "coef(fit)"
     )
-    crr = "crr(d$time, d$cause, as.matrix(d[paste0('x', 0:19)]), cengroup = d$site)"
-    times["R cmprsk"], _ = harness.time_in_r(labelled, "library(cmprsk)", crr, "fit$coef")
+    if rows <= _CMPRSK_ROWS:
+        crr = "crr(d$time, d$cause, as.matrix(d[paste0('x', 0:19)]), cengroup = d$site)"
+        times["R cmprsk"], _ = harness.time_in_r(labelled, "library(cmprsk)", crr, "fit$coef")
     remark = harness.agreement(result.params, theirs)
     return harness.Comparison(task, ours, times, exchanges, [remark])

@@ -56,10 +56,9 @@ def run(rows: int) -> Iterator[harness.Comparison]:
         f"ranger(x = d[1:20], y = factor(d$y), probability = TRUE, num.trees = {_FOREST_TREES}, "
         f"max.depth = 12, min.node.size = 20, num.threads = {_CORES}, verbose = FALSE)"
     )
-    peers = {
-        "scikit-learn": harness.best_time(lambda: forest.fit(x, y))[0],
-        "ranger": harness.time_in_r(train, "library(ranger)", call, "fit$prediction.error")[0],
-    }
+    peers = {"scikit-learn": harness.best_time(lambda: forest.fit(x, y))[0]}
+    if rows <= harness.SLOW_PEER_ROWS:
+        peers["ranger"], _ = harness.time_in_r(train, "library(ranger)", call, "fit$num.trees")
     remark = aucs(fit.predict(test), "scikit-learn", forest.predict_proba(new)[:, 1])
     task = f"random forest, {_FOREST_TREES} of depth 12, {rows:,} × 20"
     yield harness.Comparison(task, ours, peers, exchanges, [remark])

@@ -19,6 +19,8 @@ from trefed.arrays import Floats
 SITES = 3
 # A peer that takes longer than this is timed once.
 _PATIENCE = 3.0
+# Peers that are far from the fastest, and take minutes on more rows, run only up to here.
+SLOW_PEER_ROWS = 100_000
 
 
 @dataclass

@@ -29,23 +29,22 @@ SHAPES = [
     SMALL,
     Shape(100_000),
     LARGE,
-    LARGEST,
     Shape(1_000_000, numbers=5),
     Shape(100_000, numbers=200),
     Shape(1_000_000, numbers=3, factors=10),
     Shape(100_000, sites=10),
-    Shape(100_000, sites=100),
 ]
+LARGE_SHAPES = [LARGEST, Shape(100_000, sites=100)]
 # Each site masks every histogram once for each of the others.
 _TOO_SLOW_FOR_100_SITES = ("boosted_trees", "random_forest")
 Column = tuple[str, list[str]]
 
 
-def in_python(methods: list[str]) -> Iterator[Column]:
+def in_python(methods: list[str], large: bool) -> Iterator[Column]:
     """Time each method from frames in memory, with the speed-up where scikit-learn is close."""
     for method in methods:
         harness.simulate(harness.split(cohort(SMALL)), analyses(SMALL)[method])
-    for shape in SHAPES:
+    for shape in LARGE_SHAPES if large else SHAPES:
         frame, cells = cohort(shape), []
         for method in methods:
             if shape.sites == 100 and method in _TOO_SLOW_FOR_100_SITES:
@@ -61,21 +60,23 @@ def in_python(methods: list[str]) -> Iterator[Column]:
         yield str(shape), cells
 
 
-def from_files(methods: list[str]) -> Iterator[Column]:
-    """Time `trefed simulate` and real nodes on Parquet files, and watch a node's memory."""
+def from_files(methods: list[str], large: bool) -> Iterator[Column]:
+    """Time `trefed simulate` and real nodes on Parquet files, or watch a node's memory grow."""
     peaks: dict[Shape, list[tuple[int, int]]] = {}
-    for shape in (SMALL, LARGE, LARGEST):
+    for shape in (LARGE, LARGEST) if large else (SMALL, LARGE):
         with scratch_folder() as root:
             files = {f"site{k}": root / f"site{k}.parquet" for k in range(shape.sites)}
             for name, part in harness.split(cohort(shape)).items():
                 part.write_parquet(files[name])
             studies = [{"analyses": {"main": analyses(shape)[method]}} for method in methods]
-            if shape != LARGEST:
+            if not large:
                 times = [_command_line(root, files, study) for study in studies]
                 yield f"`simulate`, {shape.rows:,}", [f"{seconds:.3g}" for seconds in times]
             runs = [_on_nodes(files, study) for study in studies]
         yield f"`nodes`, {shape.rows:,}", [f"{seconds:.3g}" for seconds, _, _ in runs]
         peaks[shape] = [(peak, 8 * used * shape.rows // shape.sites) for _, peak, used in runs]
+    if not large:
+        return
     growth = [
         (peak - lower_peak) / (size - lower_size)
         for (lower_peak, lower_size), (peak, size) in zip(peaks[LARGE], peaks[LARGEST], strict=True)
@@ -86,7 +87,7 @@ def from_files(methods: list[str]) -> Iterator[Column]:
 
 def _quickly(work: Any) -> tuple[float, Any]:
     seconds, value = harness.best_time(work, 1)
-    return harness.best_time(work, 2) if seconds < 3 else (seconds, value)
+    return harness.best_time(work, 2) if seconds < 1 else (seconds, value)
 
 
 def _scikit_learn(method: str, shape: Shape, frame: pl.DataFrame) -> Any:
@@ -114,7 +115,8 @@ def _scikit_learn(method: str, shape: Shape, frame: pl.DataFrame) -> Any:
 
 def _command_line(root: Path, files: dict[str, Path], study: dict[str, Any]) -> float:
     (root / "study.toml").write_text(tomli_w.dumps(study))
-    return _quickly(partial(harness.command, root, "simulate", "study.toml", *files.values()))[0]
+    work = partial(harness.command, root, "simulate", "study.toml", *files.values())
+    return harness.best_time(work, 1)[0]
 
 
 def _on_nodes(files: dict[str, Path], given: dict[str, Any]) -> tuple[float, int, int]:
@@ -141,6 +143,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.shapes", description=__doc__)
     parser.add_argument("methods", nargs="*", default=list(analyses(SMALL)))
     parser.add_argument("--only", choices=parts)
+    parser.add_argument("--large", action="store_true", help="10,000,000 rows, and 100 sites")
     arguments = parser.parse_args()
     for part in [arguments.only] if arguments.only else parts:
-        _show(arguments.methods, list(parts[part](arguments.methods)))
+        _show(arguments.methods, list(parts[part](arguments.methods, arguments.large)))
