@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 from deployment.relay import NGINX, RelayedFederation
-from deployment.rig import MAX_REQUEST_MIB, Gate, write_sites
+from deployment.rig import MAX_REQUEST_MIB, Gate, start_nodes, write_sites
 
 from benchmarks.walk import installed
 from trefed.privacy.policy import Policy
@@ -41,9 +41,9 @@ def federation(shared_federation):
         shared_federation.start_superlink()
     if "coordinator" not in shared_federation.running:
         shared_federation.start_coordinator()
-    for site in shared_federation.folders.sites:
-        if shared_federation.process_of(site) not in shared_federation.running:
-            shared_federation.start_site(site)
+    sites, running = shared_federation.folders.sites, shared_federation.running
+    stopped = [site for site in sites if shared_federation.process_of(site) not in running]
+    start_nodes(shared_federation, *stopped)
     shared_federation.await_status("online")
     yield shared_federation
     shared_federation.check()

@@ -7,6 +7,7 @@ import threading
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 
+import httpx
 import numpy as np
 import polars as pl
 import psutil
@@ -110,6 +111,29 @@ def start_held(researcher, gate, patience=None, progress=lambda progress: None, 
     return ticket, results
 
 
+def start_nodes(federation, *sites):
+    """Return once each has connected. The SuperLink lists a killed node as online for a while."""
+
+    def connections(site):
+        return federation.log(federation.process_of(site)).read_text().count("is connected to")
+
+    before = {site: connections(site) for site in sites}
+    for site in sites:
+        federation.start_site(site)
+    wait_until(lambda: federation.check() or all(connections(s) > before[s] for s in sites))
+
+
+def join(fleet):
+    """Try again as a node does, since a heartbeat that was on its way may put it back online."""
+
+    def joined():
+        with suppress(httpx.HTTPStatusError):
+            fleet.join()
+            return True
+
+    wait_until(joined)
+
+
 @contextmanager
 def relayed(federation, site, link):
     """Have a site's node connect through a link."""
@@ -119,7 +143,7 @@ def relayed(federation, site, link):
     path.write_text(settings.replace("../project.toml", "relayed.toml"))
     try:
         federation.kill(federation.process_of(site))
-        federation.start_site(site)
+        start_nodes(federation, site)
         yield
     finally:
         path.write_text(settings)

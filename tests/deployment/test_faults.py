@@ -23,6 +23,7 @@ from deployment.rig import (
     TREFED,
     X,
     in_background,
+    join,
     relayed,
     start_held,
     trefed,
@@ -246,7 +247,7 @@ def stand_in(federation):
     assert federation.running.pop(name).wait(PATIENCE) == 0
     file = SiteFile(federation.folders.sites["leeds"])
     with closing(Fleet(Route.to(file.project.superlink), file.key, 2**20)) as fleet:
-        fleet.join()
+        join(fleet)
 
         def run(behave):
             results = in_background(run_remote, walk(), federation.folders.project)
@@ -265,7 +266,7 @@ def test_duplicate_and_late_replies_count_once(stand_in):
         if request.metadata.group_id == "3" and not copies:
             # Connecting afresh makes the coordinator resend, while the first copy is still held.
             copies.append(request)
-            fleet.join()
+            join(fleet)
             return
         reply = answer(request)
         if request.metadata.group_id == "3":
@@ -328,6 +329,7 @@ def test_ctrl_c_offers_to_stop_and_the_researcher_can_attach(
     project = f"--project={federation.folders.project}"
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([*TREFED, "run", "study.toml", project], cwd=tmp_path, **pipes) as run:
+        assert any("Submitted as run" in line for line in run.stderr)
         gate.await_sites()
         run.send_signal(signal.SIGINT)
         _, said = run.communicate(answer + "\n", timeout=PATIENCE)

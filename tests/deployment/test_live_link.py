@@ -1,6 +1,7 @@
 """Large replies, slow links, busy nodes and many waiting researchers, on real processes."""
 
 import threading
+from collections import Counter
 from contextlib import closing
 
 import httpx
@@ -9,6 +10,7 @@ from deployment.rig import (
     PATIENCE,
     SITES,
     in_background,
+    join,
     relayed,
     start_held,
     undisturbed,
@@ -83,25 +85,34 @@ def test_a_large_reply_crosses_a_slow_link_once(federation, researcher):
 
 
 def test_a_copy_of_a_slow_request_does_not_bring_a_second_large_reply(federation, researcher):
+    """If the host polls while the node is away, the SuperLink drops the first request.
+
+    It then takes no piece of that reply, and the node must answer the copy. So this counts bytes.
+    """
+    width = 100_000
     federation.kill(federation.process_of("leeds"))
     file = SiteFile(federation.folders.sites["leeds"])
-    answer, answered = Node(file).answer, []
-    with closing(Fleet(Route.to(file.project.superlink), file.key, PIECE_BYTES)) as fleet:
+    answer, link, uploaded = Node(file).answer, Link(federation.port), Counter()
+    way = Route.to(file.project.at(link.address).superlink)
+    with closing(link), closing(Fleet(way, file.key, PIECE_BYTES)) as fleet:
         with connect_as_researcher(federation) as control:
             nodes = control._client.ListNodes(ListNodesRequest()).nodes_info
         [fleet.node_id] = [n.node_id for n in nodes if n.public_key == fleet._public_key]
-        fleet.join()
-        ticket = researcher.sign(walk(2, width=100_000))
+        join(fleet)
+        ticket = researcher.sign(walk(2, width=width))
         researcher.submit(ticket)
         results = in_background(researcher.follow, ticket)
         while (taken := wait_until(lambda: fleet.receive() or results.done())) is not True:
-            answered.append(taken[0].metadata.group_id)
-            if answered[-1] == "2":
-                fleet.join()  # This has the coordinator send a copy, as a long wait would.
+            number = taken[0].metadata.group_id
+            if number == "2" and number not in uploaded:
+                join(fleet)  # This has the coordinator send a copy, as a long wait would.
                 wait_until(lambda: queue_copy(fleet))
+            before = link.out.carried
             fleet.send(answer(taken[0]), inline=True)
+            uploaded[number] += link.out.carried - before
     assert results.result()["main"].point == undisturbed(2)
-    assert answered == ["1", "2", "3"]
+    whole = {number: size // (width * BYTES_A_SUM) for number, size in uploaded.items()}
+    assert whole == {"1": 0, "2": 1, "3": 1}
 
 
 def queue_copy(fleet):

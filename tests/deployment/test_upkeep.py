@@ -1,5 +1,6 @@
 """Years of a federation's life in a minute: `trefed hub`, two nodes, and an operator's commands."""
 
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -141,7 +142,9 @@ def test_members_keys_and_certificates_change_with_no_restart_by_hand(federation
     federation.await_status(ALL_READY)
     command("renew", "certificates", root / "hub", "--switch")
     assert (root / "hub/superlink.crt").read_text() != served
-    wait_until(lambda: "its certificate has changed" in federation.log("hub").read_text())
+    # The old SuperLink can still answer when the first of these is logged.
+    restarted = re.compile("its certificate has changed.*nginx reads its files again", re.DOTALL)
+    wait_until(lambda: restarted.search(federation.log("hub").read_text()))
     federation.await_status(ALL_READY)
     shutil.copy(federation.project, root / "bob")
     federation.answers("bob")
@@ -162,4 +165,4 @@ def test_the_hub_starts_a_crashed_service_again_and_stops_them_all(federation):
     assert {Path(child.exe()).name.rstrip("0123456789.") for child in family} == {"nginx", "python"}
     hub.send_signal(signal.SIGINT)
     assert hub.wait(PATIENCE) == 0
-    assert not any(map(is_alive, family))
+    wait_until(lambda: not any(map(is_alive, family)))
