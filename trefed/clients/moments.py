@@ -24,7 +24,7 @@ _SMALLEST = 1e-12
 def present(values: Floats) -> Floats:
     """Return the values that are not missing."""
     missing = np.isnan(values)
-    return values[~missing] if missing.any() else values
+    return values.compress(~missing) if missing.any() else values
 
 
 def check_scale(values: Floats, subject: str) -> Floats:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -44,6 +45,20 @@ Predictors = Mapping[str, Predicts]
 
 
 @dataclass
+class _Coded:
+    """A factor's `known` codes under some `levels`, and the rows found so far to have each."""
+
+    levels: list[str]
+    known: pl.Series
+    has_others: bool
+    members: dict[int, Integers] = field(default_factory=dict)
+
+    @cached_property
+    def codes(self) -> Integers:
+        return self.known.fill_null(-1).to_numpy()
+
+
+@dataclass
 class Rows:
     """Filtered rows, perhaps none. Values are computed on first use, and are read-only.
 
@@ -76,7 +91,7 @@ class Rows:
     absent: frozenset[str] = frozenset()
     predictors: Predictors = field(default_factory=dict)
     _cache: dict[tuple[str, Node], AnyArray] = field(default_factory=dict, init=False)
-    _codes: dict[Node, tuple[list[str], Integers]] = field(default_factory=dict, init=False)
+    _codes: dict[Node, _Coded] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -129,7 +144,9 @@ class Rows:
             # With no rows at any site, none can say that a column is a factor.
             if values.dtype == pl.String and (len(values) or self.lenient):
                 values = self._from_text(node, values)
-            numbers = values.cast(pl.Float64).to_numpy()
+            floats = values.cast(pl.Float64)
+            # This is five times as quick as leaving the nulls to `to_numpy`.
+            numbers = (floats.fill_null(np.nan) if floats.has_nulls() else floats).to_numpy()
             ends = np.array([numbers.min(initial=np.inf), numbers.max(initial=-np.inf)])
             if not np.isfinite(ends).all() and (
                 np.count_nonzero(np.isfinite(numbers)) + values.null_count() < len(numbers)
@@ -171,18 +188,30 @@ class Rows:
 
     def codes(self, node: Node) -> Integers:
         """Return each row's position among a factor's agreed levels, with -1 where missing."""
-        levels, known = self.levels[node.label], self._codes.get(node)
-        if known is None or known[0] != levels:
-            values, codes = self.values(node), self.known_codes(node)
-            if codes.null_count() > values.null_count() and not self.lenient:
-                raise Refusal(UNKNOWN_LEVEL, node.label)
-            known = self._codes[node] = list(levels), codes.fill_null(-1).to_numpy()
-        return known[1]
+        coded = self._coded(node)
+        if coded.has_others and not self.lenient:
+            raise Refusal(UNKNOWN_LEVEL, node.label)
+        return coded.codes
 
     def known_codes(self, node: Node) -> pl.Series:
         """Do what `codes` does, with null where a value is missing or is no agreed level."""
-        is_declared = values_of(node).label in self.declared
-        return level_codes(self.values(node), self.levels[node.label], padding=not is_declared)
+        return self._coded(node).known
+
+    def members(self, node: Node, level: int) -> Integers:
+        """Return the rows that have one level of a factor."""
+        members = self._coded(node).members
+        if level not in members:
+            members[level] = np.flatnonzero(self.codes(node) == level)
+        return members[level]
+
+    def _coded(self, node: Node) -> _Coded:
+        levels = self.levels[node.label]
+        if node not in self._codes or self._codes[node].levels != levels:
+            values, is_declared = self.values(node), values_of(node).label in self.declared
+            known = level_codes(values, levels, padding=not is_declared)
+            has_others = known.null_count() > values.null_count()
+            self._codes[node] = _Coded(list(levels), known, has_others)
+        return self._codes[node]
 
     def groups(self, node: Node) -> Integers:
         """Number the distinct values of an id from 0, in sorted order."""
@@ -288,4 +317,9 @@ def level_codes(values: pl.Series, levels: list[str], *, padding: bool = False) 
 def _look_up(values: pl.Series, codes: Mapping[Any, int]) -> pl.Series:
     if not codes:
         return pl.repeat(None, len(values), dtype=pl.Int32, eager=True)
-    return values.replace_strict(codes, default=None, return_dtype=pl.Int32)
+    # For a factor's few levels, bisection is quicker than the join that `replace_strict` makes.
+    keys = sorted(codes)
+    known = pl.Series(keys, dtype=values.dtype)
+    places = known.head(-1).search_sorted(values)
+    found = pl.Series(values.name, [codes[key] for key in keys], pl.Int32).gather(places)
+    return found.set(known.gather(places).ne_missing(values), None)
