@@ -17,12 +17,10 @@ from trefed.arrays import AnyArray, Floats, Integers
 from trefed.clients.measures import Measure
 from trefed.data.rows import dense_codes
 from trefed.privacy.hashing import derive
-from trefed.stats.kernels.compiling import kernel
+from trefed.stats.kernels.compiling import ROWS_FOR_A_KERNEL, kernel
 
 LENGTH = 4096
 _LARGEST = 1e100
-# Loading compiled code takes half a second, which fewer rows would not repay.
-_ROWS_FOR_A_KERNEL = 100_000
 
 
 @dataclass(frozen=True)
@@ -76,9 +74,11 @@ class Sketcher:
         highest = -1 if measure.groups is None else measure.groups.max(initial=-1)
         if entries - {len(self.places)} or highest >= len(measure.labels):
             raise ValueError("a measure does not match its rows or its labels")
-        lines = np.zeros((len(measure.labels), length))
-        add = _add if len(self.places) < _ROWS_FOR_A_KERNEL else _add_many
+        # Rows of no group go in a line before the first.
+        lines = np.zeros((1 + len(measure.labels), length))
+        add = _add if len(self.places) < ROWS_FOR_A_KERNEL else _add_many
         add(lines, self.places, self.weights, measure.values, measure.groups)
+        lines = lines[1:]
         if np.abs(lines).max(initial=0.0) < _LARGEST:
             return lines
         return np.clip(np.nan_to_num(lines), -_LARGEST, _LARGEST)
@@ -108,11 +108,10 @@ def _add(
     groups: Integers | None,
 ) -> None:
     amounts = weights if values is None else np.where(np.isnan(values), 0.0, values) * weights
-    # Rows of no group go in a line before the first.
     line = 1 if groups is None else groups.astype(np.int64) + 1
     length = lines.shape[1]
-    totals = np.bincount(line * length + places.astype(np.int64), amounts, length + lines.size)
-    lines += totals[length:].reshape(lines.shape)
+    totals = np.bincount(line * length + places.astype(np.int64), amounts, lines.size)
+    lines += totals.reshape(lines.shape)
 
 
 @kernel()
@@ -125,6 +124,7 @@ def _add_many(
 ) -> None:
     for row in range(len(places)):
         value = 1.0 if values is None else values[row]
-        line = 0 if groups is None else groups[row]
-        if line >= 0 and value == value:
-            lines[line, places[row]] += value * weights[row]
+        line = 1 if groups is None else max(groups[row] + 1, 0)
+        # No branch can be predicted here, and a signed index costs a test of its sign.
+        amount = (value if value == value else 0.0) * weights[row]
+        lines[np.uint64(line), np.uint64(places[row])] += amount
