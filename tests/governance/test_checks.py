@@ -2,6 +2,7 @@
 
 import numpy as np
 import polars as pl
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -27,6 +28,18 @@ def test_a_spread_is_each_groups_total_and_two_largest_people(seed, repeated):
     for group in range(4):
         shares = sorted(weights[(codes == group) & (people == p)].sum() for p in range(30))
         assert spread[:, group].tolist() == [sum(shares), shares[-1], shares[-2]]
+
+
+@pytest.mark.parametrize("in_order", [False, True])
+@pytest.mark.parametrize("digits", [0, 9])
+def test_a_long_columns_spread_has_each_groups_two_largest_wherever_they_lie(in_order, digits):
+    rng = np.random.default_rng(0)
+    x, codes = rng.lognormal(size=30_000).round(digits), rng.integers(-1, 3, 30_000)
+    x[::7], codes = np.nan, np.sort(codes) if in_order else codes
+    spread = Groups(rows_of(len(x)), codes, 3).of_squares(x, 1.0)
+    for group in range(3):
+        squares = np.sort(np.nan_to_num(x[codes == group] - 1) ** 2)
+        assert spread[:, group] == pytest.approx([squares.sum(), squares[-1], squares[-2]])
 
 
 @given(SEEDS)

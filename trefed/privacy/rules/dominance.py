@@ -74,8 +74,9 @@ class Groups:
             bounds = self._bounds((x[:_FIRST_LOOK] - centre) ** 2, reach**2)
             if bounds is not None:
                 return bounds
-        squares = (x - centre) ** 2
-        return self._exact(np.where(np.isnan(squares), 0.0, squares))
+        squares = x - centre
+        np.square(squares, out=squares)
+        return self._exact(np.fmax(squares, 0.0, out=squares))
 
     def of_weights(self, weights: Floats, largest: float) -> Floats:
         """Spread weights, given the largest."""
@@ -106,19 +107,28 @@ class Groups:
             top = int(values.argmax())
             second = max(values[:top].max(initial=0.0), values[top + 1 :].max(initial=0.0))
             return np.array([[values.sum()], [values[top]], [second]])
+        totals = np.bincount(groups, values, self.size + 1)
+        top = self._top_two(values[:_FIRST_LOOK], groups[:_FIRST_LOOK])
+        if len(values) > _FIRST_LOOK:
+            # A later value counts only if it beats some group's second largest so far.
+            counts = ~(values <= top[1, 1:].min(initial=np.inf))
+            counts[:_FIRST_LOOK] = True
+            top = self._top_two(values.compress(counts), groups.compress(counts))
+        return np.vstack([totals, top])[:, 1:]
+
+    def _top_two(self, values: Floats, groups: Integers) -> Floats:
         first, others = np.zeros((2, self.size + 1))
         np.maximum.at(first, groups, values)
         is_top = values == first[groups]
         np.maximum.at(others, groups, np.where(is_top, 0.0, values))
         tied = np.bincount(groups[is_top], minlength=self.size + 1) > 1
-        totals = np.bincount(groups, values, self.size + 1)
-        return np.stack([totals, first, np.where(tied, first, others)])[:, 1:]
+        return np.stack([first, np.where(tied, first, others)])
 
     @cached_property
     def _units(self) -> tuple[Integers | None, Integers | None]:
         """Each row's unit, which is a person in a group, and each unit's group plus one."""
         people = self._rows.people
-        groups = None if self._codes is None else self._codes.astype(np.int64) + 1
+        groups = None if self._codes is None else np.add(self._codes, 1, dtype=np.int64)
         if people is None or groups is None:
             return people, groups
         distinct, units = np.unique(people * (self.size + 1) + groups, return_inverse=True)
