@@ -7,7 +7,7 @@ from itertools import groupby
 import numpy as np
 import polars as pl
 
-from trefed.arrays import AnyArray, Floats
+from trefed.arrays import AnyArray, Floats, Integers
 from trefed.clients.measures import Measure
 from trefed.data.design import blocks
 from trefed.data.rows import Rows
@@ -17,7 +17,7 @@ from trefed.options.computed import ranked_column
 from trefed.options.search import Search
 from trefed.options.study import Study
 
-_LOWEST, _SEARCHED = 3, 4096
+_LOWEST, _FIRST_LOOK, _SEARCHED = 3, 256, 4096
 
 
 def band_measures(
@@ -39,19 +39,19 @@ def band_measures(
 
     for (variable, by), alike in groupby(cuts, kind):
         x, bands, labels = rows.number(variable), np.full(len(rows), -1, np.int32), list[str]()
-        source = rows.values(ranked_column(study, variable) or variable)
+        column = ranked_column(study, variable) or variable
+        source = rows.values(column)
+        # numpy gathers several times as fast as polars.
+        is_x = column == variable and source.dtype == pl.Float64
         weights: AnyArray = np.zeros(len(rows), np.float32)
         for series in alike:
-            within = ~np.isnan(x)
-            if by:
-                within &= rows.codes(by) == series[2]
-            own = source if within.all() else source.filter(within)
-            lowest = own.bottom_k(_SEARCHED).unique().sort().head(_LOWEST).to_list()
-            weights[within] = arbitrary(own, zlib.crc32(repr(lowest).encode()))
-            within &= x <= cuts[series][-1]
-            for run in blocks(len(rows)):
-                found = cuts[series].searchsorted(x[run][within[run]])
-                bands[run][within[run]] = len(labels) + found
+            among = rows.members(by, series[2]) if by and series[2] is not None else slice(None)
+            values = x[among]
+            own = pl.Series(values) if is_x else source[among]
+            missing = np.isnan(values)
+            lowest = _lowest(own.filter(~missing) if missing.any() else own)
+            weights[among] = arbitrary(own, zlib.crc32(repr(lowest).encode()))
+            bands[among] = _bands(values, cuts[series], len(labels))
             name = Search((variable,), 0, by).label(variable, series[2], rows.levels)
             labels += [f"quantile {k + 1} of {name}" for k in range(len(cuts[series]))]
         yield Measure(labels, weights, bands, part=options.part_of(variable.label, study.derive))
@@ -61,6 +61,26 @@ def arbitrary(values: pl.Series, seed: int) -> AnyArray:
     """Return a weight near ±1 for each value, in single precision to spare memory."""
     weights = values.hash(seed).to_numpy().view(np.int32)[::2].astype(np.float32)
     weights /= 2.0**33
-    for run in blocks(len(weights)):
+    for run in blocks(len(weights), 1):
         weights[run] += np.sign(weights[run])
     return weights
+
+
+def _lowest(values: pl.Series) -> list[object]:
+    """Return the first few distinct values among the lowest, each as it first occurs."""
+    keys = (values if values.dtype == pl.String else values.cast(pl.Float64)).to_numpy()
+    first = np.unique(keys[:_FIRST_LOOK])
+    # Those of the first rows rule out nearly all the rest.
+    rows = np.flatnonzero(keys <= (first[_LOWEST - 1] if len(first) >= _LOWEST else keys))
+    some = keys[rows]
+    lowest = np.unique(np.sort(some)[:_SEARCHED])[:_LOWEST]
+    return [values[int(rows[(some == key).argmax()])] for key in lowest]
+
+
+def _bands(values: Floats, cuts: Floats, first: int) -> Integers:
+    """Number from `first` the cut that each value is up to, with -1 if above all or missing."""
+    within = np.zeros(len(values), np.min_scalar_type(len(cuts)))
+    for run in blocks(len(values), 1):
+        for cut in cuts:
+            within[run] += (values[run] <= cut).view(np.uint8)
+    return np.array([-1, *reversed(range(first, first + len(cuts)))], np.int32).take(within)
