@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import failure, forget_between_rounds, run, split
 
-from trefed.clients.summaries.ordered_values import Ranked
+from trefed.clients.summaries.ordered_values import Dealt, Ranked
 from trefed.errors import AnalysisError
 from trefed.stats.summaries import brackets
 from trefed.strategies.rounds import ask, together
@@ -173,23 +173,26 @@ def test_every_double_is_reached_in_the_rounds_that_a_site_allows(value):
     assert ends[1, 0] == value
 
 
-def test_a_cut_in_single_precision_hides_no_one_above_it(monkeypatch):
-    monkeypatch.setattr("trefed.clients.summaries.ordered_values._FEWEST_DEALT", 0)
+def test_a_cut_in_single_precision_hides_no_one_above_it():
     for seed in range(40):
         x = np.random.default_rng(seed).normal(27, 4, 2000)
         cuts = np.float32([*x[:50], 1e6])
-        assert Ranked(x).up_to(cuts).tolist() == (x <= cuts[:, None]).sum(axis=1).tolist()
+        assert Dealt(x).up_to(cuts).tolist() == (x <= cuts[:, None]).sum(axis=1).tolist()
 
 
 @pytest.mark.parametrize("spread", [0.0, 1e-310, 1.0, 1e3])
-def test_counts_from_a_partial_sort_are_those_of_a_full_one(spread):
+@pytest.mark.parametrize("kind", [Ranked, Dealt])
+def test_counts_from_a_partial_sort_are_those_of_a_full_one(kind, spread):
     rng = np.random.default_rng(0)
     x = np.concatenate([spread * rng.standard_cauchy(100_000).round(2), [-1.7e308, 1.7e308]])
     some = rng.choice(x, 50)
     rounds = (some, some[:9], np.nextafter(rng.choice(x, 50), -np.inf), x[-2:].copy())
     x[:-2:13] = np.nan
-    for among in (None, np.arange(0, len(x), 3), np.arange(9, len(x))):
-        ranked, own = Ranked(x, among), x if among is None else x[among]
+    for among in (None, np.arange(0, len(x), 3), np.arange(9, len(x)), np.arange(0, 999, 13)):
+        ranked, own = kind(x, among), x if among is None else x[among]
         assert len(ranked) == np.count_nonzero(~np.isnan(own))
         for cuts in rounds:
             assert ranked.up_to(cuts).tolist() == [np.count_nonzero(own <= cut) for cut in cuts]
+        ordered = np.sort(own[~np.isnan(own)])
+        assert np.array_equal(x[ranked.in_order()], ordered)
+        assert np.array_equal(ranked.distinct(), np.unique(ordered))

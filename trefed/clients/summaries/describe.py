@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from trefed.arrays import Floats, Integers
+from trefed.arrays import AnyArray, Floats, Integers
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.base import BAD_REQUEST, SumClient
 from trefed.clients.declaration import Cells, Disclosure, Summed, Value, step
@@ -91,8 +91,11 @@ class DescribeClient(SumClient[DescribeOptions]):
     )
     def groups(self, sums: Accumulator) -> None:
         """Count the rows and the people in each group."""
-        sums.binned("rows", self.codes)
-        sums.add("people", self._by_line(np.zeros(len(self.rows), np.int64), 1)[:, 0])
+        sums.add("rows", self._sizes)
+        people = self._with_total(self._sizes[:, None])
+        if self.rows.people is not None:
+            people = self._by_line(np.zeros(len(self.rows), np.int64), 1)
+        sums.add("people", people[:, 0])
 
     @step(
         releases={"rows": Value("rows in each group, and 1 for any other level", ("levels",), 0)},
@@ -100,9 +103,8 @@ class DescribeClient(SumClient[DescribeOptions]):
     )
     def level_counts(self, sums: Accumulator) -> None:
         """Find declared groups that no site holds. A described factor keeps its empty levels."""
-        sizes = np.bincount(self.codes, minlength=self.group_count)
         by, levels = self.options.group_label, self.rows.levels
-        counts = [sizes if name == by else np.ones(len(levels[name])) for name in levels]
+        counts = [self._sizes if name == by else np.ones(len(levels[name])) for name in levels]
         sums.add("rows", np.concatenate(counts))
 
     @step(
@@ -123,8 +125,7 @@ class DescribeClient(SumClient[DescribeOptions]):
         codes = self.rows.known_codes(variable).fill_null(-1).to_numpy()
         cells = codes + 2 - self.rows.values(variable).is_null().to_numpy()
         counts = np.bincount(self.codes * width + cells, weights, self.group_count * width)
-        counts = counts.reshape(-1, width)
-        counts = np.vstack([counts, counts.sum(axis=0)]) if self.options.by else counts
+        counts = self._with_total(counts.reshape(-1, width))
         sums.add(name, counts)
         are_people = weights is None and self.rows.people is None
         people = counts if are_people else self._by_line(cells, width)
@@ -146,9 +147,10 @@ class DescribeClient(SumClient[DescribeOptions]):
         add_moments(sums, "moments", (series.rows.values() for series in self._by_group(variable)))
         sums.sums_values(Summed(name, x, self.codes, size, hides=("moments",)))
 
-        lacking = np.flatnonzero(np.isnan(x))
-        sums.binned("missing", self.codes[lacking])
-        people = self.rows.take(lacking).people_by(self.codes[lacking], size)
+        people = missing = self._sizes - [len(series.rows) for series in self._by_group(variable)]
+        sums.add("missing", missing)
+        if self.rows.people is not None and missing.any():
+            people = self.rows.people_by(np.where(np.isnan(x), self.codes, -1), size)
         sums.rests_on(Cells(name, people, hides=("missing",)))
         with_value, *apart = self.people_apart(variable)
         sums.rests_on(Cells(name, with_value, hides=("moments", "varied", "missing")))
@@ -174,18 +176,28 @@ class DescribeClient(SumClient[DescribeOptions]):
         for group, series in enumerate(self._by_group(variable)):
             some = series.lowest.values(len(series.lowest) // (64 * self.min_count) + 1)
             if len(np.unique(some)) < self.min_count + 2:
-                values, counts = np.unique(series.rows.values(), return_counts=True)
+                values = series.rows.distinct()
+                counts = np.diff(series.rows.up_to(values), prepend=0)
                 shared = values[np.argsort(-counts)[: np.count_nonzero(counts > 1)]]
-                within = (self.codes == group) & ~np.isnan(x)
-                for k, usual in enumerate(
-                    [shared[:0], np.zeros(1), np.ones(1), shared[:1], shared[:2]]
-                ):
-                    people[k, group] = self.rows.count_people(within & ~np.isin(x, usual))
+                usuals = [shared[:0], np.zeros(1), np.ones(1), shared[:1], shared[:2]]
+                if self.rows.people is None:
+                    people[:, group] = [counts[~np.isin(values, usual)].sum() for usual in usuals]
+                else:
+                    within = (self.codes == group) & ~np.isnan(x)
+                    apart = (within & ~np.isin(x, usual) for usual in usuals)
+                    people[:, group] = list(map(self.rows.count_people, apart))
         return people
 
     @cached_property
     def _apart(self) -> dict[Node, Integers]:
         return {}
+
+    @cached_property
+    def _sizes(self) -> Integers:
+        return np.bincount(self.codes, minlength=self.group_count)
+
+    def _with_total(self, by_group: AnyArray) -> AnyArray:
+        return np.vstack([by_group, by_group.sum(axis=0)]) if self.options.by else by_group
 
     def _by_line(self, cells: Integers, width: int) -> Integers:
         """Count the people in some cells, in each group and then in all."""
@@ -215,4 +227,4 @@ class DescribeClient(SumClient[DescribeOptions]):
     def codes(self) -> Integers:
         """Each row's group."""
         by = self.options.group
-        return self.rows.codes(by).astype(np.int64) if by else np.zeros(len(self.rows), np.int64)
+        return self.rows.codes(by) if by else np.zeros(len(self.rows), np.int32)

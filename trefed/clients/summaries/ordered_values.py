@@ -5,76 +5,114 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trefed.arrays import Flags, Floats, Integers
+from trefed.arrays import Floats, Integers
 from trefed.clients.moments import present
 from trefed.data.rows import Rows
 from trefed.formula.syntax import Node
+from trefed.stats.kernels.buckets import deal, find
+from trefed.stats.kernels.compiling import ROWS_FOR_A_KERNEL
 
 _BUCKETS = 4096
 # Fewer values are quicker to sort all at once.
-_FEWEST_DEALT = 2**16
+_FEWEST_DEALT = 2**14
 _MOST_ROWS_A_PERSON = 1024
 
 
 class Ranked:
-    """The values that are present, among some rows or else all. It keeps no copy of them.
-
-    The rows are dealt into buckets by size, in linear time. A count up to a cut then needs only
-    the cut's own bucket sorted, and a search for quantiles visits ever fewer buckets.
-    """
+    """The values that are present, among some rows or else all."""
 
     def __init__(self, column: Floats, among: Integers | None = None) -> None:
-        values = column if among is None else column[among]
-        if (missing := np.isnan(values)).any():
-            among = np.flatnonzero(~missing) if among is None else among[~missing]
-            values = values[~missing]
-        self._column, self._size = column, 1 if len(values) < _FEWEST_DEALT else _BUCKETS
-        # The range of a sample leaves outliers to the end buckets.
-        sample = np.clip(values[:: len(values) // 255 + 1], -1e300, 1e300)
-        ends = (sample.min(), sample.max()) if len(sample) else (0, 0)
-        self._low, self._high = map(float, ends)
-        buckets = self._buckets(values)
-        order = np.argsort(buckets, kind="stable")
-        self._rows = (order if among is None else among.take(order)).astype(np.uint32)
-        self._sizes = np.bincount(buckets, minlength=self._size)
-        self._open(np.zeros(self._size, bool))
+        self._column, self._among = column, among
+        self._sorted = np.sort(self.values())
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self._sorted)
 
     def values(self, step: int = 1) -> Floats:
-        """Return every value, or every few, in rough order."""
-        return self._column.take(self._rows[::step])
+        """Return the values of every row, or of every few."""
+        return present(self._at(slice(None, None, step)))
 
     def in_order(self) -> Integers:
         """Return the rows, from the lowest value to the highest."""
-        return self._rows[np.argsort(self.values())].astype(np.int64)
+        order = np.argsort(self._at(slice(None)))[: len(self)]
+        return order if self._among is None else self._among[order]
 
     def up_to(self, cuts: Floats) -> Integers:
         """Count the values that are not above each cut."""
-        # In single precision a cut could be given another bucket than an equal value has.
-        cuts = np.asarray(cuts, np.float64)
-        buckets = self._buckets(cuts)
-        if not self._is_open[buckets].all():
-            self._open(np.bincount(buckets.ravel(), minlength=self._size) > 0)
-        return np.asarray(
-            self._skipped[buckets] + self._counts[self._distinct.searchsorted(cuts, "right")]
+        return self._sorted.searchsorted(cuts, "right")
+
+    def distinct(self) -> Floats:
+        """Return each value once, in order."""
+        return np.unique(self._sorted)
+
+    def _at(self, places: Integers | slice) -> Floats:
+        if self._among is None:
+            return self._column[places]
+        return self._column.take(self._among[places])
+
+
+class Dealt(Ranked):
+    """Many values, of which it sorts and copies only a few.
+
+    They are dealt into buckets by size, in linear time. A bucket is opened and sorted only when a
+    cut parts its values. With rounded values that is seldom, since most buckets hold just one.
+    """
+
+    def __init__(self, column: Floats, among: Integers | None = None) -> None:
+        self._column, self._among, self._sorted = column, among, np.zeros(0)
+        values = self._at(slice(None))
+        # The range of a sample leaves outliers to the end buckets.
+        sample = np.clip(present(values[:: len(values) // 255 + 1]), -1e300, 1e300)
+        self._buckets = np.empty(len(values), np.uint16)
+        sizes, ends = (
+            np.zeros(_BUCKETS + 1, np.int64),
+            np.tile([np.inf, -np.inf], (_BUCKETS + 1, 1)),
+        )
+        low, high = (sample.min(), sample.max()) if len(sample) else (0.0, 0.0)
+        deal(values, low, high, self._buckets, sizes, ends)
+        self._length = len(values) - int(sizes[-1])
+        closed = np.flatnonzero(sizes[:-1])
+        self._close(closed, sizes[closed], *ends[closed].T)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def up_to(self, cuts: Floats) -> Integers:
+        below = self._greatest.searchsorted(cuts, "right")
+        if (parted := self._least[below] <= cuts).any():
+            self._open(below[parted])
+            return self.up_to(cuts)
+        return np.asarray(self._before[below] + super().up_to(cuts))
+
+    def distinct(self) -> Floats:
+        if (mixed := self._least[:-1] < self._greatest).any():
+            self._open(np.flatnonzero(mixed))
+        return np.union1d(self._sorted, self._greatest)
+
+    def _open(self, places: Integers) -> None:
+        """Sort the values of some of the closed buckets."""
+        wanted = np.zeros(_BUCKETS + 1, bool)
+        wanted[self._closed[places]] = True
+        stays, sizes = ~wanted[self._closed], np.diff(self._before)
+        rows = np.empty(sizes[~stays].sum() + 1, np.int64)
+        find(self._buckets, wanted, rows)
+        self._sorted = np.concatenate([self._sorted, np.sort(self._at(rows[:-1]))])
+        # The stable sort merges two runs in linear time.
+        self._sorted.sort(kind="stable")
+        self._close(
+            self._closed[stays], sizes[stays], self._least[:-1][stays], self._greatest[stays]
         )
 
-    def _open(self, buckets: Flags) -> None:
-        """Sort the values of just these buckets, and count those of the others before each."""
-        self._is_open, self._skipped = buckets, np.cumsum(self._sizes * ~buckets)
-        places = np.repeat(self._skipped[buckets], self._sizes[buckets])
-        values = self._column.take(self._rows.take(places + np.arange(len(places))))
-        self._distinct, counts = np.unique(values, return_counts=True)
-        self._counts = np.append(0, np.cumsum(counts)).astype(np.uint32)
+    def _close(self, buckets: Integers, sizes: Integers, least: Floats, greatest: Floats) -> None:
+        self._closed, self._before = buckets, np.append(0, np.cumsum(sizes))
+        # No cut parts what lies beyond the last bucket.
+        self._least, self._greatest = np.append(least, np.nan), np.ascontiguousarray(greatest)
 
-    def _buckets(self, values: Floats) -> Integers:
-        """Rounding may blur a bucket's edge, but it never puts a larger value in a lower one."""
-        scaled = np.clip(values, self._low, self._high)
-        scaled -= self._low
-        scaled *= (self._size - 1) / max(self._high - self._low, 1e-300)
-        return scaled.astype(np.uint16)
+
+def ranked(column: Floats, among: Integers | None = None) -> Ranked:
+    """Rank some rows of a column, or all, in the way that is quicker for so many."""
+    is_many = len(column) >= ROWS_FOR_A_KERNEL and (among is None or len(among) >= _FEWEST_DEALT)
+    return (Dealt if is_many else Ranked)(column, among)
 
 
 class Joined(Ranked):
@@ -82,9 +120,10 @@ class Joined(Ranked):
 
     def __init__(self, parts: Iterable[Ranked]) -> None:
         self._parts = list(parts)
+        self._length = sum(map(len, self._parts))
 
     def __len__(self) -> int:
-        return sum(map(len, self._parts))
+        return self._length
 
     def values(self, step: int = 1) -> Floats:
         return np.concatenate([part.values(step) for part in self._parts])
@@ -106,7 +145,7 @@ class OrderedValues:
         cls, values: Floats, people: Integers | None, among: Integers | None = None
     ) -> "OrderedValues":
         """Rank the values of some rows, or of all, leaving out the missing ones."""
-        rows = Ranked(values, among)
+        rows = ranked(values, among)
         if people is None:
             return cls(rows, rows, rows)
         if among is not None:
@@ -114,7 +153,7 @@ class OrderedValues:
         lowest, highest = np.full((2, people.max(initial=0) + 1), np.nan)
         np.fmin.at(lowest, people, values)
         np.fmax.at(highest, people, values)
-        return cls(rows, Ranked(present(lowest)), Ranked(present(highest)))
+        return cls(rows, ranked(present(lowest)), ranked(present(highest)))
 
     def split(self, cuts: Floats) -> Integers:
         """Count the rows up to each cut, the people up to it, and the people above it."""
@@ -129,7 +168,6 @@ class SortedSeries:
     def __init__(self, rows: Rows) -> None:
         self._rows = rows
         self._series: dict[tuple[Node, Node | None, int | None], OrderedValues] = {}
-        self._members: dict[tuple[Node, int], Integers] = {}
 
     def get(self, variable: Node, by: Node | None, group: int | None) -> OrderedValues:
         """Return one variable's values, in one level of `by` or else in all rows."""
@@ -154,9 +192,7 @@ class SortedSeries:
     def _rank(self, variable: Node, by: Node | None, group: int | None) -> OrderedValues:
         values, people = self._rows.number(variable), self._rows.people
         if by and group is not None:
-            if (by, group) not in self._members:
-                self._members[by, group] = np.flatnonzero(self._rows.codes(by) == group)
-            return OrderedValues.of(values, people, self._members[by, group])
+            return OrderedValues.of(values, people, self._rows.members(by, group))
         # A person with several rows may be in several groups.
         if by and people is None:
             groups = range(len(self._rows.levels[by.label]))
