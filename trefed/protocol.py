@@ -53,7 +53,10 @@ WireArray = Annotated[Any, PlainValidator(unpack_array), PlainSerializer(pack_ar
 
 
 class Packed(BaseModel):
-    """A record that travels, or is stored, as MessagePack."""
+    """A record that travels, or is stored, as MessagePack.
+
+    One that is made in every round has default factories, since pydantic deep-copies a literal.
+    """
 
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
@@ -185,8 +188,8 @@ class Ask(Packed):
     """
 
     step: str
-    parameters: dict[str, WireArray] = {}
-    spend: dict[str, Spend] = {}
+    parameters: dict[str, WireArray] = Field(default_factory=dict)
+    spend: dict[str, Spend] = Field(default_factory=dict)
     table: Annotated[int, Field(ge=0)] = 0
 
 
@@ -207,14 +210,14 @@ class Ruling(Packed):
     some later analyses, which must then be measured again too.
     """
 
-    cleared: list[int] = []
-    withdrawn: list[int] = []
-    doubtful: list[int] = []
+    cleared: list[int] = Field(default_factory=list)
+    withdrawn: list[int] = Field(default_factory=list)
+    doubtful: list[int] = Field(default_factory=list)
     batch: Annotated[int, Field(ge=0)] = 0
-    relay: list[Sealed] = []
+    relay: list[Sealed] = Field(default_factory=list)
     abandoned: bool = False
     again: bool = False
-    aside: list[str] = []
+    aside: list[str] = Field(default_factory=list)
 
 
 class Blurring(Packed):
@@ -333,12 +336,12 @@ class Task(Packed):
 
     naming: Naming | None = None
     levels: dict[str, list[str]] | None = None
-    learned: dict[str, WireArray] = {}
-    predictors: dict[str, AnyFitted] = {}
-    keep: dict[str, WireArray] = {}
-    later_keeps: list[dict[str, WireArray]] = []
-    asks: list[Ask] = []
-    relay: list[Sealed] = []
+    learned: dict[str, WireArray] = Field(default_factory=dict)
+    predictors: dict[str, AnyFitted] = Field(default_factory=dict)
+    keep: dict[str, WireArray] = Field(default_factory=dict)
+    later_keeps: list[dict[str, WireArray]] = Field(default_factory=list)
+    asks: list[Ask] = Field(default_factory=list)
+    relay: list[Sealed] = Field(default_factory=list)
     ruling: Ruling | None = None
     blurring: Blurring | None = None
     finished: Finished | None = None
@@ -355,8 +358,8 @@ class Request(Packed):
     run: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
     round: Annotated[int, Field(ge=0, lt=2**31)]
     open: Open | None = None
-    greetings: list[Greeting] = []
-    tasks: dict[str, Task] = {}
+    greetings: list[Greeting] = Field(default_factory=list)
+    tasks: dict[str, Task] = Field(default_factory=dict)
     waits_for_review: bool = False
 
 
@@ -436,7 +439,7 @@ class Part(Packed):
 
     status: Literal["ok", "refused", "pending", "review"] = "ok"
     refused: Refused | None = None
-    offers: dict[str, Offer] = {}
+    offers: dict[str, Offer] = Field(default_factory=dict)
     tokens: Share | None = None
     share: Share | None = None
     sealed: Sealed | None = None
@@ -457,7 +460,7 @@ class Reply(Packed):
     round: int = 0
     refused: Refused | None = None
     greeting: Greeting | None = None
-    parts: dict[str, Part] = {}
+    parts: dict[str, Part] = Field(default_factory=dict)
 
     @property
     def in_review(self) -> list[str]:

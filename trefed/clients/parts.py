@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, overload
 
 from trefed.clients.declaration import Cells, Step, Value
@@ -73,8 +74,13 @@ def held_by(owner: type) -> list[Held[Any]]:
     return list({m.name: m for m in _members(owner) if isinstance(m, Held)}.values())
 
 
-def declared_steps(owner: type) -> dict[str, Step]:
+def declared_steps(owner: type) -> Mapping[str, Step]:
     """Return the steps that are a client's or a part's own methods."""
+    return _steps_of(owner)
+
+
+@cache
+def _steps_of(owner: type) -> dict[str, Step]:
     steps = (vars(m)["step"] for m in _members(owner) if "step" in getattr(m, "__dict__", ()))
     return {step.name: step for step in steps}
 
