@@ -12,18 +12,17 @@ from pathlib import Path
 
 import polars as pl
 
+import trefed
 from benchmarks import harness, walk
 from benchmarks.links import Link
-from trefed.analyses import parse_study
 from trefed.privacy.policy import Policy
 from trefed.runtime.keys import RESEARCHER_KEY
 from trefed.runtime.local import LocalFederation
 from trefed.runtime.processes import scratch_folder
-from trefed.runtime.submit import run_remote
 
 ROUND_TRIP = 0.04
-COLUMNS, ROUNDS = 20, 100
-_THINKING = 4.0
+COLUMNS, ROUNDS = 20, 50
+_THINKING = 1.0
 
 
 def run(rows: int) -> Iterator[harness.Comparison]:
@@ -51,16 +50,15 @@ def run(rows: int) -> Iterator[harness.Comparison]:
 
 def _time(root: Path, frame: pl.DataFrame, terms: str, delay: float) -> tuple[float, float, int]:
     """Return the seconds of an exchange and of a later model, and that model's exchanges."""
-    with _federation(root, frame, delay) as project:
-        study = parse_study({"analyses": {"main": {"method": "walk", "rounds": ROUNDS}}})
-        walked = run_remote(study, project)
+    with _federation(root, frame, delay) as project, trefed.connect(project) as federation:
+        walked = federation.run({"analyses": {"main": {"method": "walk", "rounds": ROUNDS}}})
         times = []
         for dropped in range(6):
             formula = f"y ~ {terms.rsplit('+', dropped)[0]}"
             model = {"method": "glm", "formula": formula, "family": "binomial"}
             time.sleep(_THINKING)
             began = time.perf_counter()
-            fitted = run_remote(parse_study({"analyses": {"main": model}}), project)
+            fitted = federation.run({"analyses": {"main": model}})
             times.append(time.perf_counter() - began)
     return walked.seconds / walked.exchanges, statistics.median(times[1:]), fitted.exchanges
 

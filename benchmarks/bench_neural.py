@@ -18,7 +18,7 @@ from trefed.privacy.policy import Policy
 from trefed.protocol import Slot
 from trefed.runtime.local import LocalFederation
 from trefed.runtime.processes import scratch_folder
-from trefed.runtime.submit import run_remote
+from trefed.runtime.submit import Remote
 from trefed.strategies.loop.study_strategy import Progress
 
 COLUMNS = 20
@@ -93,7 +93,7 @@ def _train(federation: LocalFederation, **options: Any) -> tuple[Any, list[_Samp
             samples.append(_Sample(progress.exchanges, time.perf_counter(), *sizes))
 
     study = parse_study({"analyses": {"main": {"method": "neural_network", **options}}})
-    return run_remote(study, federation.folders.project, sample)["main"], samples
+    return Remote(federation.folders.project).run_study(study, sample)["main"], samples
 
 
 def _round_time(samples: list[_Sample]) -> float:

@@ -22,7 +22,7 @@ from trefed.analyses import parse_study
 from trefed.privacy.policy import Policy
 from trefed.runtime.local import LocalFederation
 from trefed.runtime.processes import scratch_folder
-from trefed.runtime.submit import run_remote
+from trefed.runtime.submit import Remote
 
 SMALL, LARGE, LARGEST = Shape(2_000), Shape(1_000_000), Shape(10_000_000)
 SHAPES = [
@@ -125,7 +125,7 @@ def _on_nodes(files: dict[str, Path], given: dict[str, Any]) -> tuple[float, int
     with scratch_folder() as root, LocalFederation(root, files, Policy()) as federation:
         federation.start_all()
         began = time.perf_counter()
-        run_remote(study, federation.folders.project)["main"]
+        Remote(federation.folders.project).run_study(study)["main"]
         seconds = time.perf_counter() - began
         status = Path(f"/proc/{federation.running['site0'].pid}/status").read_text()
     return seconds, 1024 * int(status.split("VmHWM:")[1].split()[0]), len(study.all_columns())

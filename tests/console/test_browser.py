@@ -13,7 +13,7 @@ from support import close, estimates
 from trefed.analyses import parse_study
 from trefed.privacy.policy import Policy
 from trefed.runtime.local import LocalFederation
-from trefed.runtime.submit import run_remote
+from trefed.runtime.submit import Remote
 
 ODD = "<img src=x onerror=window.ran=1><script>window.ran=1</script>\u202e"
 PEOPLE = people(300).rename({"bmi": "<b>bmi"})
@@ -59,7 +59,7 @@ def page(federation):
 
 def submit(federation, **analyses):
     study = parse_study({"analyses": analyses})
-    return in_background(run_remote, study, federation.folders.project)
+    return in_background(Remote(federation.folders.project).run_study, study)
 
 
 def tab_to(page, words):

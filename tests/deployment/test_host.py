@@ -1,6 +1,8 @@
 """What the host and the sites take from each other, and what the host leaves on its disk."""
 
 import base64
+import os
+import time
 from contextlib import closing
 from dataclasses import replace
 from unittest.mock import Mock
@@ -19,6 +21,7 @@ from trefed.privacy.identity import Identity
 from trefed.privacy.policy import Policy
 from trefed.protocol import Reply
 from trefed.runtime import server_app
+from trefed.runtime.attempts import KEEP_ATTEMPTS_FOR, begin_attempt, tidy_attempts
 from trefed.runtime.folders import write_federation
 from trefed.runtime.host import Host
 from trefed.runtime.journal import RunJournal, open_journal, tidy_journals
@@ -28,7 +31,7 @@ from trefed.runtime.project import HostCard, Project, ResearcherCard
 from trefed.runtime.site_file import load_site
 from trefed.runtime.stopping import STOP, obey_stop
 from trefed.runtime.submission import RESULTS, STUDY
-from trefed.runtime.submit import Researcher
+from trefed.runtime.submit import Remote, Researcher
 from trefed.strategies.loop.study_run import StudyRun, log
 
 pytestmark = pytest.mark.usefixtures("gated_method")
@@ -118,6 +121,23 @@ def test_a_copy_of_a_stopped_runs_study_does_not_start_it_again(members, tmp_pat
     assert run.call_count == 2
 
 
+def test_an_attempt_is_forgotten_only_once_it_is_old_and_its_run_has_gone(
+    members, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("FLWR_HOME", str(tmp_path))
+    study = members.submission.seal(members.researcher.post)
+    begin_attempt(study)
+    tidy_attempts(kept=[])
+    (mark,) = tmp_path.glob("trefed/attempts/*")
+    os.utime(mark, (0, time.time() - KEEP_ATTEMPTS_FOR - 60))
+    with open_journal(members.submission.run, members.host.key.identity):
+        tidy_attempts(tidy_journals())
+    with pytest.raises(FederationError, match="a copy of an earlier submission"):
+        begin_attempt(study)
+    tidy_attempts(kept=[])
+    assert not mark.exists()
+
+
 def test_a_researcher_believes_only_the_host_and_only_of_this_run(members):
     given, post = members.submission, members.researcher.post
     assert given.told(post, RESULTS, members.host.tell(given, RESULTS, b"true")) == b"true"
@@ -204,6 +224,21 @@ def test_no_airlock_folder_gives_a_total_but_with_the_hosts_key(tmp_path):
     carried.host()
     record()
     assert not listen(host / "host.key").replies
+
+
+def test_a_connected_researcher_keeps_one_connection_until_the_project_changes(
+    members, monkeypatch, tmp_path
+):
+    connections = []
+    monkeypatch.setattr(Researcher, "submit", lambda me, ticket: connections.append(me._control))
+    monkeypatch.setattr(Researcher, "follow", Mock())
+    remote, project = Remote(members.folders.project), Project.load(members.folders.project)
+    remote.run_study(walk())
+    remote.run_study(walk())
+    project.researchers["other"] = ResearcherCard.of(Key.create(tmp_path / "other.key"))
+    project.save(members.folders.project)
+    remote.run_study(walk())
+    assert connections[0] is connections[1] is not connections[2]
 
 
 def test_members_are_told_who_reads_the_totals(members):

@@ -81,7 +81,7 @@ def relayed(tmp_path_factory, gated_method):
             relay.check()
             tres.check()
             with suppress(FederationError), connect(researcher.project, key) as control:
-                return set(control.register().values()) == {"online"}
+                return {node.status for node in control.register().values()} == {"online"}
 
         wait_until(online)
         study = parse_study({"analyses": {NAME: {"method": "gated", "rounds": ROUNDS}}})

@@ -18,7 +18,7 @@ from trefed.analyses import parse_study
 from trefed.errors import FederationError, StudyError
 from trefed.runtime.processes import Processes, free_port
 from trefed.runtime.project import Project
-from trefed.runtime.submit import Researcher, run_remote
+from trefed.runtime.submit import Remote, Researcher
 from trefed.strategies.loop.transport import Patience
 
 pytestmark = pytest.mark.skipif(not NGINX, reason="nginx is not installed")
@@ -66,7 +66,7 @@ class Federation(Processes):
         return command("accept", "project", self.project, self.site(name), fingerprint)
 
     def answers(self, researcher="ann"):
-        results = run_remote(STUDY, self.root / researcher / "project.toml")
+        results = Remote(self.root / researcher / "project.toml").run_study(STUDY)
         assert estimates(results["main"]) == close([INTERCEPT, SLOPE])
 
 

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Mapping
 from copy import copy
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self, overload
 
@@ -189,11 +188,10 @@ def simulate(
 
 def connect(project: str | Path, key: str | Path | None = None, **setting: Any) -> Federation:
     """Work on a real federation. `key` defaults to researcher.key beside the project file."""
-    from trefed.runtime.submit import Researcher, run_remote
+    from trefed.runtime.submit import Remote
 
-    project, key = Path(project).resolve(), Path(key).resolve() if key else None
-    Researcher(project, key)  # Fail now if the project does not list this researcher.
-    return Federation(partial(run_remote, project=project, key=key), setting)
+    remote = Remote(Path(project).resolve(), Path(key).resolve() if key else None)
+    return Federation(remote.run_study, setting)
 
 
 def load(path: str | Path) -> Any:

@@ -25,7 +25,7 @@ class Provenance(Record):
     @classmethod
     def now(cls, study: str) -> Self:
         """Record a run that has just ended here."""
-        return cls(study=study, versions=_versions(), finished=datetime.now(UTC))
+        return cls(study=study, versions=software_versions(), finished=datetime.now(UTC))
 
     @property
     def study_hash(self) -> str:
@@ -34,7 +34,8 @@ class Provenance(Record):
 
 
 @cache
-def _versions() -> dict[str, str]:
+def software_versions() -> dict[str, str]:
+    """Return the version of each program that a result may depend on."""
     libraries = {name: version(name) for name in ("flwr", "numpy", "scipy")}
     return {"trefed": __version__, **libraries, "Python": platform.python_version()}
 

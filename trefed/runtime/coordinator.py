@@ -4,6 +4,7 @@ SuperExec starts a new Python for each run, and runs whatever bundle the researc
 forks from a process that is already warm, and runs only the installed trefed.
 """
 
+import gc
 import logging
 import multiprocessing
 import signal
@@ -11,14 +12,21 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
+from multiprocessing.connection import wait
 from typing import NoReturn
 
 import httpx
+from pydantic import BaseModel
 
 from trefed import __version__
 from trefed.analyses import find_analysis
+from trefed.options.settings import Settings
 from trefed.polling import next_pause
+from trefed.protocol import Packed
+from trefed.results.base import Record
+from trefed.results.study import software_versions
 from trefed.runtime.airlock.host_end import HostEnd
+from trefed.runtime.attempts import tidy_attempts
 from trefed.runtime.checks import Check, CheckLog, Level, attempt, lapses
 from trefed.runtime.faults import describe_fault
 from trefed.runtime.host import Host
@@ -35,6 +43,8 @@ from trefed.runtime.roll import call_roll
 from trefed.runtime.server_app import run_submission
 
 _RETRY = 0.5
+# Seconds between polls for a new run. While one is going, they would only slow it.
+_ON_ALERT, _WHILE_BUSY = 0.04, 0.25
 _LOOK_EVERY, _STUCK_AFTER, _TIDY_EVERY = 5.0, 300.0, 3600.0
 
 log = logging.getLogger("trefed.coordinator")
@@ -58,8 +68,7 @@ class Coordinator:
 
     def serve(self, monitor: str | None = None) -> NoReturn:
         """Run until interrupted."""
-        # Most of what any method imports, so that no study waits for it.
-        _ = find_analysis("glm").strategy
+        _warm_up()
         with self._folder.showing_coordinator(), monitoring(monitor, self._reading):
             while True:
                 try:
@@ -81,9 +90,7 @@ class Coordinator:
             last_run = time.monotonic()
             while self._host is host:
                 if time.monotonic() >= tidy_at:
-                    tidy_journals()
-                    for notice in HostEnd(host).tidy() if host.project.airlocks else ():
-                        log.warning("%s", notice.text)
+                    _tidy(host)
                     tidy_at = time.monotonic() + _TIDY_EVERY
                 if time.monotonic() >= look_at:
                     roll = call_roll(control, self._pinned)
@@ -95,10 +102,16 @@ class Coordinator:
                     attempt("project", self._reload)
                     given = link, token, self._host, self._proxy
                     forks.Process(target=_run, args=given, daemon=True).start()
-                    self._started, last_run = self._started + 1, time.monotonic()
+                    self._started += 1
                 else:
-                    self._going = len(forks.active_children())  # This reaps those that have ended.
-                    time.sleep(next_pause(time.monotonic() - last_run) / 2)
+                    going = [run.sentinel for run in forks.active_children()]  # This reaps too.
+                    self._going = len(going)
+                    if going:
+                        wait(going, _WHILE_BUSY)
+                        last_run = time.monotonic()
+                    else:
+                        idle = time.monotonic() - last_run
+                        time.sleep(next_pause(idle, shortest=_ON_ALERT, longest=_ON_ALERT))
 
     def _look(self, found: list[Check]) -> None:
         project = attempt("project", self._reload)
@@ -127,6 +140,30 @@ class Coordinator:
             Metric("runs_going", "Runs in progress.", self._going),
             Metric("certificate_expiry_timestamp_seconds", "When the hub's lapses.", lapse),
         ]
+
+
+def _warm_up() -> None:
+    """Do once most of what any run needs first, since each starts from a copy of this process."""
+
+    def build(model: type[BaseModel]) -> None:
+        model.model_rebuild()
+        for kind in model.__subclasses__():
+            build(kind)
+
+    _ = find_analysis("glm").strategy, find_analysis("glm").client, software_versions()
+    for base in (Packed, Record, Settings):
+        build(base)
+    gc.freeze()  # A collection in the copy would otherwise touch, and so copy, every page.
+
+
+def _tidy(host: Host) -> None:
+    kept = tidy_journals()
+    if host.project.airlocks:
+        end = HostEnd(host)
+        for notice in end.tidy():
+            log.warning("%s", notice.text)
+        kept |= {folder.run for folder in end.folders()}
+    tidy_attempts(kept)
 
 
 def _node_keys(project: Project) -> set[bytes]:

@@ -24,7 +24,7 @@ from trefed.runtime.flower_simulation import DEFAULTS, PROGRESS_LINE
 from trefed.runtime.folders import as_files, policy_table
 from trefed.runtime.local import LocalFederation
 from trefed.runtime.processes import Processes, free_port, scratch_folder
-from trefed.runtime.submit import Report, run_remote
+from trefed.runtime.submit import Remote, Report
 from trefed.runtime.superlink import LOOPBACK, SUPERLINK_ENVIRONMENT
 from trefed.strategies.loop.study_strategy import Progress
 
@@ -52,6 +52,7 @@ class Rehearsal:
             files = as_files(sites, root)
             self._local = LocalFederation(root, files, policy, stock=stock, lead=lead)
             starting.enter_context(self._local).start_all()
+            self._remote = Remote(self._local.folders.project)
             self.close = weakref.finalize(self, starting.pop_all().close)
 
     def run_study(self, study: Study, progress: Report = lambda progress: None) -> StudyResults:
@@ -63,7 +64,7 @@ class Rehearsal:
 
         if not self.close.alive:
             raise StudyError("the federation has been closed")
-        results = run_remote(study, self._local.folders.project, watch)
+        results = self._remote.run_study(study, watch)
         return results.model_copy(update={"simulated": True})
 
     def print_site_logs(self) -> None:

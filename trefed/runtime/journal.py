@@ -183,11 +183,12 @@ def open_journal(run: str, host: Identity) -> Iterator[RunJournal]:
     tidy_journals()
 
 
-def tidy_journals() -> None:
-    """Erase the journals that are long idle, and any that an earlier trefed left unencrypted."""
+def tidy_journals() -> set[str]:
+    """Erase the journals that are long idle or not encrypted, and return the runs of the rest."""
     for folder in _journals().glob("*"):
         if _idle_for(folder) > KEEP_RUNS_FOR or (folder / _IN_THE_CLEAR).exists():
             erase(folder)
+    return {folder.name for folder in _journals().glob("*")}
 
 
 def _journals() -> Path:

@@ -97,6 +97,6 @@ class LocalFederation(Processes):
             for _ in polls(_STARTUP):
                 self.check()
                 with suppress(httpx.TransportError):
-                    if set(control.register().values()) == {status}:
+                    if {node.status for node in control.register().values()} == {status}:
                         return
         raise TimeoutError(f"the nodes were not {status} within {_STARTUP:g} s")

@@ -25,6 +25,8 @@ from trefed.site.tidying import tidy
 _LONGEST_RETRY = 5.0
 _IDLE = 600.0
 _TEND_EVERY = 2.0
+# Seconds between two polls by any of a project's nodes, in a round and while they await a study.
+_IN_A_ROUND, _ON_ALERT = 0.005, 0.025
 
 log = logging.getLogger("trefed.site.node")
 
@@ -84,13 +86,17 @@ class Node:
 
     def _answer_requests(self, fleet: Fleet, watch: NodeWatch) -> None:
         last_reply = last_tidied = time.monotonic()
-        usual = 0.0
+        nodes, usual, round_trip = len(self._file.project.connected), 0.0, 0.0
+        limits = {"shortest": nodes * _IN_A_ROUND, "longest": nodes * _ON_ALERT}
         while self._goes_on(fleet, watch):
-            time.sleep(next_pause(time.monotonic() - last_reply, usual))
+            pause = next_pause(time.monotonic() - last_reply, usual, **limits)
+            time.sleep(max(pause - round_trip, 0))
             # Counting the poll's own round trip as a wait would lengthen each next pause.
             waited = time.monotonic() - last_reply
             try:
-                if received := fleet.receive():
+                received = fleet.receive()
+                round_trip = time.monotonic() - last_reply - waited
+                if received:
                     usual = min(waited, 2 * usual + 0.01, 0.5)
                     (message, inline), began = received, time.monotonic()
                     fleet.send(self.answer(message), inline=inline)

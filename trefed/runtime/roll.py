@@ -36,9 +36,8 @@ class Presence:
 
 def call_roll(control: Control, project: Project) -> dict[str, Presence]:
     """Register the sites, and compare what each says of itself with a project."""
-    statuses, intervals = control.register(), control.heartbeat_intervals()
     roll = {}
-    for site, status in statuses.items():
-        notice = Notice.within(intervals.get(site, 0.0)) if status == "online" else None
-        roll[site] = Presence(status, notice.troubles(project.fingerprint) if notice else [])
+    for site, node in control.register().items():
+        notice = Notice.within(node.heartbeat_interval) if node.status == "online" else None
+        roll[site] = Presence(node.status, notice.troubles(project.fingerprint) if notice else [])
     return roll | {site: Presence(_BY_FILES, []) for site in project.airlocks}

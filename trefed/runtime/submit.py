@@ -33,7 +33,9 @@ from trefed.strategies.loop.transport import Patience
 from trefed.whole_files import write_whole
 
 _MOST_CRASHES = 3
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 5.0
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 5.0
+# An analyst thinks between models, and nginx keeps an idle connection for 75 s.
+_KEEPS_OPEN = 60.0
 _FIND_EVERY = 1.0
 
 Report = Callable[[Progress], None]
@@ -124,8 +126,9 @@ class Researcher:
         run, found_at = None, 0.0
         with self._connected() as control:
             while True:
+                asked_at = time.monotonic()
                 try:
-                    if run is None or time.monotonic() - found_at > _FIND_EVERY:
+                    if run is None or asked_at - found_at > _FIND_EVERY:
                         run, found_at = control.find(ticket.flower_run), time.monotonic()
                     if run is not None and (text := reader.take(control.events(run))):
                         return parse_results(text)
@@ -134,9 +137,9 @@ class Researcher:
                             raise FederationError(f"run {ticket.name} was stopped")
                         if run is not None:
                             crashes.count(reader.latest.exchanges, run.status.details)
+                        run, reader = None, _Reader(ticket.submission, self.post, progress)
                         self._submit(control, ticket)
-                        reader = _Reader(ticket.submission, self.post, progress)
-                        run, last_alive = None, time.monotonic()
+                        last_alive = time.monotonic()
                     elif run.status.status == Status.RUNNING:
                         last_alive = time.monotonic()
                     elif time.monotonic() - last_alive > max(limit, 60):
@@ -145,7 +148,7 @@ class Researcher:
                             "`trefed coordinator` is running"
                         )
                     progress(reader.latest)
-                    time.sleep(reader.pause())
+                    time.sleep(max(asked_at + reader.pause() - time.monotonic(), 0))
                 except httpx.HTTPError as error:
                     if not is_passing(error) or time.monotonic() - last_alive > limit:
                         raise
@@ -160,14 +163,14 @@ class Researcher:
     @cached_property
     def _control(self) -> Control:
         """One connection serves every call, since opening one takes two round trips."""
-        control = Control(self.project, self._key)
+        control = Control(self.project, self._key, keeps_open=_KEEPS_OPEN)
         weakref.finalize(self, control.close)
         return control
 
     def _submit(self, control: Control, ticket: Ticket) -> None:
-        control.register()
         ticket.flower_run = start_run(control, ticket.submission.seal(self.post))
         self.save(ticket)
+        control.register()  # The run waits for any node that could not join until now.
 
     def save(self, ticket: Ticket) -> None:
         """Keep a ticket, by which its run can be found again."""
@@ -215,7 +218,7 @@ class _Reader:
         return self._submission.told(self._post, kind, sealed)
 
     def pause(self) -> float:
-        """Return how long to wait before asking again, which grows while there is no news."""
+        """Return the time from one poll to the next, which grows while there is no news."""
         return min(max((time.monotonic() - self._last_news) / 16, _SHORTEST_PAUSE), _LONGEST_PAUSE)
 
 
@@ -238,22 +241,27 @@ class _Crashes:
             )
 
 
-def run_remote(
-    study: Study,
-    project: Path,
-    progress: Report = lambda progress: None,
-    *,
-    key: Path | None = None,
-    patience: Patience | None = None,
-) -> StudyResults:
-    """Run a study to its end. An interrupt stops the run. `key` defaults to researcher.key."""
-    researcher = Researcher(project, key)
-    ticket = researcher.sign(study, patience)
-    researcher.submit(ticket)
-    try:
-        return researcher.follow(ticket, progress)
-    except FederationError as error:
-        raise FederationError(with_way_back(error, ticket.name)) from None
-    except KeyboardInterrupt:
-        researcher.stop(ticket)
-        raise
+class Remote:
+    """Runs studies one after another, on one connection for as long as the files stay the same.
+
+    `key` defaults to researcher.key.
+    """
+
+    def __init__(self, project: Path, key: Path | None = None) -> None:
+        self._files = project, key
+        self._researcher = Researcher(project, key)
+
+    def run_study(self, study: Study, progress: Report = lambda progress: None) -> StudyResults:
+        """Run a study to its end. An interrupt stops the run."""
+        researcher, now = self._researcher, Researcher(*self._files)
+        if (now.project, now.post.address) != (researcher.project, researcher.post.address):
+            self._researcher = researcher = now
+        ticket = researcher.sign(study)
+        researcher.submit(ticket)
+        try:
+            return researcher.follow(ticket, progress)
+        except FederationError as error:
+            raise FederationError(with_way_back(error, ticket.name)) from None
+        except KeyboardInterrupt:
+            researcher.stop(ticket)
+            raise

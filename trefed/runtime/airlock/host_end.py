@@ -49,7 +49,7 @@ class HostEnd:
     def work(self) -> list[Notice]:
         """Take in the files that have come, and put out what follows from them."""
         notices = self.take_files() + self.tidy()
-        for folder in self._folders():
+        for folder in self.folders():
             is_stopped = folder.stop_file.exists()
             try:
                 is_mine = self._host.project.link is None or (is_stopped and not folder.is_in_use)
@@ -67,7 +67,7 @@ class HostEnd:
     def tidy(self) -> list[Notice]:
         """Erase the runs that are long idle."""
         notices = []
-        for folder in self._folders():
+        for folder in self.folders():
             with suppress(FederationError):  # Whatever runs it says that it is damaged.
                 idle, has_ended = folder.idle_for, folder.standing.has_ended
                 if idle > self._host.project.keeps_runs_for and not folder.is_in_use:
@@ -129,7 +129,7 @@ class HostEnd:
 
     def awaited(self) -> Iterator[Notice]:
         """Say what each run that has not ended is waiting for."""
-        for folder in self._folders():
+        for folder in self.folders():
             standing, name = folder.standing, folder.run[:8]
             if standing.has_ended or standing.round < 0:
                 continue
@@ -159,11 +159,12 @@ class HostEnd:
             f" ({request} is still in {OUTGOING})" if is_here else ""
         )
 
-    def _folders(self) -> list[RunFolder]:
+    def folders(self) -> list[RunFolder]:
+        """Return those of the runs that it keeps."""
         return [RunFolder(path.parent) for path in sorted(self._runs.glob("*/study"))]
 
     def _named(self, name: str) -> RunFolder:
-        found = [folder for folder in self._folders() if name and folder.run.startswith(name)]
+        found = [folder for folder in self.folders() if name and folder.run.startswith(name)]
         if len(found) != 1:
             raise StudyError(f"'{name}' does not name one run here; see `trefed status`")
         return found[0]
@@ -184,7 +185,7 @@ class HostEnd:
         return Notice.about(path, f"{parcel.title} {words}")
 
     def _take_study(self, parcel: Parcel) -> str:
-        is_known = any(folder.run == parcel.run for folder in self._folders())
+        is_known = any(folder.run == parcel.run for folder in self.folders())
         self.begin(parcel.content)
         return "was taken before, so this copy is deleted" if is_known else "is taken"
 
@@ -212,7 +213,7 @@ class HostEnd:
         return f"is taken, from {parcel.sender}"
 
     def _folder_of(self, parcel: Parcel) -> RunFolder:
-        for folder in self._folders():
+        for folder in self.folders():
             if folder.run == parcel.run:
                 return folder
         raise ParcelError(

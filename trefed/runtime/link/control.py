@@ -6,6 +6,7 @@ import secrets
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ from flwr.proto.control_pb2 import (
     UnregisterNodeRequest,
 )
 from flwr.proto.fab_pb2 import Fab
+from flwr.proto.node_pb2 import NodeInfo
 from flwr.proto.run_pb2 import Run
 from flwr.supercore.control.control_http_client import ControlHttpClient
 
@@ -42,22 +44,32 @@ class Control:
     """Every call may raise `httpx.HTTPError`."""
 
     def __init__(
-        self, project: Project, key: Key | None, proxy: ProxySettings | None = None
+        self,
+        project: Project,
+        key: Key | None,
+        proxy: ProxySettings | None = None,
+        *,
+        keeps_open: float = Route.keeps_open,
     ) -> None:
         self._project = project
-        self._client = route_for(project, key, proxy).client(ControlHttpClient)
+        route = replace(route_for(project, key, proxy), keeps_open=keeps_open)
+        self._client = route.client(ControlHttpClient)
 
     def close(self) -> None:
         """End the connection."""
         self._client.close()
 
-    def register(self) -> dict[str, str]:
-        """Have the SuperLink admit the project's sites, and return the status of each.
+    def nodes(self) -> dict[bytes, NodeInfo]:
+        """Return the nodes that the SuperLink knows, by their keys."""
+        nodes = self._client.ListNodes(ListNodesRequest()).nodes_info
+        return {node.public_key: node for node in nodes}
+
+    def register(self) -> dict[str, NodeInfo]:
+        """Have the SuperLink admit the project's sites, and return the node of each.
 
         With no database, it forgets them whenever it restarts.
         """
-        nodes = self._client.ListNodes(ListNodesRequest()).nodes_info
-        known = {node.public_key: node.status for node in nodes}
+        known = self.nodes()
         keys = {name: card.node_pem for name, card in self._project.connected.items()}
         for name in (name for name, key in keys.items() if key not in known):
             try:
@@ -65,18 +77,12 @@ class Control:
             except httpx.HTTPStatusError as error:
                 if not has_status(error, 412):  # Someone else has just registered it.
                     raise
-        return {name: known.get(key, "registered") for name, key in keys.items()}
-
-    def heartbeat_intervals(self) -> dict[str, float]:
-        """Return each registered site's, which carries its node's notice."""
-        nodes = self._client.ListNodes(ListNodesRequest()).nodes_info
-        sites = {card.node_pem: name for name, card in self._project.sites.items()}
-        return {sites[n.public_key]: n.heartbeat_interval for n in nodes if n.public_key in sites}
+        return {name: known.get(key, NodeInfo(status="registered")) for name, key in keys.items()}
 
     def expel(self, keys: Collection[bytes]) -> None:
         """Have the SuperLink refuse some nodes' keys. The proxy admits only the host to this."""
-        for node in self._client.ListNodes(ListNodesRequest()).nodes_info:
-            if node.public_key in keys and node.status != "unregistered":
+        for key, node in self.nodes().items():
+            if key in keys and node.status != "unregistered":
                 try:
                     self._client.UnregisterNode(UnregisterNodeRequest(node_id=node.node_id))
                 except httpx.HTTPStatusError as error:

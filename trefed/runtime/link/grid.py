@@ -9,6 +9,7 @@ from flwr.app.message.message import make_message
 from flwr.common.constant import ErrorCode
 from flwr.common.serde import message_from_proto
 from flwr.proto.message_pb2 import ConfirmMessageReceivedRequest
+from flwr.proto.node_pb2 import NodeInfo
 from flwr.proto.runtime_pb2 import (
     PullAppMessagesRequest,
     PushAppMessagesRequest,
@@ -23,15 +24,21 @@ from flwr.supercore.inflatable.inflatable_utils import ObjectPullError, push_obj
 from flwr.superlink.grid import HttpGrid
 
 from trefed.runtime.link.wire import Download, Upload, is_inline, is_small
+from trefed.runtime.notice import Notice
 
 
 class LinkGrid(HttpGrid):
-    """Sends a node both forms of a message until it has shown that it reads the inline one."""
+    """Sends both forms of a message, unless the last roll call showed a `trefed node` there."""
 
     def __init__(self, stock: HttpGrid) -> None:
         vars(self).update(vars(stock))
         self._reads_inline: set[int] = set()
         self._downloads: list[Download] = []
+
+    def get_nodes(self) -> list[NodeInfo]:
+        nodes = list(super().get_nodes())
+        self._reads_inline = {n.node_id for n in nodes if Notice.within(n.heartbeat_interval)}
+        return nodes
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         uploads = []
@@ -39,8 +46,6 @@ class LinkGrid(HttpGrid):
             node, small = message.metadata.dst_node_id, is_small(message)
             as_objects = not (small and node in self._reads_inline)
             uploads.append(Upload(message, inline=small, as_objects=as_objects))
-            # A resend goes in both forms, in case a stock SuperNode has taken the node's place.
-            self._reads_inline.discard(node)
         client = self._runtime_client
         pushed = client.PushMessages(
             PushAppMessagesRequest(
@@ -91,8 +96,6 @@ class LinkGrid(HttpGrid):
                     node=self.node, run_id=run_id, message_object_id=envelope.metadata.message_id
                 )
             )
-        elif reply is not None and reply.has_content():
-            self._reads_inline.add(envelope.metadata.src_node_id)
         return reply
 
 

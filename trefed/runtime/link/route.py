@@ -21,11 +21,15 @@ Client = TypeVar("Client", bound=ProtobufClient)
 
 @dataclass(frozen=True)
 class Route:
-    """It leads to the pinned address and follows no redirect."""
+    """It leads to the pinned address and follows no redirect.
+
+    It `keeps_open` an idle connection for some seconds. The SuperLink itself closes one after 5.
+    """
 
     address: str
     tls: ssl.SSLContext
     proxy: httpx.Proxy | None
+    keeps_open: float = 4.0
 
     @classmethod
     def to(cls, superlink: SuperLinkCard, proxy: ProxySettings | None = None) -> Self:
@@ -56,7 +60,8 @@ class Route:
 
 class _Transport(httpx.HTTPTransport):
     def __init__(self, route: Route) -> None:
-        super().__init__(verify=route.tls, proxy=route.proxy)
+        limits = httpx.Limits(keepalive_expiry=route.keeps_open)
+        super().__init__(verify=route.tls, proxy=route.proxy, limits=limits)
         self._route = route
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:

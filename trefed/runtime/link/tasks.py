@@ -48,8 +48,8 @@ def carry_out(route: Route, token: str, run: Callable[[HttpGrid, str], object]) 
     retry.wait_gen_factory, retry.max_time = lambda: constant(_RETRY), _LONGEST_OUTAGE
     outcome = PushTaskOutputRequest(sub_status=SubStatus.COMPLETED)
     try:
-        HeartbeatSender(make_task_heartbeat_fn_http(client)).start()
         given = client.PullTaskInput(PullTaskInputRequest())
+        HeartbeatSender(make_task_heartbeat_fn_http(client)).start()
         TaskIdentity.task_id, TaskIdentity.run_id = given.task_id, given.run.run_id
         TaskIdentity.node_id = given.context.node_id
         grid.set_run(run_from_proto(given.run))
