@@ -5,7 +5,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 import httpx
 import numpy as np
@@ -18,6 +18,11 @@ from benchmarks.walk import RATE
 from trefed.analyses import parse_study
 from trefed.cli import app
 from trefed.polling import polls
+from trefed.protocol import PIECE_BYTES
+from trefed.runtime.link.control import connect
+from trefed.runtime.link.fleet import Fleet
+from trefed.runtime.link.route import Route
+from trefed.runtime.site_file import SiteFile
 
 SITES = ("cardiff", "dundee", "leeds")
 ROUNDS = 8
@@ -121,6 +126,17 @@ def start_nodes(federation, *sites):
     for site in sites:
         federation.start_site(site)
     wait_until(lambda: federation.check() or all(connections(s) > before[s] for s in sites))
+
+
+@contextmanager
+def standing_in(federation, site, link=None):
+    """Yield a connection in place of a site's node. It leaves when the block ends."""
+    project = federation.project.at(link.address) if link else federation.project
+    key = SiteFile(federation.folders.sites[site]).key
+    with closing(Fleet(Route.to(project.superlink), key, PIECE_BYTES)) as fleet:
+        with connect(federation.project) as control:
+            fleet.node_id = control.register()[site].node_id
+        yield fleet
 
 
 def join(fleet):

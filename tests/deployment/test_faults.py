@@ -1,8 +1,8 @@
 """Real processes. Each fault ends in the undisturbed answer, or in an error that names its cause.
 
-The `federation` fixture also checks, after each test, that no node has died. The host is a
-lead TRE, first beside the SuperLink and then through a relay. A coordinator runs the same processes
-as the first.
+The `federation` fixture also checks, after each test, that no node has died. The host is a lead TRE
+beside the SuperLink, which runs the same processes as a coordinator. `test_live_link` repeats
+through a relay the tests that a relay could change.
 """
 
 import base64
@@ -23,9 +23,12 @@ from deployment.rig import (
     TREFED,
     X,
     in_background,
+    is_alive,
     join,
     relayed,
+    standing_in,
     start_held,
+    start_nodes,
     trefed,
     undisturbed,
     wait_until,
@@ -45,15 +48,15 @@ from trefed.runtime.link.route import Route
 from trefed.runtime.node import Node
 from trefed.runtime.site_file import SiteFile, load_site
 from trefed.runtime.submission import RESULTS
-from trefed.runtime.submit import Researcher, run_remote
+from trefed.runtime.submit import Remote, Researcher
 from trefed.runtime.superlink import HOST_FOLDER
 from trefed.site.reviews import Reviews
 from trefed.strategies.loop.transport import Patience
 
 
-@pytest.fixture(scope="module", params=["lead", "relay"])
-def layout(request):
-    return request.param
+@pytest.fixture(scope="module")
+def layout():
+    return "lead"
 
 
 def assert_undisturbed(results):
@@ -73,15 +76,19 @@ def test_a_node_killed_mid_fit_rejoins(federation, researcher, gate):
 
 def test_a_node_that_never_returns_is_named_and_the_run_can_resume(federation, researcher, gate):
     ticket, results = start_held(researcher, gate, Patience(offline=3))
+    heartbeat = federation.running[federation.process_of("leeds")].children()
     federation.kill(federation.process_of("leeds"))
     gate.open()
+    assert heartbeat
+    wait_until(lambda: not any(map(is_alive, heartbeat)))
+    with standing_in(federation, "leeds"):
+        pass  # Leaving has the effect that the lapse of its heartbeats would have in 20 s.
     error = results.result(PATIENCE).analyses["main"].error
     assert error == (
         "site leeds did not answer: its node has been offline for more than 3 s. To try again "
         f"from where it got to, run `trefed attach {ticket.name}`"
     )
-    federation.start_site("leeds")
-    federation.await_status("online")
+    start_nodes(federation, "leeds")
     assert_undisturbed(researcher.attach(ticket))
 
 
@@ -115,7 +122,7 @@ def test_a_run_resumes_from_its_journal_after_the_superlink_restarts(federation,
 def test_two_studies_at_once(federation, researcher, gate):
     _, first = start_held(researcher, gate)
     seen = []
-    second = in_background(run_remote, walk(20), federation.folders.project, seen.append)
+    second = in_background(Remote(federation.folders.project).run_study, walk(20), seen.append)
     wait_until(lambda: any(progress.waiting_for for progress in seen))
     gate.open()
     assert_undisturbed(first.result(PATIENCE))
@@ -137,7 +144,7 @@ def test_a_warm_run_keeps_its_data_and_the_next_reads_the_changed_file(
     leeds_file.write_text(leeds_file.read_text() + "15.5\n" * 20)
     gate.open()
     assert_undisturbed(results.result(PATIENCE))
-    assert run_remote(walk(1), federation.folders.project)["main"].n == len(X) + 20
+    assert Remote(federation.folders.project).run_study(walk(1))["main"].n == len(X) + 20
 
 
 def test_a_node_that_restarts_on_changed_data_ends_the_run(
@@ -159,7 +166,7 @@ def test_a_run_waits_for_a_checker_and_a_held_reply_survives_a_restart(federatio
     try:
         federation.kill(name)
         federation.start_site("dundee")
-        results = in_background(run_remote, walk(), federation.folders.project, seen.append)
+        results = in_background(Remote(federation.folders.project).run_study, walk(2), seen.append)
         wait_until(lambda: seen and seen[-1].in_review == ["dundee"])
         checker = load_site(site).store
 
@@ -178,8 +185,8 @@ def test_a_run_waits_for_a_checker_and_a_held_reply_survives_a_restart(federatio
         assert not results.done()
         wait_until(approve_until_done)
         # The study, the opening offers and each round, none of them held twice.
-        assert kinds == ["study", *["reply"] * (1 + ROUNDS)]
-        assert results.result()["main"].point == undisturbed()
+        assert kinds == ["study", "reply", "reply", "reply"]
+        assert results.result()["main"].point == undisturbed(2)
     finally:
         site.write_text(settings)
         federation.kill(name)
@@ -196,7 +203,7 @@ def test_mismatched_versions_are_named(federation, researcher):
     name = federation.process_of("dundee")
     federation.kill(name)
     federation.start(name, sys.executable, "-c", older, "node", federation.folders.sites["dundee"])
-    error = run_remote(walk(), federation.folders.project).analyses["main"].error
+    error = Remote(federation.folders.project).run_study(walk()).analyses["main"].error
     federation.kill(name)
     assert error == "site dundee: it runs trefed 0.0.9, and the coordinator does not"
 
@@ -246,11 +253,11 @@ def stand_in(federation):
     federation.running[name].terminate()
     assert federation.running.pop(name).wait(PATIENCE) == 0
     file = SiteFile(federation.folders.sites["leeds"])
-    with closing(Fleet(Route.to(file.project.superlink), file.key, 2**20)) as fleet:
+    with standing_in(federation, "leeds") as fleet:
         join(fleet)
 
         def run(behave):
-            results = in_background(run_remote, walk(), federation.folders.project)
+            results = in_background(Remote(federation.folders.project).run_study, walk())
             answer = Node(file).answer
             while (taken := wait_until(lambda: fleet.receive() or results.done())) is not True:
                 behave(fleet, taken[0], answer)

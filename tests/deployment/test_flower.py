@@ -143,9 +143,14 @@ def test_inline_content_is_relayed_both_ways_but_only_once(link):
     assert from_content(reply.content) == b"sums"
 
 
-def test_a_request_to_an_offline_node_comes_back_as_an_error(link):
+@pytest.mark.parametrize("has_left", [True, False], ids=["left", "lapsed"])
+def test_a_request_to_an_offline_node_comes_back_as_an_error(link, has_left):
     ids = push_inline(link)
-    link.state.deactivate_node(link.node)
+    if has_left:
+        link.state.deactivate_node(link.node)
+    else:
+        link.state.acknowledge_node_heartbeat(link.node, heartbeat_interval=0)
+    assert not runtime_handlers.get_nodes(GetNodesRequest(), link.state, link.task).nodes
     (reply,) = pull_at_coordinator(link, ids)
     assert reply.error.code == ErrorCode.NODE_UNAVAILABLE
 

@@ -12,13 +12,18 @@ from deployment.rig import (
     in_background,
     join,
     relayed,
+    standing_in,
     start_held,
     undisturbed,
     wait_until,
     walk,
 )
+from deployment.test_faults import (  # noqa: F401  They run here too, through the relay.
+    test_a_dropped_link_loses_nothing,
+    test_a_run_resumes_from_its_journal_after_the_superlink_restarts,
+    test_large_messages_and_results_arrive_and_only_the_researcher_can_read_them,
+)
 from flwr.app import ConfigRecord
-from flwr.proto.control_pb2 import ListNodesRequest
 from flwr.proto.run_pb2 import Run, RunStatus
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -32,7 +37,6 @@ from trefed.runtime.faults import describe_fault
 from trefed.runtime.keys import Key
 from trefed.runtime.link import route
 from trefed.runtime.link.control import Control, connect
-from trefed.runtime.link.fleet import Fleet
 from trefed.runtime.link.route import Route
 from trefed.runtime.node import Node
 from trefed.runtime.project import Project, ResearcherCard
@@ -93,11 +97,7 @@ def test_a_copy_of_a_slow_request_does_not_bring_a_second_large_reply(federation
     federation.kill(federation.process_of("leeds"))
     file = SiteFile(federation.folders.sites["leeds"])
     answer, link, uploaded = Node(file).answer, Link(federation.port), Counter()
-    way = Route.to(file.project.at(link.address).superlink)
-    with closing(link), closing(Fleet(way, file.key, PIECE_BYTES)) as fleet:
-        with connect_as_researcher(federation) as control:
-            nodes = control._client.ListNodes(ListNodesRequest()).nodes_info
-        [fleet.node_id] = [n.node_id for n in nodes if n.public_key == fleet._public_key]
+    with closing(link), standing_in(federation, "leeds", link) as fleet:
         join(fleet)
         ticket = researcher.sign(walk(2, width=width))
         researcher.submit(ticket)
@@ -149,8 +149,7 @@ def test_nodes_stay_online_while_a_library_holds_the_gil(federation, researcher,
     with connect_as_researcher(federation) as control:
 
         def online_until():
-            nodes = control._client.ListNodes(ListNodesRequest()).nodes_info
-            return [node.online_until for node in nodes]
+            return [node.online_until for node in control.register().values()]
 
         before = online_until()
         assert len(before) == len(SITES)
@@ -169,7 +168,7 @@ def test_more_waiting_researchers_than_threads_do_not_hold_up_a_run(federation, 
     others = [in_background(follow) for _ in everyone]
     wait_until(lambda: len(waiting) == len(everyone))
     with connect_as_researcher(federation) as control:
-        assert set(control.register().values()) == {"online"}
+        assert {node.status for node in control.register().values()} == {"online"}
     gate.open()
     for results in (first, *others):
         assert results.result(PATIENCE)["main"].point == undisturbed()
