@@ -1,10 +1,12 @@
-"""Rounds over a real SuperLink with TLS, against a stock Flower app on stock SuperNodes.
+"""Rounds over a real SuperLink with TLS, against stock Flower and NVIDIA FLARE's simulator.
 
-Every process shares this machine's cores. Fewer `--rows` than the default make a short trial.
+Every process shares this machine's cores. FLARE has an environment of its own, .venv/flare, and
+needs Linux's `unshare` and `ip`.
 """
 
 import json
-import statistics
+import os
+import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import psutil
 
 from benchmarks import harness, walk
 from trefed.analyses import parse_results, parse_study
@@ -22,51 +25,42 @@ from trefed.runtime.bundle import app_config, bundle
 from trefed.runtime.link.control import connect
 from trefed.runtime.local import LocalFederation
 from trefed.runtime.processes import scratch_folder
-from trefed.runtime.submit import run_remote
+from trefed.runtime.submit import Remote
 from trefed.strategies.loop.study_strategy import Progress
 
 COLUMNS = 20
+FLARE = Path(__file__).parents[1] / ".venv" / "flare" / "bin"
 STOCK = {"serverapp": "benchmarks.stock_app:server", "clientapp": "benchmarks.stock_app:client"}
 
 
 def run(rows: int) -> Iterator[harness.Comparison]:
-    """Masks, egress rules and the audit log are on. The stock app has none of them."""
-    full, rows = rows >= 1_000_000, min(rows, 100_000)
+    """Masks, egress rules and the audit log are on. The peers have none of them."""
+    rows = min(rows, 100_000)
     x, rng = harness.covariates(rows, COLUMNS)
     y = (rng.logistic(size=rows) < x @ rng.normal(0, 0.3, COLUMNS) - 1).astype(float)
     frame, terms = harness.frame_of(x, y=y)
     frame = frame.with_columns(x=rng.normal(size=rows))
 
     with scratch_folder() as root, walk.installed(root, walk="benchmarks.walk"):
+        no_ops = {"FLARE's simulator no-op": min(_time_flare(root / "flare", 3))}
         with _federation(root / "stock", frame, 3, stock=True) as federation:
-            _, no_ops = _run_stock_app(federation, rounds=5 if full else 2)
-            stock_round = {"stock no-op": statistics.median(no_ops["times"])}
-            stock_fit, newton = _run_stock_app(federation, columns=COLUMNS + 1)
+            waited, stock = _run_stock_app(federation, rounds=2, columns=COLUMNS + 1)
+            no_ops["stock no-op"] = min(stock["times"])
 
         with _federation(root / "three", frame, 3) as federation:
-            rounds = 2_000 if full else 200
-            seconds, memory = _time_rounds(federation, rounds)
-            remarks = [
-                f"a node holds {memory[0]:.0f} MB after {rounds // 10} rounds and "
-                f"{memory[-1]:.0f} MB after {rounds:,}",
-                f"idle, it uses {_idle_share(federation):.1%} of a core",
-            ]
-            yield harness.Comparison("a round, 3 nodes", seconds, stock_round, None, remarks)
-
-            seconds, results = harness.best_time(lambda: _trefed_run(federation, terms), 3)
+            yield _time_rounds(federation, 300, no_ops)
+            seconds, results = harness.best_time(lambda: _trefed_run(federation, terms), 2)
             estimates = [c.estimate for c in results["main"].coefficients.values()]
             yield harness.Comparison(
                 f"`trefed run`, logistic, {rows:,} × {COLUMNS}",
                 seconds,
-                {"stock Newton": stock_fit},
+                {"stock Newton": waited - sum(stock["times"])},
                 results.exchanges,
-                [harness.agreement(estimates, newton["beta"])],
+                [harness.agreement(estimates, stock["beta"])],
             )
 
-        for sites in (10, 20) if full else ():
-            with _federation(root / str(sites), frame, sites) as federation:
-                seconds, _ = _time_rounds(federation, 200)
-            yield harness.Comparison(f"a round, {sites} nodes", seconds, {})
+        with _federation(root / "twenty", frame, 20) as federation:
+            yield _time_rounds(federation, 30, {})
 
 
 @contextmanager
@@ -98,8 +92,20 @@ def _run_stock_app(federation: LocalFederation, **given: int) -> tuple[float, An
     raise federation.failure("superlink")
 
 
-def _time_rounds(federation: LocalFederation, rounds: int) -> tuple[float, list[float]]:
-    """Return the mean time of an exchange, and a node's memory in MB as the run goes on."""
+def _time_flare(folder: Path, sites: int) -> list[float]:
+    """FLARE looks for free ports by listening on every interface, so it is given only loopback."""
+    folder.mkdir()
+    alone = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"']
+    app = [FLARE / "python", Path(__file__).with_name("flare_app.py"), str(sites), "3"]
+    path = {"PATH": os.pathsep.join([str(FLARE), *os.get_exec_path(), "/usr/sbin"])}
+    subprocess.run([*alone, "sh", *app], cwd=folder, env=path, check=True, stdout=subprocess.PIPE)
+    return json.loads((folder / "times.json").read_text())
+
+
+def _time_rounds(
+    federation: LocalFederation, rounds: int, peers: dict[str, float]
+) -> harness.Comparison:
+    """Time an exchange, with a node's memory as the run goes on and the cost of polls after it."""
     node, memory = federation.running["site0"], []
 
     def sample(progress: Progress) -> None:
@@ -107,17 +113,25 @@ def _time_rounds(federation: LocalFederation, rounds: int) -> tuple[float, list[
             memory.append(node.memory_info().rss / 1e6)
 
     study = parse_study({"analyses": {"main": {"method": "walk", "rounds": rounds}}})
-    results = run_remote(study, federation.folders.project, sample)
+    results = Remote(federation.folders.project).run_study(study, sample)
     assert results["main"].options.rounds < results.exchanges
-    return results.seconds / results.exchanges, [*memory, node.memory_info().rss / 1e6]
+    memory.append(node.memory_info().rss / 1e6)
+    shares = _idle_shares(node, federation.running["superlink"])
+    remarks = [
+        f"a node holds {memory[0]:.0f} MB after {rounds // 10} rounds and {memory[-1]:.0f} MB "
+        f"after {rounds}",
+        f"awaiting the next study, it uses {shares[0]:.0%} of a core and the SuperLink "
+        f"{shares[1]:.0%}",
+    ]
+    task = f"a round, {len(federation.folders.sites)} nodes"
+    return harness.Comparison(task, results.seconds / results.exchanges, peers, None, remarks)
 
 
-def _idle_share(federation: LocalFederation, seconds: float = 20) -> float:
-    node = federation.running["site0"]
-    time.sleep(5)
-    before = sum(node.cpu_times()[:2])
+def _idle_shares(*processes: psutil.Process, seconds: float = 3) -> list[float]:
+    time.sleep(4)  # Until then the nodes poll for another round.
+    before = np.array([sum(process.cpu_times()[:2]) for process in processes])
     time.sleep(seconds)
-    return (sum(node.cpu_times()[:2]) - before) / seconds
+    return list(([sum(process.cpu_times()[:2]) for process in processes] - before) / seconds)
 
 
 def _trefed_run(federation: LocalFederation, terms: str) -> Any:
