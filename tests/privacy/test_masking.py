@@ -66,6 +66,20 @@ def test_encoding_is_exact(values):
     assert numbers.exact(slot).tolist() == [Fraction(value) * 2**120 for value in values]
 
 
+def test_long_sums_round_as_python_does_at_every_size_and_tie():
+    ties = [
+        (2**53 + odd << bits) + nudge
+        for odd in (1, 3)
+        for bits in range(200)
+        for nudge in (-1, 0, 1)
+    ]
+    whole = [sign * n for n in [0, 1, 2**32, 2**254 - 1, *ties] for sign in (1, -1)]
+    slot = Slot(name="v", shape=[len(whole)])
+    numbers = Numbers([slot])
+    numbers.write(slot, np.array(whole, object))
+    assert numbers.read(slot).tolist() == [n / 2**120 for n in whole]
+
+
 def test_narrow_totals_are_exact_on_their_scale():
     values = np.random.default_rng(0).integers(-(2**40), 2**40, (4, 100)) / 2**16
     total = Totals.of(shares_of(values, agreed_keys(4), bits=16))["v"]

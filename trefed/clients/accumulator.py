@@ -66,7 +66,7 @@ class Accumulator:
     def uncentre(self, name: str, centre: Floats) -> None:
         """Finish a Gram matrix of (1, x - centre) by moving it exactly to that of (1, x)."""
         if np.isfinite(self.values[name]).all() and np.abs(self.values[name]).max() < 1e100:
-            self.values[name] = exact.shift(exact.to_fixed(self.values[name]), centre)
+            self.values[name] = exact.shift(self.values[name], centre)
 
     def rests_on(self, cells: Cells) -> None:
         """Declare the cells behind this step's sums."""

@@ -33,6 +33,11 @@ class Terms:
         """Each distinct variable or call that the terms use."""
         return list(dict.fromkeys(part for term in self.terms for part in term))
 
+    @property
+    def is_saturated(self) -> bool:
+        """Whether one term crosses all the parts."""
+        return any(len(set(term)) == len(self.parts) for term in self.terms)
+
     def inputs(self, *, required: bool = True) -> list[Input]:
         """Return what the terms and offsets read."""
         offsets = [Input(node, "number") for node in self.offsets]

@@ -185,6 +185,8 @@ class Setting(Settings):
     def needed(self, nodes: Iterable[Node]) -> list[str]:
         """Return the names behind some expressions, each after those that it is derived from."""
         waiting = [name for node in nodes for name in node.columns()]
+        if self.derive.keys().isdisjoint(waiting):
+            return list(dict.fromkeys(waiting))
         sources: dict[str, list[str]] = {}
         for name in waiting:
             if name not in sources:

@@ -20,6 +20,8 @@ _LIMB_UNITS = 2.0 ** (32 * np.arange(LIMBS) - FRACTION_BITS)
 _LIMB, _NARROW = np.dtype("<u4"), np.dtype("<i8")
 # Long sums are encoded in pieces that stay in the processor's cache.
 _PIECE = 2**15
+# So few numbers take less time one by one than NumPy takes to start.
+_FEW = 256
 
 
 def fits(values: AnyArray, bits: int | None, sites: int) -> bool:
@@ -66,7 +68,7 @@ class Numbers:
                 piece = slice(start, start + _PIECE)
                 target[piece] = np.rint(flat[piece] * 2.0**slot.bits)
         elif flat.dtype == object:
-            data = b"".join(value.to_bytes(WIDE_BYTES, "little", signed=True) for value in flat)
+            data = b"".join([n.to_bytes(WIDE_BYTES, "little", signed=True) for n in flat.tolist()])
             self._wide[place] = np.frombuffer(data, "<u4").reshape(-1, LIMBS)
         else:
             # Scaling by powers of two and flooring are exact, so each limb is too.
@@ -85,27 +87,46 @@ class Numbers:
 
     def to_bytes(self) -> tuple[bytes, bytes]:
         """Return the wide and the narrow numbers, reduced to their moduli."""
-        return _carry(self._wide), self._narrow.tobytes()
+        return _carried(self._wide).tobytes(), self._narrow.tobytes()
 
     def exact(self, slot: Slot) -> AnyArray:
         """Return a wide sum as Python integers in fixed point."""
-        data = _carry(self._wide[self.places[slot.name]])
-        values = [
-            int.from_bytes(data[start : start + WIDE_BYTES], "little", signed=True)
-            for start in range(0, len(data), WIDE_BYTES)
-        ]
+        numbers = _carried(self._wide[self.places[slot.name]]).view(f"V{WIDE_BYTES}")
+        values = [int.from_bytes(data, "little", signed=True) for data in numbers.ravel().tolist()]
         return np.array(values, object).reshape(slot.shape)
 
     def read(self, slot: Slot) -> Floats:
         """Return one sum, correctly rounded."""
         if slot.bits is None:
-            return to_float(self.exact(slot))
+            limbs = self._wide[self.places[slot.name]]
+            if len(limbs) < _FEW:
+                return to_float(self.exact(slot))
+            return _rounded(limbs).reshape(slot.shape)
         narrow = self._narrow[self.places[slot.name]]
         return np.multiply(narrow, 2.0**-slot.bits, dtype=float).reshape(slot.shape)
 
 
-def _carry(limbs: AnyArray) -> bytes:
-    for limb in range(LIMBS - 1 if len(limbs) else 0):
-        limbs[:, limb + 1] += limbs[:, limb] >> 32
-        limbs[:, limb] &= 0xFFFFFFFF
-    return limbs.astype("<u4").tobytes()
+def _carried(limbs: AnyArray) -> AnyArray:
+    """Return limbs of 32 bits for the same numbers."""
+    carried, carry = np.empty(limbs.shape, _LIMB), 0
+    for limb in range(LIMBS if len(limbs) else 0):
+        carried[:, limb] = total = limbs[:, limb] + carry
+        carry = total >> 32
+    return carried
+
+
+def _rounded(limbs: AnyArray) -> Floats:
+    """Return the nearest doubles.
+
+    The three leading limbs make two exact doubles, so one addition does all the rounding. Half a
+    unit stands for whatever the lower limbs hold, since it only breaks ties.
+    """
+    signs = np.where(_carried(limbs)[:, -1] >> 31, -1, 1)
+    sizes = np.pad(_carried(limbs * signs[:, None]), ((0, 0), (2, 0)))
+    used, rows = sizes != 0, np.arange(len(sizes))
+    top = LIMBS + 1 - used[:, ::-1].argmax(axis=1)
+    high, middle, low = (sizes[rows, top - k] for k in range(3))
+    has_more = (used.argmax(axis=1) < top - 2) & (high != 0)
+    upper = high * 2.0**64 + (middle >> 16) * 2.0**48
+    lower = (middle & 0xFFFF) * 2.0**32 + low + has_more / 2
+    return np.asarray(signs * np.ldexp(upper + lower, 32 * (top - 4) - FRACTION_BITS))

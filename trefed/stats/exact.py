@@ -20,9 +20,8 @@ def to_fixed(values: Floats) -> AnyArray:
     They round away from zero, so that a tiny variance is never taken for none.
     """
     scaled = np.copysign(np.ceil(np.ldexp(np.abs(values), FRACTION_BITS)), values)
-    return np.array([int(value) for value in np.ravel(scaled).tolist()], object).reshape(
-        np.shape(values)
-    )
+    whole = np.fromiter(map(int, np.ravel(scaled).tolist()), object, np.size(scaled))
+    return whole.reshape(np.shape(values))
 
 
 def to_float(fixed: AnyArray) -> Floats:
@@ -30,15 +29,20 @@ def to_float(fixed: AnyArray) -> Floats:
     return np.asarray(np.ldexp(fixed.astype(float), -FRACTION_BITS))
 
 
-def shift(fixed: AnyArray, by: Floats) -> AnyArray:
-    """Turn Σ w·uu' into Σ w·vv', where u = (1, x) and v = (1, x + by).
+def shift(gram: AnyArray, by: Floats) -> AnyArray:
+    """Turn Σ w·uu' into Σ w·vv', in fixed point, where u = (1, x) and v = (1, x + by).
 
-    `fixed` may be a stack of matrices, with a row of `by` for each.
+    `gram` is in floating or fixed point, and may be a stack of matrices with a row of `by` for
+    each. With o = (0, by) and t = Σ w·u + o·Σ w/2, the move adds ot' + to'.
     """
-    offset = to_fixed(np.insert(by, 0, 0.0, axis=-1))
-    down, across = offset[..., :, None], offset[..., None, :]
-    rows = (fixed << FRACTION_BITS) + down * fixed[..., :1, :]
-    moved: AnyArray = ((rows << FRACTION_BITS) + rows[..., :, :1] * across) >> 2 * FRACTION_BITS
+    down, across = np.triu_indices(gram.shape[-1])
+    upper = gram[..., down, across]
+    upper = upper if upper.dtype == object else to_fixed(upper)
+    offset, first = to_fixed(np.insert(by, 0, 0.0, axis=-1)), upper[..., : gram.shape[-1]]
+    twice = (first << FRACTION_BITS + 1) + offset * first[..., :1]
+    gained = offset[..., down] * twice[..., across] + twice[..., down] * offset[..., across]
+    moved = np.empty(gram.shape, object)
+    moved[..., down, across] = moved[..., across, down] = upper + (gained >> 2 * FRACTION_BITS + 1)
     return moved
 
 

@@ -61,8 +61,7 @@ class CategoricalClient(LikelihoodClient[CategoricalOptionsT]):
     def term_measures(self) -> Iterator[Measure]:
         """A saturated model is a table of the outcome, so it also shows each cell of that."""
         yield from super().term_measures()
-        predictors = self.options.model.predictors
-        is_saturated = any(set(term) == set(predictors.parts) for term in predictors.terms)
+        is_saturated = self.options.model.predictors.is_saturated
         for k, level in enumerate(self.categories):
             if is_saturated and not self.options.learned():
                 for measure in design_measures(self.frame.design, (self.y == k).astype(float)):

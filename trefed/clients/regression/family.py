@@ -91,8 +91,7 @@ class FamilyClient(RegressionClient[FamilyOptionsT]):
     def term_measures(self) -> Iterator[Measure]:
         """A saturated model is a table of a 0/1 outcome, so it also shows each cell's events."""
         yield from super().term_measures()
-        predictors = self.options.model.predictors
-        is_saturated = any(set(term) == set(predictors.parts) for term in predictors.terms)
+        is_saturated = self.options.model.predictors.is_saturated
         if is_saturated and not self.options.learned() and not self.options.has_trials:
             # A site of a few cannot tell a 0/1 outcome from any other.
             is_plain = self.options.is_binomial or len(self.rows) >= 2 * self.min_count
