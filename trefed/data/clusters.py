@@ -11,7 +11,7 @@ from trefed.arrays import AnyArray, Flags, Floats, Integers
 from trefed.data.rows import Rows
 from trefed.formula.syntax import Node
 
-_BLOCK_ROWS = 4096
+_BLOCK_ROWS, _LONG_BLOCK_ROWS = 4096, 16_384
 
 ClusterRun = tuple[slice, Integers]
 """A run of whole clusters, and their first rows counted from its start."""
@@ -49,9 +49,14 @@ class Clusters:
         """Return how long each row comes after the one before it, or 0 for a cluster's first."""
         return np.where(self.is_first, 0.0, np.diff(times, prepend=0))
 
-    def blocks(self) -> Iterator[ClusterRun]:
-        """Cut the rows into runs that fit the processor's cache, unless one cluster does not."""
+    def blocks(self, *, long: bool = False) -> Iterator[ClusterRun]:
+        """Cut the rows into runs that fit the processor's cache, unless one cluster does not.
+
+        `long` runs spend less on calls, and suit rows that take little room.
+        """
         edges = np.append(self.starts, len(self.is_first))
-        cuts = np.searchsorted(edges, np.arange(0, edges[-1], _BLOCK_ROWS))
+        cuts = np.searchsorted(
+            edges, np.arange(0, edges[-1], _LONG_BLOCK_ROWS if long else _BLOCK_ROWS)
+        )
         for first, last in pairwise(np.unique(np.append(cuts, len(self)))):
             yield slice(edges[first], edges[last]), edges[first:last] - edges[first]

@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 
 from trefed.arrays import Floats, Integers
-from trefed.data.design import Design
+from trefed.data.design import Design, blocks
 from trefed.data.rows import Rows
 from trefed.formula.layout import Column
 from trefed.formula.terms import Term
@@ -25,16 +25,17 @@ class LargeDesign:
         self, design: Design, columns: Sequence[Column], centre: Floats, scale: Floats
     ) -> None:
         self._design, self._columns, self._centre, self._scale = design, columns, centre, scale
-        self._tables = _slot_tables(design.rows, columns)
+        tables = _slot_tables(design.rows, columns)
+        self._slots = _slots(design.rows, tables)
         self._is_coded = np.zeros(len(columns), bool)
-        for table in self._tables.values():
+        for table in tables.values():
             self._is_coded[table[table >= 0]] = True
         self._numeric = np.flatnonzero(~self._is_coded)
         is_plain = np.array([len(pieces) == 1 and pieces[0].index is None for pieces in columns])
         self._plain = np.flatnonzero(is_plain[self._numeric])
         self._computed = np.flatnonzero(~is_plain[self._numeric])
         sources = (design.rows.number(pieces[0].part) for pieces in compress(columns, is_plain))
-        self.width = len(self._numeric) + len(self._tables)
+        self.width = len(self._numeric) + len(tables)
         self._in_place = in_place.InPlace(
             sources, len(design.rows), centre[is_plain], scale[is_plain]
         )
@@ -53,16 +54,25 @@ class LargeDesign:
         for line in self._computed.tolist():
             k = int(numeric[line])
             design.write(numbers[line], self._columns[k], rows, self._centre[k], self._scale[k])
-        slots = np.empty((len(self._tables), count), np.int16)
-        for places, (term, table) in zip(slots, self._tables.items(), strict=True):
-            cells = design.rows.codes(term[0])[rows]
-            for part, levels in zip(term[1:], table.shape[1:], strict=True):
-                cells = cells * np.int64(levels) + design.rows.codes(part)[rows]
-            table.take(cells, out=places, mode="clip")
+        slots = (
+            self._slots[:, rows].copy() if isinstance(rows, slice) else self._slots.take(rows, 1)
+        )
         centre, scale = np.zeros(size + extra), np.ones(size + extra)
         np.copyto(centre[:size], self._centre, where=self._is_coded)
         np.copyto(scale[:size], self._scale, where=self._is_coded)
         return Compact(numbers, numeric, slots, centre, scale)
+
+
+def _slots(rows: Rows, tables: dict[Term, Integers]) -> Integers:
+    """Return each row's slot in each term."""
+    slots = np.empty((len(tables), len(rows)), np.int16)
+    for places, (term, table) in zip(slots, tables.items(), strict=True):
+        for run in blocks(len(rows), 1):
+            cells = rows.codes(term[0])[run]
+            for part, levels in zip(term[1:], table.shape[1:], strict=True):
+                cells = cells * np.int64(levels) + rows.codes(part)[run]
+            table.take(cells, out=places[run], mode="clip")
+    return slots
 
 
 def _slot_tables(rows: Rows, columns: Sequence[Column]) -> dict[Term, Integers]:

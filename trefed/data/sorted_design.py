@@ -1,11 +1,19 @@
 """A design in another order than its rows', shaped (rows, columns), for sweeps down the rows."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
 import numpy as np
 
 from trefed.arrays import Floats, Integers
 from trefed.data.design import MOST_BYTES_COPIED, blocks
 from trefed.data.standard_design import StandardDesign
 from trefed.stats.kernels.compiling import kernel
+from trefed.stats.regression.compact import Compact, as_compact
+
+# Less than one row in this many is a sample, whose rows are fetched one by one.
+_SAMPLE = 4
 
 
 def outgrows_cache(rows: int, columns: int) -> bool:
@@ -14,45 +22,61 @@ def outgrows_cache(rows: int, columns: int) -> bool:
 
 
 class SortedDesign:
-    """The rows `order` of a design. A small one is copied, and a large one built for each sweep."""
+    """The rows `order` of a design. A small one is copied, and a large one built for each sweep.
+
+    One that `is_coded` is copied only if it is asked for dense rows.
+    """
 
     def __init__(self, design: StandardDesign, order: Integers) -> None:
         self._design, self._order = design, order
-        self.shape = (len(order), len(design))
-        self._runs = list(blocks(design.rows, design.width))
-        self._copy: Floats | None = None
-        if not outgrows_cache(*self.shape):
-            # Reading in order and writing whole rows misses the cache far less than the reverse.
-            self._copy, places = np.empty(self.shape), np.full(design.rows, -1)
-            places[order] = np.arange(len(order))
-            for rows in blocks(design.rows, len(design)):
-                _place(design.block(rows), places[rows], self._copy)
+        self.shape, self.is_coded = (len(order), len(design)), design.is_coded
+        self._is_sample = _SAMPLE * len(order) < design.rows
+
+    @cached_property
+    def _copy(self) -> Floats | None:
+        if outgrows_cache(*self.shape):
+            return None
+        if self._is_sample:
+            return self._gathered(self._order)
+        # Reading in order and writing whole rows misses the cache far less than the reverse.
+        copy, places = np.empty(self.shape), np.full(self._design.rows, -1)
+        places[self._order] = np.arange(len(self._order))
+        for rows in blocks(len(places), self.shape[1]):
+            _place(self._design.block(rows), places[rows], copy)
+        return copy
 
     def __getitem__(self, rows: slice | Integers) -> Floats:
         """Return some rows. Do not write to them."""
-        if self._copy is not None:
-            return self._copy[rows]
-        chosen = self._order[rows]
+        return self._gathered(self._order[rows]) if self._copy is None else self._copy[rows]
+
+    def _gathered(self, chosen: Integers) -> Floats:
         out = np.empty((len(chosen), self.shape[1]))
         for run in blocks(*out.shape):
             _place(self._design.block(chosen[run]), np.arange(run.start, run.stop), out)
         return out
 
+    def compact(self, rows: slice | Integers) -> Compact:
+        """Return some rows, shaped (columns, rows), with their indicators not centred."""
+        block = as_compact(self._design.compact(self._order[rows]))
+        return replace(block, centre=np.zeros(len(block)))
+
     def __matmul__(self, beta: Floats) -> Floats:
-        if self._copy is not None:
+        if not self.is_coded and self._copy is not None:
             return self._copy @ beta
-        linear = np.empty(self._design.rows)
-        for rows in self._runs:
-            linear[rows] = beta @ self._design.compact(rows)
-        return linear[self._order]
+        linear = np.empty(len(self._order))
+        for rows, block in self.blocks():
+            linear[rows] = beta @ block
+        return linear
 
     def weighted(self, weights: Floats) -> Floats:
         """Return Σ w·x."""
-        if self._copy is not None:
+        if not self.is_coded and self._copy is not None:
             return weights @ self._copy
-        by_row = np.zeros(self._design.rows)
-        by_row[self._order] = weights
-        return np.asarray(sum(self._design.compact(rows) @ by_row[rows] for rows in self._runs))
+        return sum((x @ weights[rows] for rows, x in self.blocks()), np.zeros(self.shape[1]))
+
+    def blocks(self) -> Iterator[tuple[slice, Compact]]:
+        """Yield all the rows, as `compact` gives them."""
+        return ((rows, self.compact(rows)) for rows in blocks(len(self._order), self._design.width))
 
 
 @kernel()

@@ -38,6 +38,11 @@ class StandardDesign:
         is_compact = self._coordinates.rotation is None
         return self._large.width if self._large and is_compact else len(self)
 
+    @property
+    def is_coded(self) -> bool:
+        """Whether `compact` holds some terms as codes, and so is narrower than the design."""
+        return self.width < len(self)
+
     def block(self, rows: slice | Integers, extra: int = 0) -> Floats:
         """Return some rows, followed by `extra` lines of zeros."""
         coordinates = self._coordinates

@@ -8,6 +8,8 @@ RUN = 504
 """`gram` is fastest on a multiple of this many rows. A power of two would crowd the cache."""
 
 _NARROW = 40
+# Within these no product that matters has overflowed or underflowed.
+_SINGLE_RANGE = (1e-20, 1e30)
 
 
 def gram(x: Floats, weights: Floats | float = 1.0) -> Floats:
@@ -26,3 +28,16 @@ def gram(x: Floats, weights: Floats | float = 1.0) -> Floats:
     # release the interpreter's lock, which it keeps for one product with a small result.
     left, right = (part.reshape(columns, -1, RUN).swapaxes(0, 1) for part in (weighted, x))
     return np.asarray((left @ right.swapaxes(1, 2)).sum(axis=0))
+
+
+def rough_product(left: Floats, right: Floats) -> Floats:
+    """Return Σ xy' to about six digits, which is enough to steer a step.
+
+    Single precision takes half the time, but only wide blocks repay the copies.
+    """
+    if len(left) > _NARROW:
+        with np.errstate(all="ignore"):
+            single = left.astype(np.float32) @ right.astype(np.float32).T
+        if _SINGLE_RANGE[0] < np.abs(single).max() < _SINGLE_RANGE[1]:
+            return np.asarray(single, float)
+    return np.asarray(left @ right.T)

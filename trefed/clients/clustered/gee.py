@@ -19,6 +19,7 @@ from trefed.stats.regression import compact
 from trefed.stats.regression.glm import Contributions
 
 _SAMPLED_BLOCKS = 10
+_NARROW = 32
 
 _MEAN: Mapping[str, Value] = {
     "beta": Value("coefficients", ("terms",)),
@@ -108,7 +109,8 @@ class GeeClient(FamilyClient[GeeOptions]):
         """
         weights = np.zeros((1 + self.has_flat_weights, len(self.rows)))
         is_linear = self.options.link_name == self.options.distribution.canonical == "identity"
-        for rows, starts in self.working.clusters.blocks():
+        is_narrow = self.frame.x.width <= _NARROW and self.options.correlation != "unstructured"
+        for rows, starts in self.working.clusters.blocks(long=is_narrow):
             x, correlation = (
                 self.frame.x.compact(rows),
                 self.working.correlation(alpha, rows, starts),

@@ -117,15 +117,17 @@ class WorkingCorrelation(Part[GeeOptions]):
         return self.clusters.gaps(np.asarray(_ar1_times(self.options, self.rows)))
 
     @cached_property
-    def _distinct_gaps(self) -> dict[int, tuple[Floats, Integers]]:
-        blocks = (rows for rows, _ in self.clusters.blocks())
-        return {rows.start: np.unique(self._gaps[rows], return_inverse=True) for rows in blocks}
+    def _distinct_gaps(self) -> dict[tuple[int, int], tuple[Floats, Integers]]:
+        """Those of each block so far."""
+        return {}
 
     def lags(self, rows: slice) -> tuple[Floats, Integers]:
         """Return the distinct gaps before a block's rows, in steps, and which each row has."""
         if not self.kept["time_step"] > 0:
             raise Refusal(BAD_REQUEST, "(time_step)")
-        gaps, which = self._distinct_gaps[rows.start]
+        if (ends := (rows.start, rows.stop)) not in self._distinct_gaps:
+            self._distinct_gaps[ends] = np.unique(self._gaps[rows], return_inverse=True)
+        gaps, which = self._distinct_gaps[ends]
         lags = gaps / self.kept["time_step"]
         return np.rint(lags) if _whole(lags[1:]).all() else lags, which
 

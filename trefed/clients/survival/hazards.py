@@ -37,6 +37,7 @@ HazardsOptionsT = TypeVar("HazardsOptionsT", bound=HazardsOptions)
 SetsT = TypeVar("SetsT", bound=Sets)
 
 _RAW_SQUARE = ("covariates", "covariates")
+_INFORMATIONS = ("information", "trend_cross", "trend_information")
 BETA = {"parameters": Value("coefficients", ("terms",))}
 EVALUATION = {
     "likelihood": Value("log partial likelihood"),
@@ -166,28 +167,30 @@ class HazardsClient(RegressionClient[HazardsOptionsT], Generic[HazardsOptionsT, 
         if not len(sets) or len(self.frame.layout) == 1:
             return
         chosen, weights = chosen[sets.order], weights[sets.order]
-        x = np.ascontiguousarray(self.split_frame.centred.block(chosen)[1:].T)
-        spread = np.sqrt(np.mean(x**2, axis=0))
+        x = self.split_frame.in_order(chosen, self._covariates)
+        spread = np.sqrt(
+            gram(self.split_frame.centred.compact(chosen)).diagonal()[1:] / len(chosen)
+        )
         spread[spread == 0] = 1.0
-        x /= spread
         offset = self.split_frame.design.offset_at(chosen)
         unit = float(weights[sets.event].mean())
         ridge = 0.25 * unit * np.eye(len(spread))
 
         def evaluate(beta: Floats) -> Point[tuple[Floats, Floats]]:
-            fit = sets.likelihood(x @ beta + offset, weights, self.options.ties)
+            fit = sets.likelihood(x @ (beta / spread) + offset, weights, self.options.ties)
             score, information = fit.derivatives(x)
             value = float(beta @ ridge @ beta) / 2 - fit.value
-            detail = information, information @ beta + score
-            return Point(value, ridge @ beta - score, information + ridge, detail, unit)
+            detail = information, information @ (beta / spread) + score
+            hessian = information / np.outer(spread, spread) + ridge
+            return Point(value, ridge @ beta - score / spread, hessian, detail, unit)
 
         try:
             local = minimise_locally(evaluate, np.zeros(len(spread)), tolerance=3.0)
         except NoOptimumError:
             return
         information, target = local.point.detail
-        sums.add("information", information * np.outer(spread, spread))
-        sums.add("target", target * spread)
+        sums.add("information", information)
+        sums.add("target", target)
 
     @step(takes=BETA, releases=EVALUATION, no_cells=True, trial=True)
     def newton(self, sums: Accumulator, parameters: Floats) -> None:
@@ -213,18 +216,12 @@ class HazardsClient(RegressionClient[HazardsOptionsT], Generic[HazardsOptionsT, 
         x: SortedDesign,
         trend: Floats | None = None,
     ) -> None:
-        scores, trends = {"score": fit.residuals()}, None
-        if trend is not None:
-            scores["trend_score"] = fit.residuals(trend)
-            trends = np.stack([np.ones_like(trend), trend, trend * trend])
+        scores, informations = fit.trend_derivatives(x, trend)
         sums.add("likelihood", fit.value)
-        for rows, block, d, c in fit.factors(x, trends):
-            for name, residuals in scores.items():
-                sums.weighted(name, block, residuals[rows])
-            for name, line in zip(
-                ("information", "trend_cross", "trend_information"), c, strict=False
-            ):
-                sums.gram(name, d, line)
+        for name, score in zip(("score", "trend_score"), scores, strict=False):
+            sums.add(name, score)
+        for name, information in zip(_INFORMATIONS, informations, strict=False):
+            sums.add(name, information)
         if "meat" in sums:
             totals = fit.unit_scores(x, self.units)
             for units in sums.blocks(totals.shape[1], len(totals)):
@@ -255,20 +252,22 @@ class HazardsClient(RegressionClient[HazardsOptionsT], Generic[HazardsOptionsT, 
             return np.zeros((len(coordinates),) * 2), 0.0
         x = self.split_frame.in_order(self.sets.order, coordinates)
         fit = self._likelihood(self._offset + np.zeros(len(self.sets)))
-        information = sum(gram(d, c[0]) for _, _, d, c in fit.factors(x, None))
-        return np.asarray(information), fit.events.sum()
+        return fit.derivatives(x)[1], fit.events.sum()
 
     def sorted_design(self, *, in_coordinates: bool) -> SortedDesign:
         """Return the design about the site's own centre, which cancels from every risk set."""
         if self._sorted is None or in_coordinates != self._in_coordinates:
-            size = len(self.frame.layout)
-            coordinates = Coordinates(np.arange(1, size), np.zeros(size - 1), np.ones(size - 1))
-            if in_coordinates:
-                coordinates = self.frame.coordinates
+            coordinates = self.frame.coordinates if in_coordinates else self._covariates
             self._sorted = None  # Its memory is free before the next is made.
             self._sorted = self.split_frame.in_order(self.sets.order, coordinates)
         self._in_coordinates = in_coordinates
         return self._sorted
+
+    @property
+    def _covariates(self) -> Coordinates:
+        """The design's own columns, without the intercept."""
+        size = len(self.frame.layout)
+        return Coordinates(np.arange(1, size), np.zeros(size - 1), np.ones(size - 1))
 
     @cached_property
     def _offset(self) -> Floats | float:

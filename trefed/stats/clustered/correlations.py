@@ -11,7 +11,8 @@ import numpy as np
 from scipy.linalg.blas import dtbsv
 
 from trefed.arrays import Floats, Integers
-from trefed.stats.regression.compact import Block, Compact, add_by_group, dense, gram
+from trefed.stats.products import rough_product
+from trefed.stats.regression.compact import Block, Compact, add_by_group, dense, gram, is_coded
 
 
 class Correlation(ABC):
@@ -78,7 +79,20 @@ class Correlation(ABC):
         return np.stack([products, self.alpha * pairs, np.zeros_like(pairs), pairs])
 
 
-class Exchangeable(Correlation):
+class _OneParameter(Correlation):
+    @abstractmethod
+    def _others(self, v: Floats) -> Floats:
+        """Return R₁v."""
+
+    def paired(self, x: Block, v: Floats, a: Floats | float = 1.0) -> Floats:
+        return np.asarray(x @ (a * self._others(v)))[None]
+
+    def _slopes(self, x: Block, a: Floats, v: Floats) -> Floats:
+        """Return S'R₁v without forming S."""
+        return np.asarray(x @ (a * self.solve(self._others(v))))[None]
+
+
+class Exchangeable(_OneParameter):
     """Rᵢⱼ = α. In a cluster of m rows, R⁻¹ = (I - c11')/(1 - α), with c = α/(1 + (m - 1)α)."""
 
     @cached_property
@@ -95,27 +109,27 @@ class Exchangeable(Correlation):
     def precision(self) -> Floats:
         return self.to_rows((1 - self._shared) / (1 - self.alpha))
 
-    def paired(self, x: Block, v: Floats, a: Floats | float = 1.0) -> Floats:
-        return np.asarray(x @ (a * self._others(v)))[None]
-
     def products(
         self, x: Block, a: Floats, v: Floats, bend: tuple[Floats, Floats] | None
     ) -> tuple[Floats, Floats, Floats]:
         """Each is a sum over rows less a sum over clusters, so S is never formed."""
-        own, totals = a / (1 - self.alpha), self.totals(x, a)
-        shared = totals * (self._shared / (1 - self.alpha))
-        information = gram(x, own * a) - shared @ totals.T
-        slopes = np.asarray(x @ (a * self.solve(self._others(v))))[None]
+        own, shared = a / (1 - self.alpha), self._shared / (1 - self.alpha)
+        # With a root on each side the product is a square, of which BLAS computes half.
+        root, sign = self.to_rows(np.sqrt(np.abs(shared))), np.sign(self.alpha)
+        totals = self.totals(x, a * root)
+        information = gram(x, own * a) - sign * gram(totals)
+        slopes = self._slopes(x, a, v)
         if bend is None:
             return information, slopes, np.zeros_like(information)
         b, c = bend
-        return information, slopes, gram(x, own * b + c) - shared @ self.totals(x, b).T
+        between = rough_product(totals, self.totals(x, b * root))
+        return information, slopes, gram(x, own * b + c) - sign * between
 
     def _others(self, v: Floats) -> Floats:
         return self.to_rows(self.by_cluster(v)) - v
 
 
-class Autoregressive(Correlation):
+class Autoregressive(_OneParameter):
     """Rᵢⱼ = α^|tᵢ - tⱼ|. The rows are then a Markov chain, so R⁻¹ is tridiagonal.
 
     Row i comes `gaps[which[i]]` after the row before it. A gap of 0 starts a cluster.
@@ -138,11 +152,34 @@ class Autoregressive(Correlation):
         return self._known[order, power]
 
     def solve(self, values: Floats) -> Floats:
-        beside = -self._links(0)[1:] * self._innovation[1:]
         solved = values * self.precision()
-        solved[..., 1:] += beside * values[..., :-1]
-        solved[..., :-1] += beside * values[..., 1:]
+        solved[..., 1:] += self._beside * values[..., :-1]
+        solved[..., :-1] += self._beside * values[..., 1:]
         return solved
+
+    def products(
+        self, x: Block, a: Floats, v: Floats, bend: tuple[Floats, Floats] | None
+    ) -> tuple[Floats, Floats, Floats]:
+        """For coded terms, each is a sum over rows and one over neighbours, so S is not formed."""
+        if not is_coded(x):
+            return super().products(x, a, v, bend)
+        earlier, later, own = x.among(slice(-1)), x.among(slice(1, None)), a * self.precision()
+
+        def neighbours(left: Floats, right: Floats) -> Floats:
+            return earlier.cross(later, self._beside * left[:-1] * right[1:])
+
+        linked = neighbours(a, a)
+        information = x.gram(own * a) + linked + linked.T
+        slopes = self._slopes(x, a, v)
+        if bend is None:
+            return information, slopes, np.zeros_like(information)
+        b, c = bend
+        return information, slopes, x.gram(own * b + c) + neighbours(a, b) + neighbours(b, a).T
+
+    @cached_property
+    def _beside(self) -> Floats:
+        """The entries of R⁻¹ next to its diagonal."""
+        return -self._links(0)[1:] * self._innovation[1:]
 
     @cached_property
     def _innovation(self) -> Floats:
@@ -165,9 +202,8 @@ class Autoregressive(Correlation):
             found.append(dtbsv(1, band, np.append(0.0, source), lower=1, diag=1))
         return [f[::way] for f in found]
 
-    def paired(self, x: Block, v: Floats, a: Floats | float = 1.0) -> Floats:
-        others = self._earlier(v, 1)[1] + self._earlier(v, 1, way=-1)[1]
-        return np.asarray(x @ (a * others))[None]
+    def _others(self, v: Floats) -> Floats:
+        return self._earlier(v, 1)[1] + self._earlier(v, 1, way=-1)[1]
 
     def moments(self, s: Floats, w: Floats) -> Floats:
         products = [s @ f for f in self._earlier(s, 2)[1:]]

@@ -39,18 +39,33 @@ def number_products(x: Floats, weights: Floats) -> Floats:
     return products
 
 
+@kernel()
+def slot_pairs(left: Integers, right: Integers, weights: Floats, size: int, half: bool) -> Floats:
+    """Add up the weights by a slot from each side. Line and column 0 take slot -1.
+
+    Terms go two by two, so each side has an even number. With `half` the sides are the same, and
+    the result must be added to its transpose.
+    """
+    pairs = np.zeros((size + 1) ** 2)
+    for a in range(0, len(left), 2):
+        for b in range(0, a + 1 if half else len(right), 2):
+            p, q, r, s = left[a], left[a + 1], right[b], right[b + 1]
+            share = 0.5 if half and a == b else 1.0
+            for i in range(len(weights)):
+                weight, one, two = share * weights[i], r[i] + 1, s[i] + 1
+                upper, lower = (p[i] + 1) * (size + 1), (q[i] + 1) * (size + 1)
+                pairs[np.uint64(upper + one)] += weight
+                pairs[np.uint64(upper + two)] += weight
+                pairs[np.uint64(lower + one)] += weight
+                pairs[np.uint64(lower + two)] += weight
+    return pairs.reshape(size + 1, size + 1)
+
+
 @kernel(fastmath={"contract"})
-def indicator_products(
-    slots: Integers, numbers: Floats, weights: Floats, size: int
-) -> tuple[Floats, Floats]:
-    """Return the weighted cross-products of `size` indicators with each other, and with numbers."""
+def slot_numbers(slots: Integers, numbers: Floats, weights: Floats, size: int) -> Floats:
+    """Return the weighted cross-products of `size` indicators with some numbers."""
     # Line 0 takes the rows whose slot is -1.
-    pairs, beside = np.zeros((size + 1, size + 1)), np.zeros((size + 1, len(numbers)))
-    for term, line in enumerate(slots):
-        for other in slots[: term + 1]:
-            for row in range(len(weights)):
-                pairs[np.uint64(line[row] + 1), np.uint64(other[row] + 1)] += weights[row]
-    weighted = np.empty(len(numbers))
+    beside, weighted = np.zeros((size + 1, len(numbers))), np.empty(len(numbers))
     for row, weight in enumerate(weights):
         for j in range(len(numbers)):
             weighted[j] = weight * numbers[j, row]
@@ -58,11 +73,27 @@ def indicator_products(
             place = np.uint64(slots[term, row] + 1)
             for j in range(len(numbers)):
                 beside[place, j] += weighted[j]
-    products = np.empty((size, size))
-    for a in range(size):
-        for b in range(size):
-            products[a, b] = pairs[a + 1, b + 1] + (pairs[b + 1, a + 1] if a != b else 0.0)
-    return products, beside[1:]
+    return beside[1:]
+
+
+@kernel()
+def slot_totals(slots: Integers, weights: Floats, size: int) -> Floats:
+    """Add up the weights by slot."""
+    if len(weights) != slots.shape[1]:
+        raise ValueError("the slots and weights do not match")
+    totals = np.zeros(size + 1)
+    for row, weight in enumerate(weights):
+        for term in range(len(slots)):
+            totals[np.uint64(slots[term, row] + 1)] += weight
+    return totals[1:]
+
+
+@kernel()
+def add_slot_effects(linear: Floats, slots: Integers, effects: Floats) -> None:
+    """Add to each row the effects of its slots, which begin with that of slot -1."""
+    for line in slots:
+        for row in range(len(linear)):
+            linear[row] += effects[np.uint64(line[row] + 1)]
 
 
 @kernel(fastmath={"contract"})
@@ -79,18 +110,23 @@ def add_by_group(
     """Add each weighted row to its group's line. An indicator is `absent`, plus any `rise`."""
     if len(groups) and not 0 <= groups.min() <= groups.max() < len(totals):
         raise IndexError("there is no such group")
+    pending, last = 0.0, len(groups) - 1
     for row, weight in enumerate(weights):
-        group, later = np.uint64(groups[row]), groups[min(row + _AHEAD, len(groups) - 1)]
-        for offset in range(0, totals.strides[0] + 64, 64):
-            prefetch(np.intp(totals.ctypes.data) + later * totals.strides[0] + offset)
-        for j in range(len(absent) if len(slots) else 0):
-            totals[group, j] += weight * absent[j]
+        group = np.uint64(groups[row])
+        pending += weight
+        if row == last or groups[row + 1] != groups[row]:
+            later = groups[min(row + _AHEAD, last)]
+            for offset in range(0, totals.strides[0] + 64, 64):
+                prefetch(np.intp(totals.ctypes.data) + later * totals.strides[0] + offset)
+            for j in range(len(absent) if len(slots) else 0):
+                totals[group, j] += pending * absent[j]
+            pending = 0.0
         for j in range(len(numeric)):
             totals[group, np.uint64(numeric[j])] += weight * numbers[j, row]
         for term in range(len(slots)):
             slot = slots[term, row]
             if slot >= 0:
-                totals[group, slot] += weight * rise[slot]
+                totals[group, np.uint64(slot)] += weight * rise[np.uint64(slot)]
 
 
 @kernel()

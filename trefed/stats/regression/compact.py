@@ -4,8 +4,10 @@ A row is zero in all but one of a term's columns. So its cross-products take one
 pair of terms, where dense columns take a multiplication for each pair of levels.
 """
 
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from functools import cached_property
+from types import ModuleType
+from typing import ClassVar, TypeGuard
 
 import numpy as np
 
@@ -14,6 +16,13 @@ from trefed.stats import products
 
 # BLAS is faster than the kernel on more lines.
 _MOST_LINES = 96
+
+
+def _kernels() -> ModuleType:
+    """Small designs are never compact, and so never wait for numba to load."""
+    from trefed.stats.kernels import compact
+
+    return compact
 
 
 @dataclass(frozen=True)
@@ -40,36 +49,64 @@ class Compact:
     def __rmatmul__(self, beta: Floats) -> Floats:
         linear: Floats = np.dot(beta[self.numeric], self.numbers)
         if len(self.slots):
-            effects = beta / self.scale
-            linear += np.append(effects, 0.0).take(self.slots).sum(axis=0) - effects @ self.centre
+            _kernels().add_slot_effects(linear, self.slots, self.effects(beta[None]).ravel())
         return linear
 
     def __matmul__(self, weights: Floats) -> Floats:
-        totals = np.zeros(len(self))
-        if len(self.slots):
-            totals += sum(np.bincount(line + 1, weights, len(self) + 1)[1:] for line in self.slots)
-            totals = (totals - self.centre * weights.sum()) / self.scale
-        totals[self.numeric] = np.dot(self.numbers, weights)
-        return totals
+        totals = self._uncentred(weights)
+        return (totals - self.centre * weights.sum()) / self.scale if len(self.slots) else totals
+
+    def among(self, rows: slice) -> "Compact":
+        """Return some of the rows."""
+        return replace(self, numbers=self.numbers[:, rows].copy(), slots=self.slots[:, rows].copy())
 
     def gram(self, weights: Floats | float = 1.0) -> Floats:
         """Return Σ w·xx'."""
-        from trefed.stats.kernels import compact as kernels
+        return self.cross(self, np.full(self.numbers.shape[1], weights, float))
 
-        numbers, numeric, centre = self.numbers, self.numeric, self.centre
-        weights = np.full(numbers.shape[1], weights, float)
-        multiply = kernels.number_products if len(numbers) <= _MOST_LINES else products.gram
-        raw = np.empty((len(self), len(self)))
-        if len(self.slots):
-            raw, beside = kernels.indicator_products(self.slots, numbers, weights, len(self))
-            raw[:, numeric], raw[numeric] = beside, beside.T
-        raw[np.ix_(numeric, numeric)] = multiply(numbers, weights)
+    def cross(self, other: "Compact", weights: Floats) -> Floats:
+        """Return Σ w·xy', where y is as many rows of the same design."""
+        kernels, numeric, size = _kernels(), self.numeric, len(self)
+        if not self.slots.shape == other.slots.shape == (len(self.slots), len(weights)):
+            raise ValueError("the blocks and weights do not match")
+        if other is not self:
+            among_numbers = np.dot(self.numbers * weights, other.numbers.T)
+        elif len(numeric) <= _MOST_LINES:
+            among_numbers = kernels.number_products(self.numbers, weights)
+        else:
+            among_numbers = products.gram(self.numbers, weights)
         if not len(self.slots):
-            return raw
-        totals = raw.diagonal().copy()
-        totals[numeric] = np.dot(numbers, weights)
-        half = np.outer(centre, totals - centre * weights.sum() / 2)
-        return np.asarray((raw - half - half.T) / np.outer(self.scale, self.scale))
+            return np.asarray(among_numbers)
+        raw = kernels.slot_pairs(self._even, other._even, weights, size, other is self)[1:, 1:]
+        raw = raw + raw.T if other is self else raw
+        if len(numeric):
+            beside = kernels.slot_numbers(self.slots, other.numbers, weights, size)
+            raw[:, numeric] = beside
+            if other is not self:
+                beside = kernels.slot_numbers(other.slots, self.numbers, weights, size)
+            raw[numeric] = beside.T
+            raw[np.ix_(numeric, numeric)] = among_numbers
+        if self.centre.any():
+            left = self._uncentred(weights)
+            right = left if other is self else other._uncentred(weights)
+            half = self.centre * weights.sum() / 2
+            raw -= np.stack([self.centre, left - half], 1) @ np.stack([right - half, self.centre])
+        return np.asarray(raw / np.outer(self.scale, self.scale))
+
+    @cached_property
+    def _even(self) -> Integers:
+        """The slots, with a term of no columns to make their number even."""
+        if len(self.slots) % 2 == 0:
+            return self.slots
+        return np.vstack([self.slots, np.full_like(self.slots[0], -1)])
+
+    def _uncentred(self, weights: Floats) -> Floats:
+        """Return the weighted sums of the numbers and of the plain indicators."""
+        totals = np.zeros(len(self))
+        if len(self.slots):
+            totals = _kernels().slot_totals(self.slots, np.ascontiguousarray(weights), len(self))
+        totals[self.numeric] = np.dot(self.numbers, weights)
+        return totals
 
     def effects(self, betas: Floats) -> Floats:
         """Return what a term adds to each β'x, with a line for slot -1 and then for each slot."""
@@ -90,15 +127,18 @@ def gram(x: Block, weights: Floats | float = 1.0) -> Floats:
     return x.gram(weights) if isinstance(x, Compact) else products.gram(x, weights)
 
 
+def is_coded(x: Block) -> TypeGuard[Compact]:
+    """Tell whether a block holds any term as codes."""
+    return isinstance(x, Compact) and len(x.slots) > 0
+
+
 def add_by_group(totals: Floats, groups: Integers, x: Block, weights: Floats) -> None:
     """Add each row's w·x to the start of its group's line of `totals`."""
     if isinstance(x, Compact):
         if totals.shape[1] < len(x) or not len(groups) == len(weights) == x.slots.shape[1]:
             raise ValueError("the totals, groups, block and weights do not match")
-        from trefed.stats.kernels import compact as kernels
-
         coding = x.slots, -x.centre / x.scale, 1 / x.scale
-        kernels.add_by_group(totals, groups, weights, x.numbers, x.numeric, *coding)
+        _kernels().add_by_group(totals, groups, weights, x.numbers, x.numeric, *coding)
         return
     for total, line in zip(totals.T, x * weights, strict=False):
         np.add.at(total, groups, line)

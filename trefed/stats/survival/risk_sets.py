@@ -19,12 +19,15 @@ import numpy as np
 from trefed.arrays import Flags, Floats, Integers
 from trefed.stats.kernels import risk_sets as kernels
 from trefed.stats.products import RUN, gram
+from trefed.stats.survival.coded_information import CodedRows, coded_information
 
 Ties = Literal["efron", "breslow"]
 
 # Times whose relative gap is smaller differ only by rounding, as 0.1 + 0.2 and 0.3 do.
 SAME_TIME = 2e-10
 _BLOCK_ROWS = 4 * RUN - 8
+# Codes take so little room that this many runs go together.
+_CODED_RUNS = 8
 
 
 class SortedRows(Protocol):
@@ -78,12 +81,28 @@ class Likelihood:
 
     def derivatives(self, x: SortedRows) -> tuple[Floats, Floats]:
         """Return the score and the information."""
-        score, information = np.zeros(x.shape[1]), np.zeros((x.shape[1], x.shape[1]))
-        residuals = self.residuals()
-        for rows, block, d, c in self.factors(x):
-            score += block @ residuals[rows]
-            information += gram(d, c[0])
+        (score,), (information,) = self.trend_derivatives(x)
         return score, information
+
+    def trend_derivatives(
+        self, x: SortedRows, trend: Floats | None = None
+    ) -> tuple[Floats, Floats]:
+        """Return stacks of those, and then with each event time weighted by any `trend`.
+
+        The last information is weighted by its square.
+        """
+        residuals = self._residual_lines(trend)
+        scores, size = np.zeros((len(residuals), x.shape[1])), x.shape[1]
+        informations = np.zeros((2 * len(residuals) - 1, size, size))
+        for rows, block, d, c in self.factors(x, None if trend is None else _powers(trend)):
+            for score, line in zip(scores, residuals, strict=True):
+                score += block @ line[rows]
+            for information, line in zip(informations, c, strict=True):
+                information += gram(d, line)
+        return scores, informations
+
+    def _residual_lines(self, trend: Floats | None) -> list[Floats]:
+        return [self.residuals(), *([] if trend is None else [self.residuals(trend)])]
 
     def factors(
         self, x: SortedRows, trends: Floats | None = None
@@ -241,6 +260,19 @@ class PartialLikelihood(Likelihood):
     def events_at_times(self) -> Floats:
         return np.add.reduceat(self.events, self.sets.timeline.first[:-1])
 
+    def trend_derivatives(
+        self, x: SortedRows, trend: Floats | None = None
+    ) -> tuple[Floats, Floats]:
+        if isinstance(x, CodedRows) and x.is_coded and len(self.sets):
+            line, starts = self.sets.timeline, [begin for begin, _ in self.sets.runs]
+            runs = list(pairwise([*starts[::_CODED_RUNS], len(line.tied)]))
+            trends = np.ones((1, len(line.tied))) if trend is None else _powers(trend)
+            expected = [self.expected, *map(self._expected, trends[1:])]
+            found = coded_information(x, line, runs, self.risk, self._hazards, trends, expected)
+            if found is not None:
+                return np.stack(list(map(x.weighted, self._residual_lines(trend)))), found
+        return super().trend_derivatives(x, trend)
+
     def factors(
         self, x: SortedRows, trends: Floats | None = None
     ) -> Iterator[tuple[slice, Floats, Floats, Floats]]:
@@ -293,6 +325,10 @@ class PartialLikelihood(Likelihood):
         borne: Floats = kernels.exposures(line, others, own, earlier)
         borne *= self.risk
         return borne
+
+
+def _powers(trend: Floats) -> Floats:
+    return np.stack([np.ones_like(trend), trend, trend * trend])
 
 
 def _offsets(places: Integers, count: int) -> Integers:
