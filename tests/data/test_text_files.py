@@ -6,11 +6,13 @@ import gzip
 import io
 from datetime import datetime
 
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trefed.data.readers import base
+from trefed.data.readers.whole_rows import whole_rows
 from trefed.data.reading import Reading
 from trefed.data.tables import Table
 from trefed.errors import Refusal
@@ -111,6 +113,7 @@ MANY = "a,b,c\n" + "1,2,x\n" * 300
         (MANY + "1,secret\n" + "1,2,x\n", "a", "ragged"),
         (MANY + "1,2,3,secret\n", "a", "ragged"),
         (MANY + "1,2,3,secret\n1,2\n", "a", "ragged"),
+        (MANY + '1,2,"secret\n1,2,x\n1,2,x"\n', "a", "ragged"),
         (MANY + '1,"secret,x\n1,2,x\n', "a", "ragged"),
         (MANY + '1,2,"secret\n1,2,x\n1,2,x\n', "a", "ragged"),
         ("a,b\n1,61,5\n2,70,1\n", "a", "header_width"),
@@ -184,6 +187,8 @@ def test_an_unsafe_file_is_refused_without_quoting_it(table, content, name, code
         ("a,b\n007,1\n12,1\n", {"columns": {"a": {"number": True}}}, [7, 12]),
         (MANY + "1.5,2,x\n", {}, [1] * 300 + [1.5]),
         (MANY + "n/a,2,x\n", {}, [1] * 300 + [None]),
+        ('a,b\n"NA",1\nNA,2\n"EU",3\n"a ""NA"" b",4\n', {}, ["NA", None, "EU", 'a "NA" b']),
+        ("a,b\nx^2,1\n", {}, ["x^2"]),
     ],
     ids=lambda value: str(value)[-24:],
 )
@@ -199,7 +204,12 @@ def test_stray_text_far_down_is_never_cut_to_a_number(table, first, odd):
 
 
 @pytest.mark.parametrize(
-    ("ending", "compress"), [("csv.gz", gzip.compress), ("TSV.BZ2", bz2.compress)]
+    ("ending", "compress"),
+    [
+        ("csv.gz", gzip.compress),
+        ("TSV.BZ2", bz2.compress),
+        ("csv.zst", lambda content: pa.compress(content, "zstd", asbytes=True)),
+    ],
 )
 def test_a_compressed_file(tmp_path, ending, compress):
     path = tmp_path / f"data.{ending}"
@@ -256,6 +266,24 @@ def test_any_bytes_are_read_or_refused(tmp_path_factory, pieces):
     except Refusal:
         return
     assert len(heights) == 1
+
+
+@settings(max_examples=300)
+@given(
+    fields=st.lists(st.text('a,"\r\n', max_size=5), min_size=1, max_size=40),
+    ending=st.sampled_from(["\n", "\r\n", "\r"]),
+    size=st.integers(1, 200),
+)
+def test_rows_are_cut_as_the_csv_module_cuts_them_wherever_the_pieces_end(fields, ending, size):
+    def rows(text):
+        return list(csv.reader(io.StringIO(text, newline=""), strict=False))
+
+    # The last field closes any quote that is open, and is plain text if none is.
+    text = "".join(f'{field},x"x,x{ending}' for field in fields).encode()
+    pieces = [text[k : k + size] for k in range(0, len(text), size)]
+    blocks = [block.decode() for block in whole_rows(pieces, ",", 3, lambda row, width: True)]
+    found = [row for block in blocks for row in rows(block[1:])]
+    assert found == [row for row in rows(text.decode()) if len(row) == 3]
 
 
 def test_the_fingerprint_is_of_the_data_that_were_read(table):

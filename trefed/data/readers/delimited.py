@@ -1,29 +1,33 @@
 """Delimited text files, which may be compressed."""
 
+import bz2
 import codecs
 import csv
+import gzip
 import io
 import re
+import sys
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import polars as pl
-import pyarrow as pa  # type: ignore[import-untyped]
-from pyarrow import csv as arrow
 
 from trefed.data.columns import Declared
 from trefed.data.readers.base import check_size
 from trefed.data.readers.sheets import SAMPLE_ROWS, Cells, SheetReader
+from trefed.data.readers.whole_rows import whole_rows
 from trefed.data.text import MISSING, decimal_marks
 from trefed.errors import Reason, Refusal
 from trefed.formula.names import folded
 
-RAGGED = Reason(
-    "ragged",
-    "a row of its data file has more or fewer fields than the others, or a quote is not closed; "
-    "the site's log has the row",
-)
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 HEADER_WIDTH = Reason(
     "header_width",
     "the header of its data file has more or fewer fields than the rows; name every column, or "
@@ -34,15 +38,23 @@ WRONG_ENCODING = Reason(
 )
 
 _SEPARATORS = "\t;|,"
-_BLOCK, _BLOCKS_JOINED = 2**22, 16
+_BLOCK = 2**22
+_OPENERS: dict[str | None, Any] = {
+    None: open,
+    "gzip": gzip.open,
+    "bz2": bz2.open,
+    "zstd": zstd.open,
+}
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+][0-9]+)?")
 _QUOTED_AND_SPACED = re.compile(r'"[^"]*"( "[^"]*")+\s*')
 
+_Types = dict[int, pl.DataType]
+
 
 class DelimitedReader(SheetReader):
-    """Arrow reads it, because polars pads a short row and may cut a long one without a word."""
+    """Polars parses it, a block of checked rows at a time."""
 
-    faults = (csv.Error, UnicodeError)
+    faults = (csv.Error, UnicodeError, EOFError, zlib.error, zstd.ZstdError)
 
     def open(self) -> None:
         with self._stream() as file:
@@ -70,7 +82,9 @@ class DelimitedReader(SheetReader):
             raise Refusal(HEADER_WIDTH)
         self.names = (self.names + [""] * width)[:width]
         self._quoted, self._quotes_text = _quoting(lines[self._skip :], self._separator, width)
-        self.marks = decimal_marks([cell for row in self._body for cell in row], self._separator)
+        cells = [cell for row in self._body for cell in row]
+        self.marks = decimal_marks(cells, self._separator)
+        self._missing = max(MISSING[1:], key=cells.count) if {*MISSING[1:]} & {*cells} else None
 
     def declared(self, position: int) -> Declared:
         return Declared(is_text=self._quotes_text and position in self._quoted)
@@ -80,7 +94,7 @@ class DelimitedReader(SheetReader):
         return super().read_as_written(position)
 
     def _stream(self) -> Any:
-        return pa.input_stream(self.path, compression=self.reading.compression)
+        return _OPENERS[self.reading.compression](self.path, "rb")
 
     def _with_row_names(self, sample: Cells, first_line: str) -> Cells:
         """Add the blank name that R's write.table leaves out, above its column of row names."""
@@ -112,101 +126,115 @@ class DelimitedReader(SheetReader):
     def cells(self, positions: Sequence[int]) -> list[pl.Series]:
         if not self._body:
             return [pl.Series(dtype=pl.String) for _ in positions]
-        last = len(self.names) - 1
-        wanted = dict.fromkeys([*positions, last])
-        types = {str(position): self._likely_type(position) for position in wanted}
+        types = {position: self._likely_type(position) for position in positions}
         try:
-            read = self._parse_as_likely(types)
+            parts = self._parse(types)
+            # How the earlier rows were written matters in a column that changes type further down.
+            if changed := [k for k in types if types[k].is_numeric() and _has_text(parts[k])]:
+                parts = {k: parts[k] for k in parts.keys() - changed}
+                parts |= self._parse(dict.fromkeys(changed, pl.String()))
         except UnicodeError as error:
             raise Refusal(WRONG_ENCODING, self._encoding) from error
-        except pa.ArrowInvalid as error:
-            raise Refusal(RAGGED) from error
-        columns = {}
-        for name in types:
-            # NumPy needs each column in one piece. Joining one at a time never holds all twice.
-            columns[int(name)] = pl.Series(name, read.pop(name)).rechunk()
-            pa.default_memory_pool().release_unused()
-        if columns[last].dtype in (pl.Binary, pl.String):
-            self._refuse_swallowed_rows(columns[last].cast(pl.Binary))
-        return [_as_text(columns[position]) for position in positions]
+        # NumPy needs each column in one piece. Joining one at a time never holds all twice.
+        columns = {position: _joined(parts.pop(position)) for position in types}
+        return [columns[position] for position in positions]
 
-    def _parse_as_likely(self, types: dict[str, Any]) -> dict[str, Any]:
+    def _pieces(self) -> Iterator[bytes]:
+        """Yield what is below the header, as UTF-8. Bad bytes in UTF-8 cost only their columns."""
+        errors = "surrogateescape" if self._encoding == "utf-8" else "strict"
+        with io.TextIOWrapper(self._stream(), self._encoding, errors, newline="") as file:
+            above = "".join(file.readline(_BLOCK) for _ in range(self._skip))
+            if self._encoding == "utf-8":
+                file.buffer.seek(len(above.encode(errors=errors)))
+                yield from iter(lambda: file.buffer.read(_BLOCK), b"")
+            else:
+                yield from iter(lambda: file.read(_BLOCK).encode(), b"")
+
+    def _is_aside(self, row: str, width: int) -> bool:
+        is_blank = not row.replace(self._separator, "").strip()
+        return is_blank or self._is_note(width, row.partition(self._separator)[0].strip('"'))
+
+    def _parse(self, types: _Types) -> dict[int, list[pl.Series]]:
+        """Return each column's blocks. The next are checked while earlier ones are parsed."""
+        blocks: list[Future[list[pl.Series]]] = []
+        threads = pl.thread_pool_size()
+        with ThreadPoolExecutor(threads) as pool:
+            for block in whole_rows(
+                self._pieces(), self._separator, len(self.names), self._is_aside
+            ):
+                blocks.append(pool.submit(self._columns, block, types))
+                if len(blocks) > threads:
+                    blocks[-threads - 1].result()
+        return {k: [block.result()[place] for block in blocks] for place, k in enumerate(types)}
+
+    def _columns(self, block: bytes, types: _Types) -> list[pl.Series]:
+        columns = self._typed(block, types)
+        if not self._quotes_text:
+            return columns
+        # Where all text is quoted, NA is missing and "NA" is text. Padding tells them apart.
+        texts = [column for column in columns if column.dtype == pl.String]
+        words = {word for text in texts for word in text.filter(text.is_in(MISSING[1:])).unique()}
+        if quoted := [re.escape(word) for word in words if f'"{word}"'.encode() in block]:
+            pattern = f'(?<=[{re.escape(self._separator)}\n])"({"|".join(quoted)})"'
+            columns = self._typed(re.sub(pattern.encode(), rb'"\1 "', block), types)
+        return [_without_missing(c) if words and c.dtype == pl.String else c for c in columns]
+
+    def _typed(self, block: bytes, types: _Types) -> list[pl.Series]:
+        """Return columns of these types, or as text those that this block shows not to be."""
+        numbers = [str(k) for k, kind in types.items() if kind.is_numeric()]
+        missing = dict.fromkeys(numbers, self._missing) if self._missing else None
         try:
-            return self._parse(types)
-        except pa.ArrowInvalid:
-            # Some column changes type further down.
-            return self._parse(dict.fromkeys(types, pa.binary()))
+            return self._split(block, types, null_values=missing or None)
+        except pl.exceptions.ComputeError:
+            texts = self._split(block, dict.fromkeys(types, pl.String()), encoding="utf8-lossy")
+        is_utf8 = block.decode(errors="replace").encode() == block
+        columns = []
+        for text, kind in zip(texts, types.values(), strict=True):
+            values = _without_missing(text)
+            typed = values.cast(kind, strict=False)
+            fits = kind.is_numeric() and typed.null_count() == values.null_count()
+            columns.append(typed if fits else text if is_utf8 else _with_bad_bytes(text))
+        return columns
 
-    def _parse(self, types: dict[str, Any]) -> dict[str, Any]:
-        names = list(types)
-        reading = arrow.ReadOptions(
-            skip_rows=self._skip,
-            column_names=[str(position) for position in range(len(self.names))],
-            encoding=self._encoding,
-            block_size=_BLOCK,
+    def _split(self, block: bytes, types: _Types, **how: Any) -> list[pl.Series]:
+        schema = {str(k): types.get(k, pl.String) for k in range(len(self.names))}
+        scan = pl.scan_csv(
+            block, has_header=False, skip_lines=1, separator=self._separator, schema=schema, **how
         )
-        parsing = arrow.ParseOptions(
-            delimiter=self._separator, newlines_in_values=True, invalid_row_handler=self._judge
-        )
-        converting = arrow.ConvertOptions(
-            include_columns=names,
-            column_types=types,
-            null_values=MISSING,
-            # Where all text is quoted, NA is missing and "NA" is text.
-            strings_can_be_null=self._quotes_text,
-            quoted_strings_can_be_null=not self._quotes_text,
-        )
-        with self._stream() as file:
-            table = arrow.read_csv(file, reading, parsing, converting)
-        if table.column(0).num_chunks > 2 * _BLOCKS_JOINED:
-            blocks, table = table.to_batches(), None
-            table = pa.Table.from_batches(_joined(blocks))
-        return dict(zip(names, table.columns, strict=True))
+        return scan.select(map(str, types)).collect().get_columns()
 
-    def _judge(self, row: Any) -> str:
-        is_blank = not row.text.replace(self._separator, "").strip()
-        first = row.text.partition(self._separator)[0].strip('"')
-        return "skip" if is_blank or self._is_note(row.actual_columns, first) else "error"
-
-    def _likely_type(self, position: int) -> Any:
-        """Let Arrow read a column as numbers only where how they are written is moot."""
+    def _likely_type(self, position: int) -> pl.DataType:
+        """Let polars read a column as numbers only where how they are written is moot."""
         treated = {folded(how.source or name) for name, how in self.reading.columns.items()}
         if "," in (self.reading.decimal or self.marks) or folded(self.names[position]) in treated:
-            return pa.binary()
+            return pl.String()
         if position in self._quoted | self._as_written:
-            return pa.binary()
+            return pl.String()
         cells = {row[position] for row in self._body if position < len(row)} - set(MISSING)
         if not cells or not all(map(_PLAIN_NUMBER.fullmatch, cells)):
-            return pa.binary()
-        return pa.int64() if all(cell.lstrip("-").isdigit() for cell in cells) else pa.float64()
-
-    def _refuse_swallowed_rows(self, last: pl.Series) -> None:
-        """Notice a quote left open in the last column, which takes the next rows for its text."""
-        separator = self._separator.encode()
-        for text in last.filter(last.bin.contains(b"\n") | last.bin.contains(b"\r")):
-            counts = {line.count(separator) for line in text.splitlines()[1:] if line}
-            if counts == {len(self.names) - 1}:
-                raise Refusal(RAGGED) from ValueError(f"a quote is open at {text[:80]!r}")
+            return pl.String()
+        return pl.Int64() if all(cell.lstrip("-").isdigit() for cell in cells) else pl.Float64()
 
 
-def _joined(blocks: list[Any]) -> Iterator[Any]:
-    """Join a few blocks at a time. Short columns share pages, so freeing one would free nothing."""
-    while blocks:
-        yield pa.concat_batches(blocks[:_BLOCKS_JOINED])
-        del blocks[:_BLOCKS_JOINED]
+def _has_text(parts: list[pl.Series]) -> bool:
+    return not all(part.dtype.is_numeric() for part in parts)
 
 
-def _as_text(column: pl.Series) -> pl.Series:
-    if column.dtype not in (pl.Binary, pl.String):
-        return column
-    try:
-        text = column.cast(pl.String)
-    except pl.exceptions.PolarsError:
-        # Bytes are refused when the column is used, so they do not cost other analyses.
-        return column
-    # A space before the quotes makes them part of the text.
-    padded = text.str.starts_with(' "').any()
-    return text.str.replace(r'^ +"(.*)"\s*$', "$1") if padded else text
+def _without_missing(text: pl.Series) -> pl.Series:
+    return text.set(text.is_in(MISSING), None)
+
+
+def _with_bad_bytes(text: pl.Series) -> pl.Series:
+    """Put bad bytes back, to be refused if the column is used, and so not cost other analyses."""
+    is_bad = text.str.contains("\ufffd").fill_null(False)
+    cells = text.cast(pl.Binary)
+    return (cells + pl.Series([b"\xff"])).zip_with(is_bad, cells) if is_bad.any() else text
+
+
+def _joined(parts: list[pl.Series]) -> pl.Series:
+    if any(part.dtype == pl.Binary for part in parts):
+        parts = [part.cast(pl.Binary) for part in parts]
+    return pl.concat(parts or [pl.Series(dtype=pl.String)], rechunk=True)
 
 
 def _quoting(lines: list[str], separator: str, width: int) -> tuple[set[int], bool]:
