@@ -42,5 +42,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/all-installed: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) '.[bench,demo,dev,formats,neural,postgres,privacy,simulation,trees]'
+	$(INSTALL) '.[bench,demo,dev,formats,linked,neural,pandas,postgres,privacy,report,simulation,trees]'
 	touch $@

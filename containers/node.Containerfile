@@ -5,7 +5,7 @@
 ARG PYTHON=docker.io/library/python:3.11-slim-bookworm
 
 FROM ${PYTHON} AS build
-ARG EXTRAS=formats,postgres
+ARG EXTRAS=formats,linked,postgres
 WORKDIR /source
 COPY pyproject.toml constraints.txt hatch_build.py README.md LICENSE ./
 COPY trefed trefed

@@ -1,5 +1,6 @@
 """What the predictive models share, tested through one that predicts a column of the data."""
 
+import sys
 from dataclasses import replace
 from typing import Literal
 
@@ -179,6 +180,7 @@ def test_early_stopping_keeps_the_best_step():
     assert (never.best, never.should_stop) == (3, False)
 
 
-def test_a_missing_extra_gives_the_install_command():
+def test_a_missing_extra_gives_the_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "xgboost", None)
     with pytest.raises(MissingExtraError, match=r"pip install 'trefed\[trees\]'"):
-        require("a_module_that_is_not_installed", "trees")
+        require("xgboost")

@@ -271,3 +271,12 @@ def test_three_sites_in_three_formats_give_the_pooled_fit(tmp_path):
     sites = {name[0]: tmp_path / name for name in ("a.csv", "b.dta", "c.toml")}
     result = fit(sites, method="glm", formula="death ~ age + sex + creatinine", family="binomial")
     assert estimates(result) == close(r_figures("examples")["creatinine"])
+
+
+@pytest.mark.parametrize("cut", [0, 6, -1, -9, -200])
+def test_a_parquet_file_that_is_cut_short_is_refused(tmp_path, cut):
+    path = tmp_path / "a.parquet"
+    pd.DataFrame({"a": [1]}).to_parquet(path)
+    path.write_bytes(path.read_bytes()[:cut])
+    with pytest.raises(Refusal, match="cannot be read"):
+        Table(path).column("a")

@@ -128,6 +128,19 @@ def test_a_dictionary_in_parquet_has_an_order_unless_it_lists_values_as_met(tmp_
     assert Table(path).variable("g", None)[1] is None
 
 
+@pytest.mark.parametrize("compression", ["none", "snappy", "gzip", "brotli", "zstd", "lz4"])
+def test_an_ordered_dictionary_keeps_its_unused_levels_in_every_part(tmp_path, compression):
+    for part, levels in enumerate([["z", "é", "unused"], ["z", "é", "unused", "a"]]):
+        codes = pa.array([None, 0, 1, 3 * part], pa.int8())
+        table = pa.table(
+            {"n": range(4), "g": pa.DictionaryArray.from_arrays(codes, levels, ordered=True)}
+        )
+        pq.write_table(table, tmp_path / f"{part}.parquet", 2, compression=compression)
+    values, coding = Table(tmp_path).variable("g", None)
+    assert values.to_list() == [None, "z", "é", "z", None, "z", "é", "a"]
+    assert coding.levels == ["z", "é", "unused", "a"]
+
+
 def test_labels_on_missing_values_and_recoded_labels(tmp_path):
     path, labels = tmp_path / "a.dta", {0: "Never", 1: "Former", 2: "Current", 9: "?", "a": "Lost"}
     frame = pd.DataFrame({"g": [2, 0, 1, 9, "a"]})

@@ -48,6 +48,7 @@ def finish(results: "StudyResults", out: Path, painter: "Painter | None" = None)
 
     from trefed.report.files import write_results
     from trefed.report.folder import EARLIER
+    from trefed.report.page import left_out
     from trefed.report.terminal import plain, show
 
     file = write_results(results, out, painter)
@@ -55,6 +56,8 @@ def finish(results: "StudyResults", out: Path, painter: "Painter | None" = None)
     show(results, console, Console(stderr=True))
     took = f"{len(results.sites)} sites, {results.exchanges} exchanges, {results.seconds:.2f} s"
     console.print(plain(f"{took}. Results are in {file.parent}; see {file.name}"), soft_wrap=True)
+    if note := left_out():
+        console.print(plain(note), soft_wrap=True)
     if (out / EARLIER).is_dir():
         console.print(plain(f"Earlier runs are kept in {out / EARLIER}"), soft_wrap=True)
     # Python's last search for cycles would take up to a sixth of a small study's time.

@@ -9,6 +9,7 @@ from starlette.responses import Response
 from trefed.analyses import parse_study
 from trefed.console.visit import Visit, whole_number
 from trefed.errors import TrefedError
+from trefed.extras import install_command, is_installed
 from trefed.report.layout import ShownTable
 from trefed.report.plan import statement
 from trefed.report.review import outcome, table_of
@@ -82,6 +83,7 @@ def show(visit: Visit, fault: TrefedError | None = None) -> Response:
         values["blanks"] = plain_findings(blanks)
         values["laid_out"] = lambda array: ShownTable.of(table_of(array, _MOST_ROWS))
         values["sign_off"] = SignOff.of(item, item.finished) if item.finished else None
+        values["to_draw"] = "" if is_installed("report") else install_command("report")
     page = {"study": "study.html", "results": "results.html"}.get(item.kind, "reply.html")
     return visit.page(page, 400 if fault else 200, **values)
 
@@ -108,6 +110,8 @@ def decide(visit: Visit) -> Response:
 
 def figure(visit: Visit) -> Response:
     """Draw one of a result's figures."""
+    if not is_installed("report"):
+        return visit.gone(f"figures need: {install_command('report')}")
     from trefed.report.drawing.files import files_of
 
     try:

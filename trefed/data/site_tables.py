@@ -6,13 +6,11 @@ from os import PathLike
 from pathlib import Path
 
 import polars as pl
-import pyarrow as pa  # type: ignore[import-untyped]
-import pyarrow.parquet as pq  # type: ignore[import-untyped]
 
 from trefed.data.readers.base import files_of
 from trefed.data.reading import COMPRESSIONS, LABELLED, PARQUET, TEXT, WORKBOOKS, Reading
 from trefed.data.tables import Source
-from trefed.errors import StudyError
+from trefed.errors import Refusal, StudyError
 
 ONLY_TABLE = "data"
 _ENDINGS = (*TEXT, *PARQUET, *WORKBOOKS, *LABELLED, ".toml")
@@ -64,8 +62,11 @@ def _are_parts(entries: list[Path]) -> bool:
     starts = {re.split("[0-9]", entry.stem)[0] for entry in entries}
     if any("=" in entry.name for entry in entries) or starts <= {"", "part-", "part_", "part."}:
         return True
+    from trefed.data.readers.parquet import ParquetReader
+
     try:
-        columns = [{*pq.read_schema(files[0]).names} for files in map(files_of, entries) if files]
-    except (OSError, pa.ArrowException):
+        firsts = (Reading(path=files[0]) for files in map(files_of, entries) if files)
+        columns = [{*ParquetReader(first).names} for first in firsts]
+    except (OSError, Refusal):
         return True
     return all(names <= max(columns, key=len) for names in columns)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 def build_network(options: NeuralNetworkOptions, inputs: int, outputs: int) -> "Network":
     """Import PyTorch, which nothing does sooner, and build the network at its starting weights."""
-    require("torch", "neural")
+    require("torch")
     from trefed.networks.network import Network
 
     return Network(options, inputs, outputs)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from trefed.extras import is_installed
 from trefed.report.contents import Contents
 from trefed.report.folder import OutputFolder
 from trefed.report.names import file_stems
@@ -26,14 +27,15 @@ def _files(results: StudyResults, painter: Painter) -> Iterator[tuple[str, bytes
     """Yield results.json first, since everything else can be made again from it."""
     yield "results.json", results.model_dump_json(indent=1, by_alias=True).encode()
     contents = Contents(results)
-    figures = [named.figure for named in contents.figures]
+    drawn = contents.figures if is_installed("report") else []
+    figures = [named.figure for named in drawn]
     painter.order(figures, contents.options.figures, "DUMMY DATA" if results.dummy else "")
     yield from _tables(contents)
     for name, result in contents.valid.items():
         for suffix, content in result.files().items():
             yield contents.stems[name] + (".dummy" if result.dummy else "") + suffix, content
     drawings = {}
-    for named, files in zip(contents.figures, painter.collect(), strict=True):
+    for named, files in zip(drawn, painter.collect(), strict=True):
         drawings[named.stem] = files["svg"].decode()
         if not named.figure.minor:
             yield from ((f"figures/{named.stem}.{ending}", file) for ending, file in files.items())
@@ -55,7 +57,7 @@ def _tables(contents: Contents) -> Iterator[tuple[str, bytes]]:
             yield f"tables/{contents.stems[name]}.{endings[table.name]}.csv", csv(table)
     for number, noted in enumerate(contents.side_by_side, 1):
         yield f"tables/side_by_side_{number}.csv", csv(noted.table)
-    if contents.main:
+    if contents.main and is_installed("report"):
         from trefed.report.word import word_file
 
         yield "tables.docx", word_file(contents)

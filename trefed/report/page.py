@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from trefed.errors import printable
+from trefed.extras import install_command, is_installed
 from trefed.report.contents import Contents
 from trefed.report.layout import ShownTable
 from trefed.report.methods_text import methods_paragraphs
@@ -18,6 +19,16 @@ from trefed.results.study import StudyResults
 from trefed.results.tables import format_cell
 
 _UNUSED_IDS = re.compile(r'(?<=<g) id="[^"]*"')
+
+
+def left_out() -> str:
+    """Say what this installation leaves out of a run's files, if anything."""
+    if is_installed("report"):
+        return ""
+    return (
+        f"The figures and tables.docx are left out. To add them, run {install_command('report')} "
+        "and then trefed.load('results.json').save(FOLDER) in Python."
+    )
 
 
 def render(contents: Contents, drawings: Mapping[str, str]) -> str:
@@ -31,6 +42,7 @@ def render(contents: Contents, drawings: Mapping[str, str]) -> str:
         contents=contents,
         results=contents.results,
         drawings={stem: _inline(svg) for stem, svg in drawings.items()},
+        left_out=left_out(),
         dummy_note=DUMMY_NOTE,
         tables=tables,
         shown=ShownTable.of,

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
+from trefed.extras import is_installed
 from trefed.results.figures import Figure
 
 
@@ -39,6 +40,9 @@ class Painter:
 @contextmanager
 def warm_painter() -> Iterator[Painter]:
     """Load matplotlib in another process, since that takes about as long as a small study."""
+    if not is_installed("report"):
+        yield Painter()
+        return
     command = [sys.executable, "-P", "-m", "trefed.report.drawing.files"]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as helper:

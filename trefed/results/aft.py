@@ -69,10 +69,11 @@ class AftResult(SurvivalModelResult):
         if self.options.distribution not in ("weibull", "exponential"):
             return {}
         if self.covariance is None:
-            alone = np.exp(-self.params.drop(INTERCEPT, errors="ignore") / self.scale)
+            slopes = {k: c.estimate for k, c in self.coefficients.items() if k != INTERCEPT}
+            alone = np.exp(-np.array(list(slopes.values()), float) / self.scale)
             return {
                 name: Ratio(estimate=ratio if np.isfinite(ratio) else None, lower=None, upper=None)
-                for name, ratio in dict(alone).items()
+                for name, ratio in zip(slopes, alone, strict=True)
             }
         scale_variance = (self.log_scale.std_error or 0.0) ** 2 if self.log_scale else 0.0
         ratios, variances = {}, np.diag(self.covariance)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 from trefed.errors import StudyError, printable
+from trefed.extras import require
 from trefed.formula.inputs import DROPPED
 from trefed.options.base import FormulaOptions
 from trefed.options.privacy import NOT_COVERED
@@ -236,13 +237,12 @@ class Result(Record):
 
     def to_frame(self, table: str | None = None) -> "pd.DataFrame":
         """Return the main table, or the one with this name, as a pandas frame."""
-        import pandas as pd
-
         tables = {found.name: found for found in self.tables()}
         if table is not None and table not in tables:
             raise KeyError(f"there is no table '{table}'; there are {', '.join(tables)}")
         chosen = tables[table or next(iter(tables))]
-        return pd.DataFrame(chosen.rows, columns=chosen.columns)
+        frame: pd.DataFrame = require("pandas").DataFrame(chosen.rows, columns=chosen.columns)
+        return frame
 
     def save(self, path: str | Path) -> None:
         """Write the result as JSON, for `trefed.load`."""

@@ -99,9 +99,7 @@ class NeuralNetworkResult(LearnerResult):
         reading = self.model_dump(mode="json", by_alias=True, include=fields)
         reading |= {"input_limit": INPUT_LIMIT, "classes": self.classes}
         metadata = {"trefed": json.dumps({"format": FORMAT, **reading})}
-        return {
-            ".safetensors": require("safetensors.numpy", "neural").save(self.tensors(), metadata)
-        }
+        return {".safetensors": require("safetensors.numpy").save(self.tensors(), metadata)}
 
     def tables(self) -> list[Table]:
         scalings: list[list[Cell]] = [[k, s.centre, s.scale] for k, s in self.inputs.items()]

@@ -12,6 +12,7 @@ from scipy.special import ndtr, ndtri, stdtr, stdtrit
 from trefed.arrays import Floats
 from trefed.data.tables import Source
 from trefed.errors import AnalysisError, StudyError, did_you_mean, nearest
+from trefed.extras import require
 from trefed.formula.inputs import Levels
 from trefed.formula.layout import Layout
 from trefed.formula.syntax import parse
@@ -233,17 +234,10 @@ class RegressionResult(Result):
 
         So is an entry that is left out, unless `approximate` fills it from rounded correlations.
         """
-        import pandas as pd
-
-        if self.covariance is None:
-            raise AnalysisError(_NO_INTERVALS)
         fitted, names = self.fitted_names, list(self.coefficients)
-        covariance = np.array(self.covariance).reshape(len(fitted), len(fitted))
-        if approximate and self.left_out:
-            errors = np.sqrt(np.diag(covariance))
-            rounded = np.outer(errors, errors) * self.left_out.correlation
-            covariance = np.where(np.isnan(covariance), rounded, covariance)
-        return pd.DataFrame(covariance, fitted, fitted).reindex(index=names, columns=names)
+        covariance = self._covariance(approximate)
+        frame: pd.DataFrame = require("pandas").DataFrame(covariance, fitted, fitted)
+        return frame.reindex(index=names, columns=names)
 
     def response(self) -> Response:
         """Say how the linear predictor becomes a prediction."""
@@ -288,7 +282,7 @@ class RegressionResult(Result):
         names, vector = list(weights), np.array(list(weights.values()), float)
         covariance, is_exact = self._covariance_of(names)
         error = np.sqrt(vector @ covariance @ vector)
-        estimate = float(vector @ self.params[names].to_numpy())
+        estimate = float(vector @ np.array([self.coefficients[name].estimate for name in names]))
         df = self.test_df
         if self.imputation:
             df = self.imputation.df_of(names, vector, error**2, df)
@@ -333,13 +327,23 @@ class RegressionResult(Result):
         block = np.array([[self.covariance[j][k] for k in places] for j in places], float)
         if not np.isnan(block).any():
             return block.reshape(len(names), len(names)), True
-        return self.cov_params(approximate=True).loc[names, names].to_numpy(), False
+        return self._covariance(True)[np.ix_(places, places)], False
+
+    def _covariance(self, approximate: bool) -> Floats:
+        if self.covariance is None:
+            raise AnalysisError(_NO_INTERVALS)
+        size = len(self.covariance)
+        covariance = np.array(self.covariance, float).reshape(size, size)
+        if approximate and self.left_out:
+            errors = np.sqrt(np.diag(covariance))
+            rounded = np.outer(errors, errors) * self.left_out.correlation
+            covariance = np.where(np.isnan(covariance), rounded, covariance)
+        return covariance
 
     def _series(self, field: str) -> "pd.Series[float]":
-        import pandas as pd
-
         values = {name: getattr(c, field) for name, c in self.coefficients.items()}
-        return pd.Series(values, dtype=float)
+        series: pd.Series[float] = require("pandas").Series(values, dtype=float)
+        return series
 
     def ratio_name(self) -> str:
         """Say what an exponentiated coefficient is."""

@@ -54,7 +54,7 @@ class TreesResult(LearnerResult):
 
     def booster(self) -> Any:
         """Return the model as an `xgboost.Booster`, which predicts from `dmatrix(rows)`."""
-        return require("xgboost", "trees").Booster(model_file=bytearray(self.xgboost_json()))
+        return require("xgboost").Booster(model_file=bytearray(self.xgboost_json()))
 
     def dmatrix(self, rows: Source) -> Any:
         """Return raw rows as an `xgboost.DMatrix`, with the formula's terms worked out."""
@@ -63,7 +63,7 @@ class TreesResult(LearnerResult):
         if len(usable.dropped):
             raise StudyError("some of the new rows lack the offset")
         offset = predictor.offset(usable)
-        return require("xgboost", "trees").DMatrix(
+        return require("xgboost").DMatrix(
             predictor.features(usable),
             base_margin=None if offset is None else offset + self._start()[0],
             feature_names=list(self._features),

@@ -12,6 +12,7 @@ import httpx
 
 from trefed.analyses import find_analysis
 from trefed.errors import StudyError, TrefedError
+from trefed.extras import LIBRARIES, install_command, is_installed
 from trefed.runtime import certificates
 from trefed.runtime.airlock.site_end import site_trays
 from trefed.runtime.checks import Check, Level, attempt, check_disk, has_fault
@@ -46,6 +47,7 @@ def examine_site(path: Path) -> Iterator[Check]:
         return
     folder, state = path.absolute().parent, settings.state_folder(path)
     yield attempt("settings", lambda: _load_methods(settings))
+    yield _check_extras(settings)
     yield (key := attempt("key", lambda: _load_key(folder / settings.key)))
     file = None
     try:
@@ -94,6 +96,23 @@ def _load_methods(settings: SiteSettings) -> str:
         if method != "by_site":
             _ = find_analysis(method).client
     return f"they are valid for site {settings.name}, and each method loads"
+
+
+def _check_extras(settings: SiteSettings) -> Check:
+    """A dataset's own check tells of any extra that its format needs."""
+    installed = list(filter(is_installed, LIBRARIES))
+    words = f"installed are {', '.join(installed)}" if installed else "none is installed"
+    people = sum(bool(dataset.person) for dataset in settings.datasets.values())
+    wanted = {
+        "linked": people > 1 and "a study that links its tables is refused",
+        "privacy": settings.policy.budget and "a private analysis is refused",
+    }
+    lacks = [
+        f"{lost} until you run {install_command(extra)}"
+        for extra, lost in wanted.items()
+        if lost and extra not in installed
+    ]
+    return Check("extras", Level.WARNING if lacks else Level.OK, "; ".join([words, *lacks]))
 
 
 def _load_key(path: Path) -> str:

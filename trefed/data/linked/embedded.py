@@ -2,10 +2,10 @@
 
 import tempfile
 from collections.abc import Iterable
+from types import SimpleNamespace
 
 import duckdb
 import polars as pl
-import pyarrow as pa  # type: ignore[import-untyped]
 from sqlglot import exp
 
 from trefed.data.linked.records import HeldRecords, Records, Storage, StoredRecords, Uploads
@@ -105,27 +105,26 @@ class _Parquet:
     def storage(self, column: str) -> Storage:
         if column in self._reader.keys:
             return "text"
-        kind = self._reader.arrow_type(column)
+        kind = self._reader.first_types.get(column)
         if kind is None or sum(k.lower() == column.lower() for k in self._reader.names) > 1:
             return "other"
-        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-        if pa.types.is_timestamp(kind):
-            if kind.tz is None:
+        if isinstance(kind, pl.Datetime):
+            if kind.time_zone is None:
                 return "time"
-            return "other" if kind.tz.startswith(("+", "-")) else "zoned"
+            return "other" if column in self._reader.footer.offsets else "zoned"
         found: dict[Storage, bool] = {
-            "text": kind in (pa.string(), pa.large_string(), pa.string_view()),
-            "integer": pa.types.is_integer(kind),
-            "number": kind == pa.float64() or pa.types.is_decimal128(kind),
-            "single": kind == pa.float32(),
-            "truth": kind == pa.bool_(),
-            "date": kind == pa.date32(),
+            "text": kind in (pl.String, pl.Categorical, pl.Enum),
+            "integer": kind.is_integer() and kind not in (pl.Int128, pl.UInt128),
+            "number": kind in (pl.Float64, pl.Decimal),
+            "single": kind == pl.Float32,
+            "truth": kind == pl.Boolean,
+            "date": kind == pl.Date,
         }
         return next((storage for storage, fits in found.items() if fits), "other")
 
     def zone(self, column: str) -> str | None:
         zone = self._reader.reading.time_zone or getattr(
-            self._reader.arrow_type(column), "tz", None
+            self._reader.first_types.get(column), "time_zone", None
         )
         return None if zone == "UTC" else zone
 
@@ -142,7 +141,9 @@ def _fetch(query: Sql, uploads: Uploads) -> pl.DataFrame:
             with duckdb.connect(config={**_SETTINGS, "temp_directory": spill}) as connection:
                 connection.execute("SET enable_progress_bar = false")
                 for name, frame in uploads.items():
-                    connection.register(name, frame.to_arrow())
-                return pl.DataFrame(connection.sql(text, params=parameters).to_arrow_table())
+                    # Given the frame itself, DuckDB would want pyarrow.
+                    stream = SimpleNamespace(__arrow_c_stream__=frame.__arrow_c_stream__)
+                    connection.register(name, stream)
+                return pl.DataFrame(connection.sql(text, params=parameters)).rechunk()
         except duckdb.Error as error:
             raise Refusal(NOT_SUMMARISED) from error

@@ -16,6 +16,7 @@ from trefed.data.linked.reasons import (
     NOT_LINKED,
     READS_PERSON,
 )
+from trefed.data.readers.base import needing_extras
 from trefed.data.readers.database import DatabaseReader
 from trefed.data.tables import Table
 from trefed.errors import Reason, Refusal, wording_of
@@ -111,7 +112,8 @@ class Links:
         return [k for k in earlier if self.study.summary(k) and (k, lenient) not in self._done]
 
     def _scan(self, batch: Mapping[str, Summary], variables: Variables, lenient: bool) -> None:
-        from trefed.data.linked.scan import Names, Scan
+        with needing_extras():
+            from trefed.data.linked.scan import Names, Scan
 
         table = next(iter(batch.values())).table
         linked, cohort, derived = self.linked(table), self.cohort, self.study.derive
@@ -219,7 +221,8 @@ def _records(table: Table, names: Sequence[str], lenient: bool) -> "Records":
         engine = "spark:SparkEngine" if reader.reading.spark else "postgres:PostgresEngine"
         return StoredRecords(table, resolve_name(f"{__package__}.{engine}")(reader))
 
-    from trefed.data.linked.embedded import file_records
+    with needing_extras():
+        from trefed.data.linked.embedded import file_records
 
     return file_records(table, names, lenient=lenient)
 

@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from trefed.data.readers.base import FileReader
+from trefed.data.readers.base import FileReader, needing_extras
 from trefed.data.readers.database import DatabaseReader
 from trefed.data.reading import LABELLED, PARQUET, TEXT, WORKBOOKS, Reading
 from trefed.errors import Reason, Refusal
@@ -13,21 +13,12 @@ _READERS = {
     "excel.ExcelReader": WORKBOOKS,
     "labelled.LabelledReader": LABELLED,
 }
-_EXTRAS = {
-    "fastexcel": "formats",
-    "pyreadstat": "formats",
-    "psycopg": "postgres",
-    "pyspark": "spark",
-}
 
 UNKNOWN_FORMAT = Reason(
     "unknown_format",
     "its data file's name must end in one of "
     + " ".join(suffix for suffixes in _READERS.values() for suffix in suffixes)
     + "; .gz, .bz2 or .zst may follow the ending of a text file",
-)
-MISSING_EXTRA = Reason(
-    "missing_extra", "to read its data it needs: pip install 'trefed[{subject}]'"
 )
 
 
@@ -40,10 +31,6 @@ def reader_for(reading: Reading) -> type[FileReader] | type[DatabaseReader]:
     if not found:
         raise Refusal(UNKNOWN_FORMAT)
     module, _, name = found[0].partition(".")
-    try:
+    with needing_extras():
         reader: type[FileReader] = getattr(import_module(f"{__name__}.{module}"), name)
-    except ModuleNotFoundError as error:
-        if (library := (error.name or "").partition(".")[0]) not in _EXTRAS:
-            raise
-        raise Refusal(MISSING_EXTRA, _EXTRAS[library]) from None
     return reader

@@ -13,6 +13,7 @@ import polars as pl
 from trefed.data.columns import Declared
 from trefed.data.reading import PARQUET, Reading
 from trefed.errors import Reason, Refusal
+from trefed.extras import extra_of, install_command
 
 MAX_ROWS = 200_000_000
 MAX_COLUMNS = 50_000
@@ -23,6 +24,9 @@ UNREADABLE = Reason("unreadable", "its data file cannot be read as {subject}")
 FILE_CHANGED = Reason("file_changed", "its data file changed after it was opened; start again")
 TOO_LARGE = Reason("too_large", "its data has more than the limit of {subject}")
 # A coordinator words these too, and need not have the readers' libraries.
+MISSING_EXTRA = Reason(
+    "missing_extra", f"to read its data it needs: {install_command('{subject}')}"
+)
 NO_SHEET = Reason("no_sheet", "its workbook has no sheet of the name that its settings give")
 WHICH_SHEET = Reason("which_sheet", "its workbook has several sheets of data; state the sheet")
 NO_MEMBER = Reason(
@@ -130,6 +134,17 @@ class FileReader(Reader):
         finally:
             if self.stamp(self.reading) != self._stamp:
                 raise Refusal(FILE_CHANGED)
+
+
+@contextmanager
+def needing_extras() -> Iterator[None]:
+    """Refuse if what is done within imports a library of an extra that the site lacks."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if not (extra := extra_of(error.name or "")):
+            raise
+        raise Refusal(MISSING_EXTRA, extra) from None
 
 
 def check_size(*, rows: int = 0, columns: int = 0, size: int = 0) -> None:

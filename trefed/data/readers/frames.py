@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from trefed.data.columns import Declared, as_text
@@ -47,7 +48,9 @@ def from_pandas(column: Any) -> pl.Series:
     """Return a pandas column. A categorical that declares an order becomes an Enum."""
     kind = str(column.dtype)
     if kind == "category":
-        return _from_categorical(column.array)
+        codes = pl.Series(column.array.codes).cast(pl.Int64).replace(-1, None)
+        levels = from_pandas(column.cat.categories.to_series())
+        return as_factor(levels, codes, is_ordered=column.cat.ordered)
     if kind.startswith("dictionary"):
         return from_pandas(column.array.__arrow_array__().to_pandas())
     if column.dtype.kind == "M" and column.dt.tz:
@@ -60,15 +63,31 @@ def from_pandas(column: Any) -> pl.Series:
     elif kind == "object" or kind.startswith(("interval", "complex")):
         # Its cells may be of any mix of types, and their text is typed like a file's.
         column = column.astype("string")
-    return pl.Series(pl.from_pandas(column.rename("")))
+    return _from_plain(column)
 
 
-def _from_categorical(values: Any) -> pl.Series:
-    plain = from_pandas(values.categories.to_series())
-    codes = pl.Series(values.codes).cast(pl.Int64).replace(-1, None)
+def _from_plain(column: Any) -> pl.Series:
+    """Polars converts most columns through pyarrow, which pandas does not need."""
+    kind = column.dtype
+    if getattr(kind, "storage", None) not in (None, "python"):
+        return pl.Series(pl.from_pandas(column.rename("")))
+    if kind.kind in "OSU":
+        cells = column.to_numpy(object, na_value=None).tolist()
+        return pl.Series(cells, dtype=pl.String if kind.type is str else None, strict=False)
+    if hasattr(kind, "numpy_dtype") and column.hasnans:
+        values = pl.Series(column.to_numpy(kind.numpy_dtype, na_value=0))
+        return values.set(pl.Series(column.isna().to_numpy()), None)
+    values = column.to_numpy(getattr(kind, "numpy_dtype", None))
+    if kind.kind in "Mm" and np.datetime_data(values.dtype)[0] == "s":
+        values = values.astype(f"{kind.kind}8[ms]")
+    return pl.Series(values, nan_to_null=True)
+
+
+def as_factor(levels: pl.Series, codes: pl.Series, *, is_ordered: bool) -> pl.Series:
+    """Return the levels at some positions, as an Enum if their order declares anything."""
     # pandas sorts the categories that it finds for itself, so that order declares nothing.
-    is_found = plain.dtype in (pl.String, pl.Boolean) and plain.is_sorted()
-    if plain.dtype.is_temporal() or (is_found and not values.ordered):
-        return plain.gather(codes)
-    names = as_text(plain)
+    is_found = levels.dtype in (pl.String, pl.Boolean) and levels.is_sorted()
+    if levels.dtype.is_temporal() or (is_found and not is_ordered):
+        return levels.gather(codes)
+    names = as_text(levels)
     return names.cast(pl.Enum(names.unique(maintain_order=True))).gather(codes)

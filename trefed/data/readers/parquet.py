@@ -1,18 +1,24 @@
 """A Parquet file, or a folder of them whose `NAME=VALUE` subfolders are columns too."""
 
+import json
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote
 
 import polars as pl
-import pyarrow as pa  # type: ignore[import-untyped]
-import pyarrow.compute as pc  # type: ignore[import-untyped]
-import pyarrow.parquet as pq  # type: ignore[import-untyped]
 
 from trefed.data.columns import Declared
-from trefed.data.readers.base import NO_FILE, VERSIONED_FOLDER, FileReader, check_size, files_of
-from trefed.data.readers.frames import from_pandas
+from trefed.data.readers.base import (
+    NO_FILE,
+    VERSIONED_FOLDER,
+    FileReader,
+    check_size,
+    files_of,
+    needing_extras,
+)
+from trefed.data.readers.frames import as_factor, from_pandas
+from trefed.data.readers.parquet_footer import FAULTS, Footer
 from trefed.errors import Refusal
 
 _VALUES_AT_ONCE = 2**22
@@ -20,9 +26,9 @@ _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
 class ParquetReader(FileReader):
-    """Polars reads it, and Arrow the few types whose meaning polars would lose."""
+    """Polars reads it. The first file's footer restores what polars would lose."""
 
-    faults = (pa.ArrowException,)
+    faults = FAULTS
 
     def open(self) -> None:
         if (self.path / "_delta_log").is_dir():
@@ -30,22 +36,17 @@ class ParquetReader(FileReader):
         self.files = files_of(self.path)
         if not self.files:
             raise Refusal(NO_FILE)
-        with pq.ParquetFile(self.files[0]) as first:
-            self._schema = first.schema_arrow
-            self._by_polars = (first.metadata.created_by or "").startswith("Polars")
-            self._wide_stamps = {c.path for c in first.schema if c.physical_type == "INT96"}
+        self.footer = Footer(self.files[0])
+        self.first_types = _scan(self.footer.source()).collect_schema()
         folders = self.files[0].relative_to(self.path).parts[:-1]
         self.keys = [part.partition("=")[0] for part in folders if "=" in part]
-        self.keys = [key for key in self.keys if key not in self._schema.names]
+        self.keys = [key for key in self.keys if key not in self.first_types]
         self._scan = pl.concat(map(self._scan_of, self.files), how="diagonal_relaxed")
         self.names = self._scan.collect_schema().names()
         self._height = self._scan.select(pl.len()).collect().item()
 
     def _scan_of(self, file: Path) -> pl.LazyFrame:
-        if any(map(_has_bare_offset, self._schema)):
-            scan = self._with_named_zones(file)
-        else:
-            scan = pl.scan_parquet(file, glob=False, hive_partitioning=False)
+        scan = self._in_zones(Footer(file)) if self.footer.offsets else self._in_range(file)
         named = dict(part.partition("=")[::2] for part in file.relative_to(self.path).parts[:-1])
         values = {key: unquote(named.get(key, _NO_VALUE)) for key in self.keys}
         return scan.with_columns(
@@ -53,21 +54,23 @@ class ParquetReader(FileReader):
             for key, value in values.items()
         )
 
-    def _with_named_zones(self, path: Path) -> pl.LazyFrame:
-        """Read all of a file with a zone such as +05:30, for which polars will not open it."""
-        with pq.ParquetFile(path) as file:
-            check_size(rows=file.metadata.num_rows)
-            table = file.read()
-        for position, field in enumerate(table.schema):
-            if _has_bare_offset(field):
-                utc = table[position].cast(pa.timestamp(field.type.unit, "UTC"))
-                times = utc if self.reading.time_zone else pc.local_timestamp(table[position])
-                table = table.set_column(position, field.name, times)
-        return pl.DataFrame(table).lazy()
+    def _in_range(self, source: Path | bytes) -> pl.LazyFrame:
+        """Polars would hold the widest timestamps in nanoseconds, which end in 2262."""
+        if not self.footer.wide_stamps:
+            return _scan(source)
+        types = _scan(source).collect_schema()
+        for name, kind in types.items():
+            if name in self.footer.wide_stamps and isinstance(kind, pl.Datetime):
+                types[name] = pl.Datetime("us", kind.time_zone)
+        return _scan(source, types)
 
-    def arrow_type(self, name: str) -> Any:
-        """Return a column's type in the first file, if it is there."""
-        return self._schema.field(name).type if name in self._schema.names else None
+    def _in_zones(self, footer: Footer) -> pl.LazyFrame:
+        """Put times on their offsets' clocks, or leave them in UTC if the site names a zone."""
+        offsets = {} if self.reading.time_zone else footer.offsets
+        return self._in_range(footer.source()).with_columns(
+            pl.col(name).dt.replace_time_zone(None) + datetime.strptime(offset, "%z").utcoffset()
+            for name, offset in offsets.items()
+        )
 
     def declared(self, position: int) -> Declared:
         return Declared(is_text=self.names[position] not in self.keys)
@@ -82,29 +85,40 @@ class ParquetReader(FileReader):
         return list(map(self._as_written, columns))
 
     def _as_written(self, column: pl.Series) -> pl.Series:
-        name = column.name
-        if self.arrow_type(name) == pa.uuid():
+        name, footer = column.name, self.footer
+        if name in footer.uuids and column.dtype == pl.Binary:
             return column.bin.encode("hex")
-        if name in self._wide_stamps:
-            # Polars holds these in nanoseconds, which end in 2262.
-            return pl.Series(self._by_arrow(name)).rechunk()
         if isinstance(column.dtype, pl.BaseExtension):
-            return from_pandas(self._by_arrow(name).to_pandas())
-        if column.dtype != pl.Categorical or self._by_polars:
+            return _from_extension(column.ext.storage(), column.dtype)
+        if column.dtype != pl.Categorical or footer.is_by_polars:
             return column
-        factor = self._by_arrow(name).to_pandas()
+        met = column.drop_nulls().unique(maintain_order=True).to_list()
+        listed = [value for file in self.files for value in Footer(file).dictionary(name)]
+        levels, is_ordered = list(dict.fromkeys(listed + met)), name in footer.ordered
         # A program that only compresses text lists the values as it meets them, which is no order.
-        is_stated = factor.cat.ordered or {b"pandas", b"r"} & {*(self._schema.metadata or ())}
-        as_met = list(factor.cat.categories) == list(factor.dropna().unique())
-        return column if as_met and not is_stated else from_pandas(factor)
-
-    def _by_arrow(self, name: str) -> Any:
-        tables = []
-        for path in self.files:
-            with pq.ParquetFile(path, coerce_int96_timestamp_unit="us") as file:
-                tables.append(file.read([name]))
-        return pa.concat_tables(tables, promote_options="permissive").column(0)
+        if levels == met and not (is_ordered or footer.is_by_pandas_or_r):
+            return column
+        codes = column.cast(pl.Enum(levels)).to_physical()
+        return as_factor(pl.Series(levels, dtype=pl.String), codes, is_ordered=is_ordered)
 
 
-def _has_bare_offset(field: Any) -> bool:
-    return (getattr(field.type, "tz", None) or "").startswith(("+", "-"))
+def _scan(source: Path | bytes, types: pl.Schema | None = None) -> pl.LazyFrame:
+    casts = pl.ScanCastOptions(datetime_cast="nanosecond-downcast") if types else None
+    return pl.scan_parquet(
+        source, glob=False, hive_partitioning=False, schema=types, cast_options=casts
+    )
+
+
+def _from_extension(stored: pl.Series, kind: pl.BaseExtension) -> pl.Series:
+    """Only pandas knows what its periods and intervals stand for."""
+    if kind.ext_name() not in ("pandas.period", "pandas.interval"):
+        return stored
+    with needing_extras():
+        import pandas as pd
+
+    about = json.loads(kind.ext_metadata() or "")
+    if "freq" in about:
+        ordinals = stored.fill_null(pd.NaT.value).to_numpy()
+        return from_pandas(pd.PeriodIndex.from_ordinals(ordinals, freq=about["freq"]).to_series())
+    left, right = (pd.Index(side.to_numpy()) for side in stored.struct.unnest())
+    return from_pandas(pd.IntervalIndex.from_arrays(left, right, about["closed"]).to_series())

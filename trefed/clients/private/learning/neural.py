@@ -37,8 +37,8 @@ class PrivateNetworkClient(
     )
 
     def build(self) -> "PerPersonNetwork":
-        require("torch", "neural")
-        require("opacus", "neural")
+        require("torch")
+        require("opacus")
         from trefed.networks.per_person import PerPersonNetwork
 
         inputs = len(input_names(self.options, self.rows.levels))
