@@ -98,6 +98,7 @@ class Span:
     def extend(self, vectors: list[Floats]) -> None:
         """Add vectors, and append to `fits` how each stands to those before it."""
         self._width = max([self._width, *map(len, vectors)])
+        self._reserve(min(len(vectors), self._width))
         for first in range(0, len(vectors), _BLOCK):
             block = padded(vectors[first : first + _BLOCK], self._width)
             self._reserve(len(block))
@@ -113,13 +114,18 @@ class Span:
                 self._add(left, along[: len(self._sources)], float(size))
 
     def _project(self, left: Floats, along: Floats, first: int) -> None:
-        """Take out the basis from `first` on. Twice is enough to be orthogonal to rounding."""
+        """Take out the basis from `first` on, to rounding.
+
+        Once is enough if it leaves most of the squares, and twice always is.
+        """
         rank = len(self._sources)
         basis = self._basis[first:rank, : self._width]
         for _ in range(2 if rank > first else 0):
             part = left @ basis.T
             left -= part @ basis
             along[..., first:rank] += part
+            if (np.vecdot(part, part) <= np.vecdot(left, left)).all():
+                break
 
     def _add(self, left: Floats, along: Floats, size: float) -> None:
         rank, mass = len(self._sources), float(left @ left)
@@ -191,9 +197,11 @@ class Span:
     def _reserve(self, more: int) -> None:
         wanted = len(self._sources) + more
         if wanted > len(self._basis):
-            extra = max(wanted, 2 * len(self._basis)) - len(self._basis)
-            self._basis = np.pad(self._basis, ((0, extra), (0, 0)))
-            self._triangle = np.pad(self._triangle, (0, extra))
+            size, rank = max(wanted, 2 * len(self._basis)), len(self._sources)
+            # Unlike padding, this touches no memory until it is used.
+            basis, triangle = np.zeros((size, len(self._leverage))), np.zeros((size, size))
+            basis[:rank], triangle[:rank, :rank] = self._basis[:rank], self._triangle[:rank, :rank]
+            self._basis, self._triangle = basis, triangle
 
 
 def common_combinations(sites: list[dict[int, dict[int, float]]]) -> dict[int, dict[int, float]]:
