@@ -1,6 +1,7 @@
 """The client of `quantiles`, which releases only the counts of the search."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from trefed.clients.base import SumClient
 from trefed.clients.declaration import Disclosure
@@ -27,8 +28,13 @@ class QuantilesClient(SumClient[QuantilesOptions]):
 
     def term_measures(self) -> Iterator[Measure]:
         """A column's ranks are measured once they are found, and its values are in no sum."""
-        ranked = [[v.label] for v in self.options.variables if ranked_column(self.study, v)]
-        return (measure for measure in super().term_measures() if measure.labels not in ranked)
+        for item in dict.fromkeys(self.options.inputs()):
+            is_number = (
+                item.node in self.options.variables and item.node.label not in self.rows.levels
+            )
+            # The first measure is of the rows that have a value. The rest are costly to make.
+            count = 1 if is_number and ranked_column(self.study, item.node) else None
+            yield from islice(self.measures_of([item]), count)
 
     def terms(self) -> list[Term]:
         return [(item.node,) for item in self.options.group_inputs()]
