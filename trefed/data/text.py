@@ -55,14 +55,19 @@ def guessed(
     `marks` are the decimal marks that it may use. With none known, a point is taken for one, but
     a comma is not taken for a thousands mark unless the column shows that it is.
     """
-    if keep_codes and text.str.contains(CODE).any():
-        return text
+
+    def has_codes() -> bool:
+        """Only a column of figures can be mistaken, so words are spared this pass."""
+        return keep_codes and text.str.contains(CODE).any()
+
     if "," not in marks and (numbers := plain_numbers(text)) is not None:
-        return numbers
+        return text if has_codes() else numbers
     start = text.drop_nulls().head(_FIRST_LOOK)
     fitting = [
         m for m in marks or ".," if all(t.str.contains(_NUMBER[m]).all() for t in (start, text))
     ]
+    if fitting and has_codes():
+        return text
     if len(fitting) > 1 and text.str.contains("[.,]").any():
         raise Refusal(AMBIGUOUS_NUMBER, text.name)
     if fitting and fitting[0] in (marks or "."):
