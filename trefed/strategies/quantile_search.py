@@ -202,9 +202,9 @@ class Searcher:
         """Return what the gate needs to find the width that holds `min_count` people at a rank."""
         return {
             f"{kind} of {self._labels[k]}": np.asarray(figures)
-            for k in np.flatnonzero(self._spacing).tolist()
+            for k, curve in self._curves().items()
             for kind, figures in (
-                ("counts", self._curve(k)),
+                ("counts", curve),
                 ("places", self._places[k]),
                 ("spacing", self._spacing[k]),
             )
@@ -263,22 +263,31 @@ class Searcher:
             statistics[chosen] = roundings(values)[0][np.arange(len(values)), coarseness]
         return statistics, np.minimum(people[0], tied)
 
-    def _curve(self, series: int) -> tuple[Floats, Floats]:
-        """Return a series' candidates in order, and the rows up to each.
+    def _curves(self) -> dict[int, tuple[Floats, Floats]]:
+        """Return the candidates in order, and the rows up to each, for the series with a spacing.
 
         A sealed count is taken to be as near the middle as it can be.
         """
         few, points = self.min_count - 1, []
         for owners, answers in self._answers:
-            mine = owners == series
-            sealed = np.where(answers.in_lower_tail[mine], few, self.sizes[series] - few)
-            counts = np.where(np.isnan(answers.counts[mine]), sealed, answers.counts[mine])
-            points.append([answers.candidates[mine].ravel(), counts.ravel()])
+            sealed = np.where(answers.in_lower_tail, few, self.sizes[owners, None] - few)
+            counts = np.where(np.isnan(answers.counts), sealed, answers.counts)
+            points.append(
+                [owners.repeat(counts.shape[1]), answers.candidates.ravel(), counts.ravel()]
+            )
         # Declared bounds are never candidates.
-        ends, outer = self._ends[series], np.array([few, self.sizes[series] - few])
-        cuts, counts = np.hstack([*points, [ends[np.isfinite(ends)], outer[np.isfinite(ends)]]])
-        cuts, first = np.unique(cuts, return_index=True)
-        return cuts, np.minimum.accumulate(counts[first][::-1])[::-1]
+        bounded, side = np.nonzero(np.isfinite(self._ends))
+        outer = np.where(side, self.sizes[bounded] - few, few)
+        owners, cuts, counts = map(
+            np.concatenate, zip(*points, [bounded, self._ends[bounded, side], outer], strict=True)
+        )
+        order = np.argsort(owners, kind="stable")
+        members = np.split(order, owners[order].searchsorted(np.arange(1, len(self.sizes))))
+        curves = {}
+        for k in np.flatnonzero(self._spacing).tolist():
+            distinct, first = np.unique(cuts[members[k]], return_index=True)
+            curves[k] = distinct, np.minimum.accumulate(counts[members[k][first]][::-1])[::-1]
+        return curves
 
     def _first_brackets(self, owners: Integers, ranks: Floats) -> _Brackets:
         """Bracket some ranks, each in its owner's series, by the first round's counts."""

@@ -61,7 +61,7 @@ class Dealt(Ranked):
     def __init__(self, column: Floats, among: Integers | None = None) -> None:
         self._column, self._among, self._sorted = column, among, np.zeros(0)
         values = self._at(slice(None))
-        # The range of a sample leaves outliers to the end buckets.
+        # A little more than the range of a sample leaves just outliers to the end buckets.
         sample = np.clip(present(values[:: len(values) // 255 + 1]), -1e300, 1e300)
         self._buckets = np.empty(len(values), np.uint16)
         sizes, ends = (
@@ -69,7 +69,8 @@ class Dealt(Ranked):
             np.tile([np.inf, -np.inf], (_BUCKETS + 1, 1)),
         )
         low, high = (sample.min(), sample.max()) if len(sample) else (0.0, 0.0)
-        deal(values, low, high, self._buckets, sizes, ends)
+        margin = (high - low) / 4
+        deal(values, low - margin, high + margin, self._buckets, sizes, ends)
         self._length = len(values) - int(sizes[-1])
         closed = np.flatnonzero(sizes[:-1])
         self._close(closed, sizes[closed], *ends[closed].T)
@@ -157,9 +158,10 @@ class OrderedValues:
 
     def split(self, cuts: Floats) -> Integers:
         """Count the rows up to each cut, the people up to it, and the people above it."""
-        counts = {ranked: ranked.up_to(cuts) for ranked in {self.rows, self.lowest, self.highest}}
-        above = len(self.highest) - counts[self.highest]
-        return np.array([counts[self.rows], counts[self.lowest], above])
+        rows = lowest = highest = self.rows.up_to(cuts)
+        if self.lowest is not self.rows:
+            lowest, highest = self.lowest.up_to(cuts), self.highest.up_to(cuts)
+        return np.array([rows, lowest, len(self.highest) - highest])
 
 
 class SortedSeries:

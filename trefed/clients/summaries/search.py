@@ -1,6 +1,7 @@
 """A site's half of the search for order statistics: counts of rows up to candidate values."""
 
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -329,8 +330,14 @@ class QuantileSearch(Part[Any]):
 
     def _begun_search(self, number: Floats) -> tuple[str, Search, list[OrderedValues]]:
         """Return a search's place in memory, the search, and the series that it began with."""
-        found = [self.sorted_series.get(*series) for series in self._begun_series(number)]
-        return *self._named_search(number), found
+        key, asked = self._named_search(number)
+        if key not in self._begun:
+            self._begun[key] = [self.sorted_series.get(*one) for one in self._begun_series(number)]
+        return key, asked, self._begun[key]
+
+    @cached_property
+    def _begun(self) -> dict[str, list[OrderedValues]]:
+        return {}
 
     def _begun_series(self, number: Floats) -> list[tuple[Node, Node | None, int | None]]:
         """Return the variable, the grouping and the group of each series in a search."""
@@ -357,9 +364,9 @@ def _guarded(people: Integers, hides: tuple[str, ...], noted_as: str = "") -> Ce
 
 def _split(found: list[OrderedValues], owners: Integers, candidates: Floats) -> Integers:
     counts = np.zeros((3, *candidates.shape), int)
-    for owner in np.unique(owners):
-        mine = owners == owner
-        counts[:, mine] = found[owner].split(candidates[mine])
+    starts = np.flatnonzero(np.diff(owners, prepend=-1)).tolist()
+    for start, stop in pairwise([*starts, len(owners)]):
+        counts[:, start:stop] = found[owners[start]].split(candidates[start:stop])
     return counts
 
 

@@ -10,6 +10,7 @@ m, Σd and Σd² of the distances d from a part's top, in doubles, give its valu
 are all the same or are only two.
 """
 
+from functools import cache
 from math import isqrt
 
 import numpy as np
@@ -49,6 +50,7 @@ def first_candidates(low: Floats, high: Floats, most: int = CANDIDATES) -> Float
     return chosen
 
 
+@cache
 def _rungs(bits: int) -> Floats:
     """Cut each power of two where data commonly lie into 2^bits. Scores often end on a tie."""
     cuts = 1 + np.arange(2**bits) / 2**bits
