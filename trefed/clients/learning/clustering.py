@@ -11,6 +11,7 @@ from trefed.arrays import Flags, Floats, Integers
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.base import BAD_REQUEST, SumClient
 from trefed.clients.declaration import Cells, Disclosure, Value, step
+from trefed.clients.learning.memberships import Cloud, Memberships
 from trefed.clients.measures import Measure, times
 from trefed.clients.overlaps import overlaps
 from trefed.clients.summaries.search import THRESHOLD, add_threshold
@@ -46,6 +47,7 @@ E_STEP = {
         "their weighted squares", POINTS, when=lambda options: not options.has_correlations
     ),
 }
+_FIT = Value("the number of the fit, or -1 for cells that are used once")
 _APART = "people, up to min_count, whose value of each column is not 0, and is not 1, "
 _SHOWN = {
     "people": Value("people in each cluster, up to twice min_count", EACH, bits=0),
@@ -83,6 +85,26 @@ class ClusteringClient(SumClient[ClusteringOptionsT]):
     def _columns(self) -> list[Floats]:
         return [self.rows.number(item.node) for item in self.options.inputs()]
 
+    @cached_property
+    def _cloud(self) -> Cloud:
+        return Cloud(self.points, copies=self.options.method == "kmeans")
+
+    @cached_property
+    def _fits(self) -> dict[float, Memberships]:
+        return {}
+
+    def _memberships(self, centres: Floats, fit: Floats) -> Memberships:
+        if not 0 < len(centres) <= self.options.most_cells:
+            raise Refusal(BAD_REQUEST, "(centres)")
+        found = self._fits.pop(float(fit), None)
+        if found is None or found.clusters != len(centres):
+            found = Memberships(self._cloud, len(centres))
+        found.follow(centres)
+        # A label takes a byte. Together they may take half of what the columns do.
+        if fit >= 0 and len(self._fits) < 4 * len(self._columns):
+            self._fits[float(fit)] = found
+        return found
+
     def dimensions(self) -> dict[str, int]:
         columns = len(self.options.columns)
         return super().dimensions() | {
@@ -110,7 +132,7 @@ class ClusteringClient(SumClient[ClusteringOptionsT]):
         sums.uncentre("gram", centre)
 
     @step(
-        takes={"centres": Value("the clusters' centres", POINTS)},
+        takes={"centres": Value("the clusters' centres", POINTS), "fit": _FIT},
         releases={
             "size": Value("rows in each cluster", EACH, bits=0),
             "sum": Value("sums of the columns in each cluster", POINTS),
@@ -118,31 +140,30 @@ class ClusteringClient(SumClient[ClusteringOptionsT]):
             "small": Value("zeros, withheld to mark clusters of too few people", EACH, bits=0),
         },
     )
-    def lloyd(self, sums: Accumulator, centres: Floats) -> None:
+    def lloyd(self, sums: Accumulator, centres: Floats, fit: Floats) -> None:
         """Add up the rows nearest to each centre."""
-        if not 0 < len(centres) <= self.options.most_cells:
-            raise Refusal(BAD_REQUEST, "(centres)")
-        labels = np.empty(0 if self.rows.people is None else len(self.rows), np.int64)
-        found = kernels.assign(self.points.addresses, for_kernel(centres), labels)
-        names = ("size", "sum", "inertia")
+        members = self._memberships(centres, fit)
+        names, found = ("size", "sum", "inertia"), members.sums()
         for name, values in zip(names, found, strict=True):
             sums.add(name, values)
-        people = self.rows.people_by(labels, len(centres)) if len(labels) else found[0].astype(int)
+        people = found[0].astype(int)
+        if self.rows.people is not None:
+            people = self.rows.people_by(members.labels.astype(int), len(centres))
         sums.rests_on(Cells("the clusters", people, hides=names, known_margin=True))
         sums.rests_on(Cells("the clusters", people, hides=("small",)))
 
     @step(
-        takes={"centres": Value("the centres from which a reported fit's clusters came", POINTS)},
+        takes={
+            "centres": Value("the centres from which a reported fit's clusters came", POINTS),
+            "fit": _FIT,
+        },
         releases=_SHOWN,
         when=lambda options: options.method == "kmeans",
         no_cells=True,
     )
-    def shown_clusters(self, sums: Accumulator, centres: Floats) -> None:
+    def shown_clusters(self, sums: Accumulator, centres: Floats, fit: Floats) -> None:
         """Hear which clusters the result shows, and find the small cells in their centres."""
-        if not 0 < len(centres) <= self.options.most_cells:
-            raise Refusal(BAD_REQUEST, "(centres)")
-        labels = np.empty(len(self.rows), np.int64)
-        kernels.assign(self.points.addresses, for_kernel(centres), labels)
+        labels = self._memberships(centres, fit).labels.astype(int)
         self._show(sums, [Measure(_numbered("cluster", centres), groups=labels)], labels)
 
     def _show(self, sums: Accumulator, clusters: list[Measure], nearest: Integers) -> None:

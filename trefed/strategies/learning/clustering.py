@@ -97,7 +97,7 @@ class ClusteringStrategy(SumStrategy[ClusteringOptionsT, ResultT]):
         return np.asarray(self._middle + rng.normal(size=(count, len(root))) @ root / dimensions)
 
     def _sketch(self, points: Floats) -> Rounds[Partition]:
-        totals = yield from ask("lloyd", centres=points)
+        totals = yield from ask("lloyd", centres=points, fit=-1)
         shown = totals["size"] > 0
         sizes, sums = totals["size"][shown], totals["sum"][shown]
         if rest := self.n - sizes.sum():

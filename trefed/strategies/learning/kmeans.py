@@ -1,5 +1,7 @@
 """K-means by Lloyd's steps on pooled sums."""
 
+from itertools import count
+
 import numpy as np
 
 from trefed.arrays import Floats
@@ -27,7 +29,8 @@ class KmeansStrategy(ClusteringStrategy[KmeansOptions, KmeansResult]):
 
     def solve(self) -> Rounds[KmeansResult]:
         options = self.options
-        self._from: dict[int, Floats] = {}
+        self._from: dict[int, tuple[Floats, int]] = {}
+        self._numbers = count()
         yield from self.prepare(standardise=options.standardise)
         if options.initial_centres:
             starts = [[(np.array(options.initial_centres) - self.origin) / self.scale]]
@@ -38,7 +41,8 @@ class KmeansStrategy(ClusteringStrategy[KmeansOptions, KmeansResult]):
         chosen = max(fits, key=self._merit)
         if not options.privacy:
             self.scales["columns"] = np.sqrt(np.diag(self.covariance))
-            asks = [ask("shown_clusters", centres=self._from[id(fit)]) for fit in fits]
+            sources = [self._from[id(fit)] for fit in fits]
+            asks = [ask("shown_clusters", centres=centres, fit=run) for centres, run in sources]
             for totals in (yield from each(asks)):
                 self.check_shown(totals)
         return KmeansResult(
@@ -73,12 +77,12 @@ class KmeansStrategy(ClusteringStrategy[KmeansOptions, KmeansResult]):
 
     def _run(self, centres: Floats) -> Rounds[Partition]:
         """Step until no centre moves. A centre whose sums are withheld stays where it is."""
-        k = len(centres)
+        k, run = len(centres), next(self._numbers)
         numbers, waited = np.arange(k), np.zeros(k, int)
         removed: list[Removal] = []
         iterations = withheld_steps = 0
         while True:
-            totals = yield from ask("lloyd", centres=centres)
+            totals = yield from ask("lloyd", centres=centres, fit=run)
             iterations += 1
             sizes, small = totals["size"], np.isnan(totals["small"])
             shown, withheld = sizes > 0, bool(np.isnan(sizes).any())
@@ -118,5 +122,5 @@ class KmeansStrategy(ClusteringStrategy[KmeansOptions, KmeansResult]):
             removed=removed,
             withheld_steps=withheld_steps,
         )
-        self._from[id(fit)] = centres
+        self._from[id(fit)] = centres, run
         return fit
