@@ -433,7 +433,8 @@ class Part(Packed):
     `pending` waits for the pooled counts and `review` for a person. When a held reply is called
     for, a site that has already sent its share says `ok` with nothing more. `sign_off`, at the
     opening or with a consent, asks to see the result, and `release` is then the checker's choice.
-    `dominated` says that a trial was withheld for its weights.
+    `dominated` says that a trial was withheld for its weights. A site that `is_owed` the pooled
+    counts has sent its share, and needs them with the next request.
     `dummy`, at the opening, says that the site's rows are made up.
     """
 
@@ -449,6 +450,7 @@ class Part(Packed):
     sign_off: bool = False
     release: Literal["exact", "blurred"] | None = None
     dominated: bool = False
+    is_owed: bool = False
     dummy: bool = False
 
 

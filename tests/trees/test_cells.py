@@ -6,6 +6,7 @@ import pytest
 import support
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from probing import Rounds, grid_of
 
 from trefed.clients.learning.trees import TreeClient
 from trefed.strategies.learning.growth import Splits
@@ -166,3 +167,51 @@ def test_sites_refuse_histograms_of_more_predictors_than_there_are(monkeypatch):
     monkeypatch.setattr("trefed.strategies.learning.growth.ask", ask_with_repeats)
     message = support.failure(support.split(slope()), formula="y ~ x + z", **BOOSTING)
     assert "not one that the analysis declares (features)" in message
+
+
+def unequal_sites():
+    frame = slope(1_500)
+    return {"a": frame[:14], "b": frame[14:150], "c": frame[150:]}
+
+
+@pytest.mark.parametrize("forgets", [False, True])
+def test_a_site_with_a_few_of_a_nodes_people_costs_no_exchange(forgets, monkeypatch):
+    if forgets:
+        support.forget_between_rounds(monkeypatch)
+    options = BOOSTING | {"formula": "y ~ x + z", "max_depth": 3, "learning_rate": 0.1}
+    one, four = (support.run(unequal_sites(), **options | {"n_estimators": n}) for n in (1, 4))
+    assert four.exchanges - one.exchanges == 3 * 3
+
+
+def test_a_small_node_is_refused_with_the_next_request_and_no_site_is_named(monkeypatch):
+    monkeypatch.setattr(TreeStrategy, "min_people", 1.0)
+    message = support.failure(unequal_sites(), formula="y ~ x + z", **BOOSTING)
+    assert message.startswith("a small cell")
+
+
+def test_a_site_that_is_owed_the_pooled_counts_gives_nothing_more_without_them():
+    with grid_of(unequal_sites()) as grid:
+        rounds = Rounds(grid, main=BOOSTING | {"formula": "y ~ x + z"}).step()
+        while not rounds.replies["a"].parts["main"].is_owed:
+            rounds.step()
+        request = rounds.request()
+        request.tasks["main"].relay = []
+        rounds.send(request)
+        assert rounds.replies["a"].parts["main"].refused.code == "bad_relay"
+
+
+def test_a_small_leaf_in_the_last_level_never_reaches_sign_off(monkeypatch):
+    monkeypatch.setattr(TreeStrategy, "min_people", 1.0)
+    monkeypatch.setattr("trefed.site.analysis.SiteAnalysis.needs_sign_off", True)
+    monkeypatch.setattr(TreeClient, "tree_weights", lambda *_: np.ones(200, np.uint8))
+    # Each value has a bin, and only the five people with both flags have a high outcome.
+    frame = slope().with_columns(x=pl.int_range(600) < 20, z=pl.int_range(600).is_between(15, 59))
+    frame = frame.cast(pl.Float64).with_columns(
+        y=pl.col("y") / 99 + pl.col("x") * (1 + pl.col("z"))
+    )
+    options = BOOSTING | {"formula": "y ~ x + z", "n_estimators": 1, "max_depth": 2}
+    with grid_of(dict(zip("abc", frame.iter_slices(200), strict=True))) as grid:
+        rounds = Rounds(grid, main=options).step()
+        while not rounds.strategy.running["main"].task.finished:
+            rounds.step()
+        assert "a tree node" in rounds.until_held().outcome().error

@@ -66,6 +66,10 @@ class Cells:
     alone, and tells the other sites nothing of them. With `jointly`, each entry of those sums rests
     on all the cells along the last axis. Once the rule has been applied, the flags of what it
     withheld are in the client's `memory`, if they are to be `noted_as` something.
+
+    Cells that `can_wait` are pooled with the next request, and so cost no exchange. The host has
+    had one round's sums by then. That suits only a large model, which every real site signs off,
+    and only cells that its Strategy already keeps large enough.
     """
 
     subject: str
@@ -78,6 +82,7 @@ class Cells:
     own: bool = False
     jointly: bool = False
     noted_as: str = ""
+    can_wait: bool = False
 
 
 @dataclass(frozen=True)

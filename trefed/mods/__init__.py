@@ -10,7 +10,7 @@ from trefed.mods.masking import masking_mod
 from trefed.mods.naming import naming_mod
 from trefed.mods.noise import noise_mod
 from trefed.mods.opening import opening_mod
-from trefed.mods.pooling import pooling_mod
+from trefed.mods.pooling import owed_mod, pooling_mod
 from trefed.mods.predictors import predictors_mod
 from trefed.mods.review import review_mod
 
@@ -19,6 +19,7 @@ MODS: list[Mod] = [
     opening_mod,
     ruling_mod,
     admission_mod,
+    owed_mod,
     review_mod,
     predictors_mod,
     naming_mod,

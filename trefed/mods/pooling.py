@@ -7,12 +7,19 @@ from flwr.clientapp.typing import ClientAppCallable
 
 from trefed.arrays import AnyArray
 from trefed.errors import Refusal
-from trefed.privacy.checks import DOMINATED_WEIGHTS, CellCheck, Check, DominanceCheck, Verdict
+from trefed.privacy.checks import (
+    DOMINATED_WEIGHTS,
+    SMALL_CELL,
+    CellCheck,
+    Check,
+    DominanceCheck,
+    Verdict,
+)
 from trefed.privacy.hashing import digest
 from trefed.privacy.masking import Totals, mask_all, withhold
 from trefed.privacy.sealing import seal, unseal
 from trefed.protocol import Sealed, Share
-from trefed.site.record import Held
+from trefed.site.record import Held, Owed
 from trefed.site.turn import Answer, Turn, current_turn
 
 
@@ -23,11 +30,31 @@ def pooling_mod(message: Message, context: Context, call_next: ClientAppCallable
     return reply
 
 
+def owed_mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+    """Judge the checks that the last reply left open, before anything else is given."""
+    current_turn.get().each(_judge_owed)
+    return call_next(message, context)
+
+
+def _judge_owed(turn: Turn, answer: Answer) -> None:
+    task, record = answer.task, answer.analysis.record
+    if record.owed and (task.asks or task.blurring or task.finished):
+        owed, record.owed = record.owed, None
+        for check, pooled in zip(owed.checks, _pooled(turn, answer, owed.question), strict=True):
+            answer.findings += check.judge(pooled).findings if _can_wait(check) else []
+        if answer.findings and not task.asks:
+            raise Refusal(SMALL_CELL, answer.findings[0].refused.subject)
+
+
+def _can_wait(check: Check) -> bool:
+    return isinstance(check, CellCheck) and check.can_wait and not check.hides
+
+
 def _settle(turn: Turn, answer: Answer) -> None:
     part, record = answer.part, answer.analysis.record
     if record.held:
         held, record.held = record.held, None
-        _judge_pooled(turn, answer, held)
+        _judge(turn, answer, held, _pooled(turn, answer, held.question))
     elif part.share and answer.checks:
         held = Held(
             share=part.share,
@@ -42,9 +69,12 @@ def _settle(turn: Turn, answer: Answer) -> None:
             return
         else:
             part.sealed = _sealed(turn, held)
-            if not all(check.passes_alone() for check in held.checks):
+            doubtful = [check for check in held.checks if not check.passes_alone()]
+            if not all(map(_can_wait, doubtful)):
                 record.held, part.status, part.share = held, "pending", None
                 return
+            if doubtful:
+                record.owed, part.is_owed = Owed(checks=held.checks, question=held.question), True
         for check in held.checks:
             _note(turn, answer, check, Verdict())
 
@@ -62,9 +92,9 @@ def _sealed(turn: Turn, held: Held) -> Sealed:
     return seal(share.pack(), site.name, site.identity, keys.group, held.question)
 
 
-def _judge_pooled(turn: Turn, answer: Answer, held: Held) -> None:
-    everyone = unseal(answer.task.relay, turn.site.roster, turn.run.keys.group, held.question)
-    _judge(turn, answer, held, Totals.of(list(map(Share.unpack, everyone))).values())
+def _pooled(turn: Turn, answer: Answer, question: bytes) -> Iterable[AnyArray]:
+    everyone = unseal(answer.task.relay, turn.site.roster, turn.run.keys.group, question)
+    return Totals.of(list(map(Share.unpack, everyone))).values()
 
 
 def _judge(turn: Turn, answer: Answer, held: Held, numbers: Iterable[AnyArray]) -> None:

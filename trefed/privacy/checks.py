@@ -96,6 +96,7 @@ class CellCheck(Packed):
     own: bool = False
     jointly: bool = False
     noted_as: str = ""
+    can_wait: bool = False
     table: int = 0
 
     def shared(self) -> AnyArray:

@@ -17,6 +17,13 @@ class Held(Packed):
     shown: list[Shown]
 
 
+class Owed(Packed):
+    """The checks of a reply that has left, whose pooled counts must come with the next request."""
+
+    checks: list[Check]
+    question: bytes
+
+
 class Waiting(Packed):
     """A reply that waits on a person's decision about one item."""
 
@@ -63,6 +70,7 @@ class AnalysisRecord(Packed):
     blanked: list[str] = []
     spent: float = 0.0
     held: Held | None = None
+    owed: Owed | None = None
     findings: list[Finding] = []
     waiting: Waiting | None = None
     approved: list[Finding] = []

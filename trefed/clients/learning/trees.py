@@ -193,7 +193,7 @@ class TreeClient(LearnerClient[TreeOptionsT]):
             bins = self._binned.bins
             for feature, line in zip(self.options.features, self._binned.by_feature, strict=True):
                 people = self.rows.people_by(line, int(bins.sizes.max()) + 1)
-                sums.rests_on(Cells(f"the bins of {feature.label}", people))
+                sums.rests_on(Cells(f"the bins of {feature.label}", people, can_wait=True))
         while any(f"{kind}/{growth.changes}" in self.kept for kind in ("splits", "nodes")):
             self._apply(growth, sums)
         return growth
@@ -209,7 +209,8 @@ class TreeClient(LearnerClient[TreeOptionsT]):
         if f"splits/{change}" in self.kept:
             splits, sides = self._changed("splits", change), self._changed("sides", change)
             if sums is not None and self._is_new("splits", change):
-                sums.rests_on(Cells(_NODE, grove.people_on_sides(splits, sides, self.min_count)))
+                people = grove.people_on_sides(splits, sides, self.min_count)
+                sums.rests_on(Cells(_NODE, people, can_wait=True))
             grove.split(splits, sides)
         else:
             nodes, values = self._changed("nodes", change), self._changed("values", change)
@@ -232,7 +233,7 @@ class TreeClient(LearnerClient[TreeOptionsT]):
             growth.grove = Grove(self._binned, growth.rows, trains)
             if sums is not None and self._is_new("roots", growth.finished):
                 people = growth.grove.people_in_roots(self.min_count)
-                sums.rests_on(Cells("the rows that a tree samples", people))
+                sums.rests_on(Cells("the rows that a tree samples", people, can_wait=True))
         return growth.grove
 
     def _is_new(self, kind: str, number: int) -> bool:

@@ -99,6 +99,7 @@ class DesignRules:
             own=cells.own,
             jointly=cells.jointly,
             noted_as=cells.noted_as,
+            can_wait=cells.can_wait,
             table=table,
         )
 

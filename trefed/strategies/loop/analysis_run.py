@@ -12,7 +12,7 @@ from trefed.errors import AnalysisError, DominatedError, Refusal
 from trefed.options.base import Options
 from trefed.options.placement import PlacedStudy
 from trefed.options.study import Study
-from trefed.privacy.checks import DOMINATED_WEIGHTS
+from trefed.privacy.checks import DOMINATED_WEIGHTS, SMALL_CELL
 from trefed.privacy.masking import Totals
 from trefed.protocol import (
     EXPOSURE,
@@ -123,6 +123,7 @@ class AnalysisRun:
         self._failure: Failure | None = None
         self._answers: dict[str, Part] = {}
         self._sealed: dict[str, Sealed] = {}
+        self._owed: list[Sealed] = []
 
     def greet(self, greetings: list[Greeting]) -> None:
         """Take the sites' greetings, which say how strict the gate is to be."""
@@ -245,6 +246,8 @@ class AnalysisRun:
             self._was_refused = True
             # Naming the sites behind a pooled refusal would say where the few people are.
             pooled = bool(self.task.relay) and not refusals.keys() & set(self.in_review)
+            if self.task.asks:
+                pooled &= any(refused.code == SMALL_CELL.code for refused in refusals.values())
             raise AnalysisError(describe_refusals(refusals, name_sites=not pooled))
         if self.task.ruling and self.task.ruling.doubtful:
             self._findings.take_trials([part.tried for part in parts.values()])
@@ -254,9 +257,11 @@ class AnalysisRun:
         self.in_review = [site for site, part in parts.items() if part.status == "review"]
         self._answers = {s: p for s, p in parts.items() if p.status == "ok"} | self._answers
         self._sealed |= {site: part.sealed for site, part in parts.items() if part.sealed}
+        sealed = [self._sealed[site] for site in sorted(self._sealed)]
+        if any(part.is_owed for part in parts.values()):
+            self._owed = sealed
         if any(part.status != "ok" for part in parts.values()):
             pending = any(part.status == "pending" for part in parts.values())
-            sealed = [self._sealed[site] for site in sorted(self._sealed)]
             self.task = Task(relay=sealed if pending else [])
             return
         answers, self._answers, self._sealed = dict(sorted(self._answers.items())), {}, {}
@@ -304,6 +309,7 @@ class AnalysisRun:
         try:
             asks = self._rounds.send(totals)
             self.task, self._asks = self._algorithm.task(asks), len(asks)
+            self.task.relay, self._owed = self._owed, []
         except StopIteration as finished:
             self._solved = finished.value.model_copy(update={"dummy": self._is_dummy})
             self.is_held = True
@@ -324,6 +330,7 @@ class AnalysisRun:
         assert self._closing is not None
         try:
             self.task = self._closing.send(answers)
+            self.task.relay, self._owed = self._owed, []
         except StopIteration as released:
             self.outcome, self._unabridged = released.value
 
