@@ -395,14 +395,15 @@ def test_a_rebuilt_run_notices_that_its_records_have_changed(tmp_path, monkeypat
     study = parse_study(setting(n=COUNT) | {"analyses": {"main": glm("bmi ~ n")}})
     forget_between_rounds(monkeypatch)
 
-    def add_a_record(progress):
-        if progress.exchanges:
-            with (folders["s0"] / "events.csv").open("a") as file:
-                file.write("0,A,1,1\n")
+    def add_a_record_between_rounds(messages):
+        with (folders["s0"] / "events.csv").open("a") as file:
+            file.write("0,A,1,1\n")
+        return EmbeddedGrid.push_messages(grid, messages)
 
     with closing(EmbeddedGrid(map(load_site, written.sites.values()))) as grid:
         assert grid.run_study(study).analyses["main"].status != "failed"
-        error = grid.run_study(study, add_a_record).analyses["main"].error
+        grid.push_messages = add_a_record_between_rounds
+        error = grid.run_study(study).analyses["main"].error
     assert error == "site s0: its data changed during the run; start the study again"
 
 
