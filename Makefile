@@ -2,7 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo quick test lint bench r-figures
+# With it, each process that a test or a benchmark starts would compile trefed again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo quick test lint bench bench-large r-figures
 
 demo: .venv/demo-installed
 	$(BIN)/python simulations/run.py flchain
@@ -28,6 +31,9 @@ lint: .venv/all-installed
 bench: .venv/all-installed
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.shapes
+
+bench-large: .venv/all-installed
+	$(BIN)/python -m benchmarks.shapes --large
 
 # Needs R, with the packages that the scripts name. The tests need only the files that it writes.
 TOPICS ?= $(filter-out common,$(basename $(notdir $(wildcard tests/r/*.R))))
