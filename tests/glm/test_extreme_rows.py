@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 from scipy import stats
 from scipy.optimize import brentq
+from scipy.special import expit, log_expit
 from support import close, estimates, failure, fit, rdata, split
 
 from trefed.stats.regression.families import FAMILIES, NegativeBinomial
@@ -31,6 +32,16 @@ def at(family, link, y, eta):
 def test_a_binary_deviance_is_twice_the_log_of_the_chance(link):
     assert at("binomial", link, 1, FAR).deviance == close(-2 * LAWS[link].logcdf(FAR), 1e-9)
     assert at("binomial", link, 0, FAR).deviance == close(-2 * LAWS[link].logsf(FAR), 1e-9)
+
+
+@pytest.mark.parametrize("y", [0, 1])
+def test_the_compiled_logit_keeps_every_digit_in_both_tails(y):
+    eta = np.concatenate([FAR, np.linspace(-3, 3, 61)])
+    part = Contributions(FAMILIES["binomial"], "logit", y + 0 * eta, eta, 1.0, compiled=True)
+    way = 2 * y - 1
+    np.testing.assert_allclose(part.deviance, -2 * log_expit(way * eta), rtol=1e-14)
+    np.testing.assert_allclose(part.score, way * expit(-way * eta), rtol=1e-14)
+    np.testing.assert_allclose(part.expected, expit(eta) * expit(-eta), rtol=1e-14)
 
 
 @pytest.mark.parametrize(("family", "link", "y", "eta"), CASES)

@@ -53,7 +53,7 @@ def test_each_strata_factors_add_up_to_its_own_information():
     start, x = rng.uniform(0, 1, 5000) * stop, rng.normal(size=(5000, 2))
 
     def likelihood(rows, strata):
-        sets = RiskSets(stop[rows], event[rows], start[rows], strata, stable=True)
+        sets = RiskSets(stop[rows], event[rows], start[rows], strata)
         return PartialLikelihood(sets, x[rows][sets.order, 0]), x[rows][sets.order]
 
     whole, design = likelihood(slice(None), strata)

@@ -12,7 +12,7 @@ from trefed.data.rows import Rows
 from trefed.formula.layout import Column
 from trefed.formula.terms import Term
 from trefed.stats.kernels import in_place
-from trefed.stats.regression.compact import Compact
+from trefed.stats.regression.compact import Compact, rows_of
 
 # Codes beat a term's own columns from this many.
 _FEWEST_CODED = 4
@@ -40,12 +40,13 @@ class LargeDesign:
             sources, len(design.rows), centre[is_plain], scale[is_plain]
         )
 
-    def block(self, rows: slice | Integers, extra: int) -> Compact:
-        """Return some rows, followed by `extra` lines of zeros."""
+    def block(self, rows: slice | Integers, extra: int, spare: Floats | None = None) -> Compact:
+        """Return some rows, followed by `extra` lines of zeros, in a `spare` array if it fits."""
         design, size = self._design, len(self._columns)
         count = len(design.rows.positions[rows])
         numeric = np.append(self._numeric, size + np.arange(extra))
-        numbers = np.empty((len(numeric), count))
+        shape = (len(numeric), count)
+        numbers = spare if spare is not None and spare.shape == shape else np.empty(shape)
         numbers[len(self._numeric) :] = 0.0
         if isinstance(rows, slice):
             in_place.read(self._in_place.addresses, int(rows.start or 0), numbers, self._plain)
@@ -54,13 +55,10 @@ class LargeDesign:
         for line in self._computed.tolist():
             k = int(numeric[line])
             design.write(numbers[line], self._columns[k], rows, self._centre[k], self._scale[k])
-        slots = (
-            self._slots[:, rows].copy() if isinstance(rows, slice) else self._slots.take(rows, 1)
-        )
         centre, scale = np.zeros(size + extra), np.ones(size + extra)
         np.copyto(centre[:size], self._centre, where=self._is_coded)
         np.copyto(scale[:size], self._scale, where=self._is_coded)
-        return Compact(numbers, numeric, slots, centre, scale)
+        return Compact(numbers, numeric, rows_of(self._slots, rows), centre, scale)
 
 
 def _slots(rows: Rows, tables: dict[Term, Integers]) -> Integers:

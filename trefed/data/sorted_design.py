@@ -24,7 +24,7 @@ def outgrows_cache(rows: int, columns: int) -> bool:
 class SortedDesign:
     """The rows `order` of a design. A small one is copied, and a large one built for each sweep.
 
-    One that `is_coded` is copied only if it is asked for dense rows.
+    One that `is_coded` is copied as codes, and as dense rows only if it is asked for those.
     """
 
     def __init__(self, design: StandardDesign, order: Integers) -> None:
@@ -52,12 +52,22 @@ class SortedDesign:
     def _gathered(self, chosen: Integers) -> Floats:
         out = np.empty((len(chosen), self.shape[1]))
         for run in blocks(*out.shape):
-            _place(self._design.block(chosen[run]), np.arange(run.start, run.stop), out)
+            _place(self._design.block(_as_run(chosen[run])), np.arange(run.start, run.stop), out)
         return out
 
     def compact(self, rows: slice | Integers) -> Compact:
         """Return some rows, shaped (columns, rows), with their indicators not centred."""
-        block = as_compact(self._design.compact(self._order[rows]))
+        if self._coded_copy is None:
+            return self._uncentred(self._order[rows])
+        return self._coded_copy.among(rows if isinstance(rows, slice) else _as_run(rows))
+
+    @cached_property
+    def _coded_copy(self) -> Compact | None:
+        is_small = not outgrows_cache(len(self._order), self._design.width)
+        return self._uncentred(self._order) if self.is_coded and is_small else None
+
+    def _uncentred(self, chosen: Integers) -> Compact:
+        block = as_compact(self._design.compact(_as_run(chosen)))
         return replace(block, centre=np.zeros(len(block)))
 
     def __matmul__(self, beta: Floats) -> Floats:
@@ -77,6 +87,12 @@ class SortedDesign:
     def blocks(self) -> Iterator[tuple[slice, Compact]]:
         """Yield all the rows, as `compact` gives them."""
         return ((rows, self.compact(rows)) for rows in blocks(len(self._order), self._design.width))
+
+
+def _as_run(rows: Integers) -> slice | Integers:
+    """Rows that follow one another are read faster as a slice."""
+    is_run = len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all()
+    return slice(rows[0], rows[-1] + 1) if is_run else rows
 
 
 @kernel()

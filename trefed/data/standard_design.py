@@ -1,5 +1,6 @@
 """A design in the coordinates in which a model is fitted."""
 
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from trefed.arrays import Floats, Integers
 from trefed.data.design import Design
-from trefed.stats.regression.compact import Block, dense
+from trefed.stats.regression.compact import Block, Compact, dense
 from trefed.stats.regression.coordinates import Coordinates
 
 if TYPE_CHECKING:
@@ -31,6 +32,11 @@ class StandardDesign:
 
     def __len__(self) -> int:
         return len(self._columns)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether there are enough values to repay loading compiled kernels."""
+        return len(self) * self.rows >= _LARGE
 
     @property
     def width(self) -> int:
@@ -62,9 +68,19 @@ class StandardDesign:
             return self._large.block(rows, extra)
         return self.block(rows, extra)
 
+    def sweep(self, runs: Iterable[slice], extra: int = 0) -> Iterator[tuple[slice, Block]]:
+        """Yield each run with its `compact`. Each may overwrite the last, which is in the cache."""
+        x: Block | None = None
+        for rows in runs:
+            if self._large and isinstance(x, Compact):
+                x = self._large.block(rows, extra, x.numbers)
+            else:
+                x = self.compact(rows, extra)
+            yield rows, x
+
     @cached_property
     def _large(self) -> "LargeDesign | None":
-        if len(self) * self.rows < _LARGE:
+        if not self.is_large:
             return None
         from trefed.data.large_design import LargeDesign
 

@@ -106,9 +106,8 @@ class FamilyClient(RegressionClient[FamilyOptionsT]):
         offset = self.frame.design.offset
         eta = linear if offset is None else linear + offset[rows]
         family = family or self.options.distribution
-        return Contributions(
-            family, self.options.link_name, self.y[rows], eta, at(self.prior, rows)
-        )
+        y, prior, compiled = self.y[rows], at(self.prior, rows), self.frame.centred.is_large
+        return Contributions(family, self.options.link_name, y, eta, prior, compiled=compiled)
 
     @cached_property
     def has_flat_weights(self) -> bool:
@@ -214,8 +213,9 @@ class FamilyClient(RegressionClient[FamilyOptionsT]):
         if self.frame.design.offset is not None:
             start[0] -= self.frame.design.offset[rows].mean()
         first = self.contributions(rows, start @ x)
-        spread = np.sqrt(gram(x).diagonal() / len(rows))
-        spread[spread == 0] = 1.0
+        at_start = gram(x, first.expected)
+        spread = np.sqrt(at_start.diagonal() / first.expected.sum())
+        spread[~(spread > 0)] = 1.0
         ridge = 0.25 * np.mean(first.expected)
         dispersion = float(np.mean(first.pearson))
 
@@ -223,7 +223,8 @@ class FamilyClient(RegressionClient[FamilyOptionsT]):
             part = self.contributions(rows, (beta / spread) @ x)
             pull = ridge * (beta - start)
             value = (part.deviance.sum() + pull @ (beta - start)) / 2
-            hessian = gram(x, part.expected) / np.outer(spread, spread) + ridge * np.eye(len(x))
+            information = at_start if beta is start else gram(x, part.expected)
+            hessian = information / np.outer(spread, spread) + ridge * np.eye(len(x))
             return Point(value, pull - x @ part.score / spread, hessian, None, dispersion)
 
         try:

@@ -45,8 +45,7 @@ class NewtonSums:
 
     def blocks(self, lines: int = 0) -> Iterator[tuple[slice, Block]]:
         """Yield the design, leaving room for more `lines` a row. Call `add` for each block."""
-        for rows in self._sums.blocks(self._x.rows, self._x.width + lines):
-            yield rows, self._x.compact(rows)
+        yield from self._x.sweep(self._sums.blocks(self._x.rows, self._x.width + lines))
         self._meat.finish()
 
     def add(self, rows: slice, x: Block, part: Derivatives) -> None:

@@ -114,16 +114,16 @@ class Exchangeable(_OneParameter):
     ) -> tuple[Floats, Floats, Floats]:
         """Each is a sum over rows less a sum over clusters, so S is never formed."""
         own, shared = a / (1 - self.alpha), self._shared / (1 - self.alpha)
-        # With a root on each side the product is a square, of which BLAS computes half.
-        root, sign = self.to_rows(np.sqrt(np.abs(shared))), np.sign(self.alpha)
-        totals = self.totals(x, a * root)
-        information = gram(x, own * a) - sign * gram(totals)
-        slopes = self._slopes(x, a, v)
-        if bend is None:
-            return information, slopes, np.zeros_like(information)
-        b, c = bend
-        between = rough_product(totals, self.totals(x, b * root))
-        return information, slopes, gram(x, own * b + c) - sign * between
+        information = gram(x, own * a)
+        bent = np.zeros_like(information) if bend is None else gram(x, own * bend[0] + bend[1])
+        if sign := np.sign(self.alpha).item():
+            # With a root on each side the product is a square, of which BLAS computes half.
+            root = self.to_rows(np.sqrt(np.abs(shared)))
+            totals = self.totals(x, a * root)
+            information -= sign * gram(totals)
+            if bend is not None:
+                bent -= sign * rough_product(totals, self.totals(x, bend[0] * root))
+        return information, self._slopes(x, a, v), bent
 
     def _others(self, v: Floats) -> Floats:
         return self.to_rows(self.by_cluster(v)) - v

@@ -8,6 +8,7 @@ from trefed.stats.kernels.instructions import prefetch
 
 _RUN = 512
 _AHEAD = 8
+_FEWEST_FOR_A_VECTOR = 4
 
 
 @kernel(fastmath={"reassoc", "contract"})
@@ -66,6 +67,10 @@ def slot_numbers(slots: Integers, numbers: Floats, weights: Floats, size: int) -
     """Return the weighted cross-products of `size` indicators with some numbers."""
     # Line 0 takes the rows whose slot is -1.
     beside, weighted = np.zeros((size + 1, len(numbers))), np.empty(len(numbers))
+    if len(numbers) < _FEWEST_FOR_A_VECTOR:
+        for j in range(len(numbers)):
+            beside[1:, j] = slot_totals(slots, weights * numbers[j], size)
+        return beside[1:]
     for row, weight in enumerate(weights):
         for j in range(len(numbers)):
             weighted[j] = weight * numbers[j, row]

@@ -7,10 +7,8 @@ import numpy as np
 from trefed.arrays import Flags, Floats, Integers
 from trefed.stats.kernels.compact import add_by_slot, add_effects
 from trefed.stats.kernels.compiling import kernel
+from trefed.stats.kernels.logistic import logistic
 from trefed.stats.kernels.vector_maths import TILE, exp, scratch
-
-# log(1 + e) = 2 atanh(u) for u = e/(2 + e), which is at most 1/3.
-_ATANH = 2 / np.arange(31, 0, -2)
 
 
 class CodedRows(NamedTuple):
@@ -37,18 +35,6 @@ class Tally(NamedTuple):
     by_slot: Floats
     weight: Floats
     heaviest: Floats
-
-
-@kernel(fastmath={"contract"}, error_model="numpy", forceinline=True)
-def _logistic(eta: float) -> tuple[float, float, float]:
-    """Return log(1 + exp η) and its first two derivatives."""
-    e = exp(-abs(eta))
-    reciprocal = 1 / ((1 + e) * (2 + e))
-    larger, u = (2 + e) * reciprocal, e * (1 + e) * reciprocal
-    series = 0.0
-    for term in range(len(_ATANH)):
-        series = series * (u * u) + _ATANH[term]
-    return max(eta, 0.0) + series * u, larger if eta > 0 else e * larger, e * larger * larger
 
 
 @kernel(fastmath={"reassoc"})
@@ -107,9 +93,8 @@ def add_block(
             if binomial:
                 for i in range(TILE):
                     eta = min(max(line[i] + offset[i], -limit), limit)
-                    cumulant, mean, variance = _logistic(eta)
-                    losses[i], working[i] = w[i] * (cumulant - y[i] * eta), w[i] * variance
-                    line[i] = w[i] * (y[i] - mean)
+                    loss, score, variance = logistic(y[i], eta)
+                    losses[i], working[i], line[i] = w[i] * loss, w[i] * variance, w[i] * score
             else:
                 for i in range(TILE):
                     eta = min(line[i] + offset[i], limit)

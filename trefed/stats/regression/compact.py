@@ -11,7 +11,7 @@ from typing import ClassVar, TypeGuard
 
 import numpy as np
 
-from trefed.arrays import Floats, Integers
+from trefed.arrays import AnyArray, Floats, Integers
 from trefed.stats import products
 
 # BLAS is faster than the kernel on more lines.
@@ -56,13 +56,17 @@ class Compact:
         totals = self._uncentred(weights)
         return (totals - self.centre * weights.sum()) / self.scale if len(self.slots) else totals
 
-    def among(self, rows: slice) -> "Compact":
+    def among(self, rows: slice | Integers) -> "Compact":
         """Return some of the rows."""
-        return replace(self, numbers=self.numbers[:, rows].copy(), slots=self.slots[:, rows].copy())
+        return replace(self, numbers=rows_of(self.numbers, rows), slots=rows_of(self.slots, rows))
 
     def gram(self, weights: Floats | float = 1.0) -> Floats:
         """Return Σ w·xx'."""
-        return self.cross(self, np.full(self.numbers.shape[1], weights, float))
+        if not isinstance(weights, np.ndarray):
+            if not len(self.slots) and len(self) > _MOST_LINES:
+                return products.gram(self.numbers, float(weights))
+            weights = np.full(self.numbers.shape[1], weights)
+        return self.cross(self, np.ascontiguousarray(weights, float))
 
     def cross(self, other: "Compact", weights: Floats) -> Floats:
         """Return Σ w·xy', where y is as many rows of the same design."""
@@ -87,8 +91,11 @@ class Compact:
             raw[numeric] = beside.T
             raw[np.ix_(numeric, numeric)] = among_numbers
         if self.centre.any():
-            left = self._uncentred(weights)
-            right = left if other is self else other._uncentred(weights)
+            if other is self:
+                left = right = raw.diagonal().copy()
+                left[numeric] = np.dot(self.numbers, weights)
+            else:
+                left, right = self._uncentred(weights), other._uncentred(weights)
             half = self.centre * weights.sum() / 2
             raw -= np.stack([self.centre, left - half], 1) @ np.stack([right - half, self.centre])
         return np.asarray(raw / np.outer(self.scale, self.scale))
@@ -125,6 +132,11 @@ Block = Floats | Compact
 def gram(x: Block, weights: Floats | float = 1.0) -> Floats:
     """Return Σ w·xx' for a block in either form."""
     return x.gram(weights) if isinstance(x, Compact) else products.gram(x, weights)
+
+
+def rows_of(lines: AnyArray, rows: slice | Integers) -> AnyArray:
+    """Copy some rows of each line, laid out as kernels want them."""
+    return lines[:, rows].copy() if isinstance(rows, slice) else lines.take(rows, axis=1)
 
 
 def is_coded(x: Block) -> TypeGuard[Compact]:

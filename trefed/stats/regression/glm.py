@@ -18,10 +18,19 @@ class Contributions:
     as in R, so that Pearson residuals are finite.
     """
 
-    def __init__(self, family: Family, link: LinkName, y: Floats, eta: Floats, w: Weights) -> None:
+    def __init__(
+        self,
+        family: Family,
+        link: LinkName,
+        y: Floats,
+        eta: Floats,
+        w: Weights,
+        *,
+        compiled: bool = False,
+    ) -> None:
         self.family, self.link = family, LINKS[link]
         self.y, self.eta, self.w = y, eta, w
-        self._in_logs = in_logs(family, link, y, eta)
+        self._in_logs = in_logs(family, link, y, eta, compiled=compiled)
         self._canonical = link == family.canonical
 
     @cached_property

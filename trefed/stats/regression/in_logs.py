@@ -84,6 +84,27 @@ class _Logit(Likelihood):
     observed = expected
 
 
+class _CompiledLogit(Likelihood):
+    """The same in one pass, since NumPy takes logarithms and exponentials one at a time."""
+
+    def __init__(self, y: Floats, eta: Floats) -> None:
+        from trefed.stats.kernels.logistic import logistic_rows
+
+        super().__init__(y, eta)
+        self._loss, self._score, self._variance = logistic_rows(y, eta)
+
+    def deviance(self) -> Floats:
+        return np.asarray(2 * (self._loss - entropy(self.y)))
+
+    def score(self) -> Floats:
+        return self._score
+
+    def expected(self) -> Floats:
+        return self._variance
+
+    observed = expected
+
+
 class _NegativeBinomialLog(Likelihood):
     """A count is the successes before θ failures, at odds μ/θ."""
 
@@ -241,11 +262,16 @@ class _InverseGaussianLog(_GammaLog):
         return (2 * self.excess + 1) * self.expected()
 
 
-def in_logs(family: Family, link: LinkName, y: Floats, eta: Floats) -> Likelihood | None:
-    """Return a likelihood in logs, or None if the plain formulas lose nothing."""
+def in_logs(
+    family: Family, link: LinkName, y: Floats, eta: Floats, *, compiled: bool = False
+) -> Likelihood | None:
+    """Return a likelihood in logs, or None if the plain formulas lose nothing.
+
+    `compiled` allows kernels, which take a while to load.
+    """
     match family, link:
         case Binomial(), "logit":
-            return _Logit(y, eta)
+            return _CompiledLogit(y, eta) if compiled else _Logit(y, eta)
         case Binomial(), _ if link in _SIDES:
             return _Binomial(y, eta, link)
         case NegativeBinomial(theta=theta), "log":

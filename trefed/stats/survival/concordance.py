@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from trefed.arrays import Floats
+from trefed.arrays import Floats, Integers
 from trefed.stats.kernels.concordance import count_pairs
+from trefed.stats.ordering import stable_order
 from trefed.stats.survival.risk_sets import RiskSets
 
 # Equal rows can get predictors that differ by rounding, depending on their place in a block.
@@ -17,11 +18,16 @@ def pair_totals(sets: RiskSets, eta: Floats, weights: Floats) -> Floats:
     concordant if the event has the higher η, and its weight is the product of the rows' weights.
     Each pair is counted for both of its rows.
     """
-    by_risk = np.argsort(eta)
-    rises = np.diff(eta[by_risk]) > _SAME_PREDICTOR * np.abs(eta).max(initial=0.0)
-    ranks = np.zeros(len(eta), np.uint64)
-    ranks[by_risk[1:]] = np.cumsum(rises)
-    bits = np.uint64(-(-int(rises.sum()).bit_length() // 4))
+    ranks = _ranks(eta)
+    bits = np.uint64(-(-int(ranks.max(initial=0)).bit_length() // 4))
     totals: Floats = count_pairs(sets.timeline, ranks, bits, weights)
     totals *= weights
     return totals
+
+
+def _ranks(eta: Floats) -> Integers:
+    by_risk = stable_order(eta)
+    rises = np.diff(eta[by_risk]) > _SAME_PREDICTOR * np.abs(eta).max(initial=0.0)
+    ranks = np.zeros(len(eta), np.uint64)
+    ranks[by_risk[1:]] = np.cumsum(rises)
+    return ranks

@@ -18,6 +18,7 @@ import numpy as np
 
 from trefed.arrays import Flags, Floats, Integers
 from trefed.stats.kernels import risk_sets as kernels
+from trefed.stats.ordering import stable_order
 from trefed.stats.products import RUN, gram
 from trefed.stats.survival.coded_information import CodedRows, coded_information
 
@@ -122,17 +123,15 @@ class Likelihood:
         raise NotImplementedError
 
 
-def latest_first(stop: Floats, strata: Integers | None, *, stable: bool = False) -> Integers:
-    """Order rows by stratum, and then back in time."""
-    order = np.argsort(-stop, stable=stable)
-    return order if strata is None else order[np.argsort(strata[order], kind="stable")]
+def latest_first(stop: Floats, strata: Integers | None) -> Integers:
+    """Order rows by stratum, and then back in time. Tied rows keep their order."""
+    order = stable_order(-stop)
+    return order if strata is None else order[stable_order(strata[order])]
 
 
-def tied_runs(
-    stop: Floats, strata: Integers | None, *, stable: bool = False
-) -> tuple[Integers, Integers, Floats, Flags]:
+def tied_runs(stop: Floats, strata: Integers | None) -> tuple[Integers, Integers, Floats, Flags]:
     """Return `latest_first`, the strata and times in that order, and where each tied run ends."""
-    order = latest_first(stop, strata, stable=stable)
+    order = latest_first(stop, strata)
     stratum = np.zeros(len(order), np.int64) if strata is None else strata[order]
     time = stop[order]
     closes = np.ones(len(order), bool)
@@ -145,7 +144,7 @@ class RiskSets:
 
     `order` lists the rows that are at risk at some event time, by stratum and latest first. Every
     array that a `PartialLikelihood` takes or gives is in that order. It is empty with no events.
-    If `stable`, the order of a stratum's tied rows does not depend on the other strata.
+    The order of a stratum's tied rows does not depend on the other strata.
     """
 
     def __init__(
@@ -154,12 +153,10 @@ class RiskSets:
         event: Flags,
         start: Floats | None = None,
         strata: Integers | None = None,
-        *,
-        stable: bool = False,
     ) -> None:
-        order, stratum, time, closes = tied_runs(stop, strata, stable=stable)
+        order, stratum, time, closes = tied_runs(stop, strata)
         # Those censored at an event's time are at risk for it, so they join first.
-        order = order[np.argsort(2 * (np.cumsum(closes) - closes) + event[order], kind="stable")]
+        order = order[stable_order(2 * (np.cumsum(closes) - closes) + event[order])]
         closes &= event[order]
         ends = np.flatnonzero(closes)
         self.times, self.strata = time[ends], stratum[ends]
@@ -186,7 +183,7 @@ class RiskSets:
             tied=first[1:] - np.bincount(joins[self.event], minlength=count),
             fresh=np.diff(self.strata, prepend=-1) != 0,
             leaving=_offsets(leaves, count),
-            leavers=leavers[np.argsort(leaves, stable=stable)],
+            leavers=leavers[stable_order(leaves)],
         )
 
     def __len__(self) -> int:
@@ -280,8 +277,9 @@ class PartialLikelihood(Likelihood):
         if trends is None:
             trends, earlier = np.ones((1, len(line.tied))), self._earlier[None]
         else:
-            scaled = trends * self._hazards.others
-            earlier = np.stack([kernels.earlier_totals(line.fresh, values) for values in scaled])
+            earlier = trends * self._hazards.others
+            for values in earlier:
+                values[:] = kernels.earlier_totals(line.fresh, values)
         common = self.risk, self._hazards, earlier, trends, np.zeros(x.shape[1]), np.zeros(2)
         for begin, end, joining, departing in self.sets.sweep(x):
             d, c = kernels.deviations(line, begin, end, joining, departing, *common)
@@ -328,7 +326,10 @@ class PartialLikelihood(Likelihood):
 
 
 def _powers(trend: Floats) -> Floats:
-    return np.stack([np.ones_like(trend), trend, trend * trend])
+    powers = np.ones((3, len(trend)))
+    powers[1:] = trend
+    powers[2] *= trend
+    return powers
 
 
 def _offsets(places: Integers, count: int) -> Integers:

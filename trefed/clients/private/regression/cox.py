@@ -142,9 +142,7 @@ class PrivateCoxClient(PrivateSurvivalClient[CoxOptions]):
         """Return each episode's block, and the risk sets within blocks and strata."""
         block = self._blocks(self._own_line(sites) @ blocks)[self.episodes.row]
         seen, strata = self.episodes.follow_up, self.dimensions()["strata"]
-        sets = RiskSets(
-            seen.stop, seen.event, seen.start, block * strata + self._strata, stable=True
-        )
+        sets = RiskSets(seen.stop, seen.event, seen.start, block * strata + self._strata)
         return block, sets
 
     def _blocks(self, counts: Floats) -> Integers:
