@@ -112,6 +112,10 @@ class SumClient(NumPyClient, Generic[OptionsT]):
             sizes |= part.dimensions()
         return sizes
 
+    def readable(self, name: str, values: AnyArray) -> AnyArray:
+        """Return a sum as the site's checker should see it, if it travels in another form."""
+        return values
+
     def parameter_count(self) -> int:
         """Return how many parameters the rule on parameters a row should count."""
         return 0

@@ -62,7 +62,9 @@ class Numbers:
     def write(self, slot: Slot, values: AnyArray) -> None:
         """Encode one sum. An array of Python integers is taken as already in fixed point."""
         place, flat = self.places[slot.name], values.ravel()
-        if slot.bits is not None:
+        if slot.bits == 0 and flat.dtype == np.int64:
+            self._narrow[place] = flat
+        elif slot.bits is not None:
             target = self._narrow[place]
             for start in range(0, len(flat), _PIECE):
                 piece = slice(start, start + _PIECE)
@@ -95,6 +97,10 @@ class Numbers:
         values = [int.from_bytes(data, "little", signed=True) for data in numbers.ravel().tolist()]
         return np.array(values, object).reshape(slot.shape)
 
+    def whole(self, slot: Slot) -> AnyArray:
+        """Return a narrow sum's words."""
+        return self._narrow[self.places[slot.name]].reshape(slot.shape)
+
     def read(self, slot: Slot) -> Floats:
         """Return one sum, correctly rounded."""
         if slot.bits is None:
@@ -102,8 +108,7 @@ class Numbers:
             if len(limbs) < _FEW:
                 return to_float(self.exact(slot))
             return _rounded(limbs).reshape(slot.shape)
-        narrow = self._narrow[self.places[slot.name]]
-        return np.multiply(narrow, 2.0**-slot.bits, dtype=float).reshape(slot.shape)
+        return np.asarray(np.multiply(self.whole(slot), 2.0**-slot.bits, dtype=float))
 
 
 def _carried(limbs: AnyArray) -> AnyArray:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
 
-from trefed.arrays import AnyArray, Flags, Floats
+from trefed.arrays import AnyArray, Flags, Floats, Integers
 from trefed.errors import AnalysisError
 from trefed.privacy.fixed_point import WIDE_BYTES, Numbers
 from trefed.privacy.hashing import derive_each, digest
@@ -50,8 +50,10 @@ def mask(
         step = len(_ZEROS) // word.itemsize
         for start in range(0, len(integers), step):
             piece = integers[start : start + step]
-            piece += _drawn(later, len(piece), word)
-            piece -= _drawn(earlier, len(piece), word)
+            if later:
+                piece += _drawn(later, len(piece), word)
+            if earlier:
+                piece -= _drawn(earlier, len(piece), word)
     wide, narrow = numbers.to_bytes()
     return Share(slots=list(slots), wide=wide, narrow=narrow)
 
@@ -71,16 +73,14 @@ def mask_all(
     return mask(slots_for(numbers), numbers, site, pair_keys, question)
 
 
-def _drawn(streams: Sequence[CipherContext], count: int, word: np.dtype[Any]) -> AnyArray | int:
+def _drawn(streams: Sequence[CipherContext], count: int, word: np.dtype[Any]) -> AnyArray:
     """Return the sum of each stream's next words."""
     size = count * word.itemsize
     drawn = np.empty(len(streams) * size + _CIPHER_SLACK, np.uint8)
     for position, stream in enumerate(streams):
         stream.update_into(_ZEROS[:size], drawn.data[position * size :])
     masks = drawn[:-_CIPHER_SLACK].view(word).reshape(-1, count)
-    if len(streams) > 1:
-        return np.asarray(masks.sum(axis=0, dtype=np.int64))
-    return masks[0] if streams else 0
+    return np.asarray(masks.sum(axis=0, dtype=np.int64) if len(streams) > 1 else masks[0])
 
 
 def withhold(share: Share, hidden: Mapping[str, Flags]) -> Share:
@@ -154,6 +154,13 @@ class Totals(Mapping[str, Floats]):
         if slot.name in self._hidden and self._hidden[slot.name][part].any():
             raise AnalysisError(f"a site withheld '{name}'")
         return np.asarray(self._numbers.exact(slot)[part], object)
+
+    def whole(self, name: str) -> Integers:
+        """Return a 64-bit sum's words, of which a double would keep only 53 bits."""
+        slot = self._slots[name]
+        if slot.name in self._hidden and self._hidden[slot.name].any():
+            raise AnalysisError(f"a site withheld '{name}'")
+        return self._numbers.whole(slot)
 
     def __getitem__(self, name: str) -> Floats:
         if name not in self._read:

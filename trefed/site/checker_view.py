@@ -56,7 +56,9 @@ def show_asks(
             meaning=made.step.meaning,
             parameters=[labelled(k, made.step.takes[k], v) for k, v in ask.parameters.items()],
             sums=[
-                labelled(sum_name(position, name), made.step.releases[name], array)
+                labelled(
+                    sum_name(position, name), made.step.releases[name], client.readable(name, array)
+                )
                 for name, array in made.values.items()
             ],
         )

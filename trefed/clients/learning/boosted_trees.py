@@ -12,6 +12,7 @@ from trefed.clients.learning.learner import LOSSES
 from trefed.clients.learning.trees import RISKS, TreeClient
 from trefed.data.features import offset_of
 from trefed.options.trees import BoostedTreesOptions
+from trefed.stats.kernels.trees import fill_gradients
 from trefed.stats.learning import losses
 
 
@@ -44,10 +45,8 @@ class BoostedTreesClient(TreeClient[BoostedTreesOptions]):
         return self.outputs
 
     def trains(self, finished: int) -> Flags:
-        self._weights = np.tile(
-            self.tree_weights(finished, self.options.subsample), (self.trees, 1)
-        )
-        return np.asarray(self._weights > 0)
+        self._weights = self.tree_weights(finished, self.options.subsample)
+        return np.tile(self._weights > 0, (self.trees, 1))
 
     def predictions(self, scores: Floats, rows: Integers | slice) -> AnyArray:
         margins = scores + self.kept["start"][:, None].astype(scores.dtype)
@@ -59,14 +58,18 @@ class BoostedTreesClient(TreeClient[BoostedTreesOptions]):
         finished, p = self._current(sums)
         if finished != self._statistics_after:
             self._statistics_after, unit = finished, float(self.kept["unit"])
-            self._statistics[:, 0, :, 2] = (p - self._targets) / unit
-            if self.options.family == "gaussian":
-                self._statistics[:, 0, :, 1] = 1.0
-            elif self.options.family == "poisson":
-                self._statistics[:, 0, :, 1] = p * (np.exp(self.options.largest_step) / unit)
-            else:
-                self._statistics[:, 0, :, 1] = p * (1 - p) * min(self.outputs, 2)
-        return self._statistics, self._weights
+            curvature = np.array(self._curvature(unit), float)
+            for planes, means, y in zip(self._statistics, p, self._targets, strict=True):
+                fill_gradients(planes[0], means, y, self._weights, unit, curvature)
+        return self._statistics, np.zeros((0, 0), np.uint8)
+
+    def _curvature(self, unit: float) -> tuple[float, float, float]:
+        """Return the coefficients of 1, p and p² in the Hessian."""
+        if self.options.family == "gaussian":
+            return 1, 0, 0
+        if self.options.family == "poisson":
+            return 0, np.exp(self.options.largest_step) / unit, 0
+        return 0, min(self.outputs, 2), -min(self.outputs, 2)
 
     @step(
         releases={"exposure": Value("sum of exp(offset) in the training rows")},

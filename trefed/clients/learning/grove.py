@@ -11,6 +11,7 @@ from trefed.errors import Refusal
 from trefed.options.trees import MAX_BINS
 from trefed.stats.kernels import trees as kernels
 from trefed.stats.learning.bins import FeatureBins
+from trefed.stats.learning.packing import Packing
 
 
 class BinnedRows:
@@ -41,11 +42,10 @@ class Grove:
         self._order = np.empty(trains.shape, np.uint32)
         self._nodes = np.zeros((len(trains), 5), np.int64)
         for tree, (line, flags) in enumerate(zip(self._order, trains, strict=True)):
-            trained = np.flatnonzero(flags)
-            line[: len(trained)], line[len(trained) :] = trained, np.flatnonzero(~flags)
+            trained = kernels.plant(line, flags)
             if rows is not None:
                 line[:] = rows[line]
-            self._nodes[tree] = tree, 0, len(trained), len(trained), len(line)
+            self._nodes[tree] = tree, 0, trained, trained, len(line)
         self._is_split = np.zeros(len(trains), bool)
 
     def people_in_roots(self, enough: int) -> Integers:
@@ -80,7 +80,13 @@ class Grove:
         kernels.add_values(scores, self._order, self._find(nodes), values.astype(float), boosts)
 
     def histograms(
-        self, out: Floats, nodes: AnyArray, features: AnyArray, lanes: AnyArray, weights: AnyArray
+        self,
+        out: Integers,
+        packing: Packing,
+        nodes: AnyArray,
+        features: AnyArray,
+        lanes: AnyArray,
+        weights: AnyArray,
     ) -> None:
         """Fill in some nodes' histograms, as `tree_kernels.add_histograms` does."""
         bins = self._binned.bins
@@ -91,7 +97,9 @@ class Grove:
         if (bins.room(chosen) > out.shape[1]).any():
             raise Refusal(BAD_REQUEST, "(room)")
         found, by_row = self._find(nodes), self._binned.by_row
-        kernels.add_histograms(out, self._order, found, chosen, bins.sizes, by_row, lanes, weights)
+        kernels.add_histograms(
+            out, packing, self._order, found, chosen, bins.sizes, by_row, lanes, weights
+        )
 
     def _find(self, nodes: AnyArray) -> Integers:
         return self._nodes[_indices(nodes, len(self._nodes))]

@@ -17,12 +17,14 @@ from trefed.clients.learning import binning
 from trefed.clients.learning.grove import BinnedRows, Grove
 from trefed.clients.learning.learner import LearnerClient
 from trefed.data.features import feature_columns
+from trefed.data.rows import code_count
 from trefed.errors import Refusal
 from trefed.formula.terms import Term
 from trefed.options.trees import TreeOptionsT
 from trefed.stats.kernels.instructions import LANES
-from trefed.stats.kernels.trees import in_order
+from trefed.stats.kernels.trees import in_order, look_up_weights
 from trefed.stats.learning.bins import FeatureBins
+from trefed.stats.learning.packing import Packing
 
 RISKS = (
     "Every node holds min_count people, but one bin of a node's histogram may hold one person, "
@@ -71,6 +73,7 @@ class TreeClient(LearnerClient[TreeOptionsT]):
         **binning.trial_takes("features"),
         "start": Value("the prediction before any tree", ("outputs",)),
         "unit": Value("a typical size of the outcome, by which histograms are divided"),
+        "packing": Value("which bits of a histogram's words count its people", (2,)),
         "splits": _SPLITS,
         "sides": _SIDES,
         "nodes": Value("nodes that take a value", ("nodes",)),
@@ -96,8 +99,22 @@ class TreeClient(LearnerClient[TreeOptionsT]):
         raise NotImplementedError
 
     def dimensions(self) -> dict[str, int]:
-        channels = 3 if self.boosts else 2 + self.outputs
-        return super().dimensions() | {"features": len(self.options.features), "sums": channels}
+        sizes = {"features": len(self.options.features), "words": self._packing.words(self._sums)}
+        return super().dimensions() | sizes
+
+    @property
+    def _sums(self) -> int:
+        return 3 if self.boosts else 2 + self.outputs
+
+    @property
+    def _packing(self) -> Packing:
+        low_bits, field_bits = map(int, self.kept.get("packing", (0, 0)))
+        if not 0 <= low_bits <= field_bits <= 32:
+            raise Refusal(BAD_REQUEST, "(packing)")
+        return Packing(low_bits, field_bits)
+
+    def readable(self, name: str, values: AnyArray) -> AnyArray:
+        return self._packing.unpacked(values, self._sums) if name == "histograms" else values
 
     def summed_terms(self) -> list[Term]:
         return [(self.options.model.response,)]
@@ -110,11 +127,15 @@ class TreeClient(LearnerClient[TreeOptionsT]):
         of 0 or 1 would not do, since a leaf's count shows when all its people were sampled.
         """
         if bootstrap or self.min_count > 1:
-            drawn = self.draw("tree", self._question, tree)
-            weights = _poisson_quantiles(share)[(drawn * _STEPS).astype(np.intp)]
-            return np.asarray(weights * ~self.is_held_out)
+            source = self.generator("tree", self._question, tree).bit_generator
+            drawn = source.random_raw(self._unit_count // 2 + 1).view(np.uint32)
+            return look_up_weights(_poisson_quantiles(share), drawn, self.units, self.is_held_out)
         sampled = share == 1 or self.draw("tree", self._question, tree) < share
         return np.asarray(sampled & ~self.is_held_out, np.uint8)
+
+    @cached_property
+    def _unit_count(self) -> int:
+        return code_count(self.units)
 
     @cached_property
     def _question(self) -> str:
@@ -130,7 +151,7 @@ class TreeClient(LearnerClient[TreeOptionsT]):
 
     def blank_statistics(self, sets: int) -> AnyArray:
         """Return room for the rows' statistics, with the first, which counts people, filled in."""
-        planes = -(-self.dimensions()["sums"] // LANES)
+        planes = -(-self._sums // LANES)
         statistics = np.zeros((sets, planes, len(self.rows), LANES), np.float32)
         statistics[:, 0, :, 0] = self.stands_for_person
         return statistics
@@ -159,8 +180,8 @@ class TreeClient(LearnerClient[TreeOptionsT]):
             "histograms": Value(
                 "in each bin of each node: people, then Hessians and gradients, or weights and "
                 "outcomes",
-                ("nodes", "bins", "sums"),
-                bits=24,
+                ("nodes", "bins", "words"),
+                bits=0,
             )
         },
         # Each node and bin faced the rule when it was made.
@@ -171,7 +192,9 @@ class TreeClient(LearnerClient[TreeOptionsT]):
     ) -> None:
         """Sum the training rows of some nodes by bin."""
         grove = self._grove(self.catch_up(sums), sums)
-        grove.histograms(sums.values["histograms"], nodes, features, *self.row_statistics(sums))
+        # Zeros are zeros in either type, and a float could not hold a whole word.
+        words = sums.values["histograms"] = sums.values["histograms"].view(np.int64)
+        grove.histograms(words, self._packing, nodes, features, *self.row_statistics(sums))
 
     @step(
         takes={"splits": _SPLITS, "sides": _SIDES},

@@ -7,9 +7,10 @@ that line that it trains on, and the run that it only scores.
 import numpy as np
 from numba import njit
 
-from trefed.arrays import AnyArray, Floats, Integers
+from trefed.arrays import AnyArray, Flags, Floats, Integers
 from trefed.stats.kernels.compiling import kernel
 from trefed.stats.kernels.instructions import LANES, add_lanes, prefetch
+from trefed.stats.learning.packing import Packing, pack
 
 _AHEAD = 16
 # A bin fits a byte.
@@ -54,8 +55,45 @@ def assign_bins(values: AnyArray, edges: AnyArray, missing: int, out: AnyArray) 
 
 
 @kernel()
+def look_up_weights(
+    table: AnyArray, drawn: AnyArray, units: Integers, is_held_out: Flags
+) -> AnyArray:
+    """Give each training row the entry that the top 16 bits of its unit's number point to."""
+    weights = np.empty(len(units), np.uint8)
+    for row in range(len(units)):
+        weights[row] = table[drawn[np.uint64(units[row])] >> np.uint32(16)] * (not is_held_out[row])
+    return weights
+
+
+@kernel(fastmath={"contract"})
+def fill_gradients(
+    out: AnyArray, p: AnyArray, y: AnyArray, weights: AnyArray, unit: float, curvature: Floats
+) -> None:
+    """Set each row's weighted Hessian, which is a quadratic in p, and its weighted gradient."""
+    constant, linear, square = curvature
+    factor = 1 / unit
+    for row in range(len(p)):
+        w, mean = np.float64(weights[row]), np.float64(p[row])
+        out[row, 1] = w * (constant + mean * (linear + mean * square))
+        out[row, 2] = w * (mean - y[row]) * factor
+
+
+@kernel()
+def plant(line: Integers, trains: Flags) -> int:
+    """List the rows that a tree trains on and then the rest, and count the first."""
+    count = np.count_nonzero(trains)
+    trained, scored = np.uint64(0), np.uint64(count)
+    for row in range(len(trains)):
+        is_trained = np.uint64(trains[row])
+        line[scored ^ (scored ^ trained) * is_trained] = row
+        trained, scored = trained + is_trained, scored + (is_trained ^ np.uint64(1))
+    return count
+
+
+@kernel()
 def add_histograms(
-    out: Floats,
+    out: Integers,
+    packing: Packing,
     order: Integers,
     nodes: Integers,
     features: Integers,
@@ -64,46 +102,43 @@ def add_histograms(
     statistics: AnyArray,
     weights: AnyArray,
 ) -> None:
-    """Sum the rows' statistics into each node's bins, with its features end to end.
+    """Sum the rows' statistics into each node's bins, with its features end to end, and pack them.
 
     `statistics` is (trees or 1, planes, rows, LANES). `weights` is (trees, rows) or empty, and
     multiplies all of a row's statistics but the first, which counts people.
     """
-    slots, columns = np.uint64(features.shape[1]), by_row.shape[1]
-    space = np.zeros((features.shape[1] * _BINS + 1) * LANES)
+    slots, columns = features.shape[1], by_row.shape[1]
+    space = np.zeros((slots * _BINS + 1) * LANES)
     # A bin that lay across two cache lines would cost two writes.
-    table = space[np.int64(-(space.ctypes.data // 8) % LANES) :]
+    table = space[np.int64(-(space.ctypes.data // 8) % LANES) :][: slots * _BINS * LANES]
     for k, (tree, start, end, _, _) in enumerate(nodes):
         chosen, rows = features[k], order[tree, start:end]
-        every = len(chosen) == columns and (chosen == np.arange(columns)).all()
-        for plane, lanes in enumerate(statistics[tree % len(statistics)]):
+        every = slots == columns and (chosen == np.arange(columns)).all()
+        in_fours = slots // 4 * 4 * every
+        for plane in range(statistics.shape[1]):
+            lanes = statistics[tree % len(statistics), plane]
             for place, row in enumerate(rows):
                 later = np.int64(rows[np.uint64(min(place + _AHEAD, len(rows) - 1))])
                 prefetch(np.intp(by_row.ctypes.data) + later * columns)
                 prefetch(np.intp(lanes.ctypes.data) + later * lanes.strides[0])
-                w = np.float64(weights[tree, row]) if weights.size else 1.0
-                first = lanes[row, 0] * (w if plane else 1.0)
-                added = (first, w * lanes[row, 1], w * lanes[row, 2], w * lanes[row, 3])
-                if every:
-                    for slot in range(slots):
-                        add_lanes(table, np.int64(slot) * _BINS + by_row[row, slot], added)
-                else:
-                    for slot in range(slots):
-                        add_lanes(table, np.int64(slot) * _BINS + by_row[row, chosen[slot]], added)
-            _empty_into(out[k, :, plane * LANES : (plane + 1) * LANES], table, sizes[chosen])
-
-
-@kernel()
-def _empty_into(out: Floats, table: Floats, sizes: Integers) -> None:
-    """Move each feature's bins, and its bin of missing values, out of the table."""
-    place = 0
-    for slot, size in enumerate(sizes):
-        own, target = table[slot * _BINS * LANES :], out[place:]
-        for b in range(size + 1):
-            for lane in range(out.shape[1]):
-                target[b, lane] = own[b * LANES + lane]
-        own[: (size + 1) * LANES] = 0.0
-        place += size + 1
+                a, b = np.float64(lanes[row, 0]), np.float64(lanes[row, 1])
+                c, d = np.float64(lanes[row, 2]), np.float64(lanes[row, 3])
+                if weights.size:
+                    w = np.float64(weights[tree, row])
+                    a, b, c, d = a * (w if plane else 1.0), w * b, w * c, w * d
+                for four in range(0, in_fours, 4):
+                    for more in range(4):
+                        at = by_row[row, np.uint64(four + more)]
+                        add_lanes(table, (four + more) * _BINS + at, (a, b, c, d))
+                for slot in range(in_fours, slots):
+                    at = by_row[row, chosen[np.uint64(slot)]]
+                    add_lanes(table, slot * _BINS + at, (a, b, c, d))
+            first = 0
+            for slot, size in enumerate(sizes[chosen] + 1):
+                own = table[slot * _BINS * LANES :][: size * LANES]
+                pack(out[k, first : first + size], own.reshape(-1, LANES), plane * LANES, packing)
+                own[:] = 0.0
+                first += size
 
 
 @njit(inline="always")

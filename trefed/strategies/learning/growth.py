@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from trefed.arrays import AnyArray, Flags, Floats, Integers
+from trefed.errors import AnalysisError
 from trefed.stats.learning import splits
 from trefed.stats.learning.bins import FeatureBins
+from trefed.stats.learning.packing import Packing, unpack
 from trefed.strategies.rounds import Rounds, ask
 
 # Where a site must pass alone, it may turn a split down. So it is offered a node's best few,
@@ -27,6 +29,7 @@ class Plan:
     """
 
     bins: FeatureBins
+    packing: Packing
     criterion: splits.Criterion
     min_gain: float
     max_depth: int
@@ -103,11 +106,12 @@ class Grower:
         else:
             features, parts = features[allowed].reshape(len(nodes), -1), []
             for batch in self._batches(features):
-                histograms = yield from self._ask(nodes[batch], features[batch])
-                every = np.ones(features[batch].shape, bool)
-                parts.append(
-                    (yield from self._choose(nodes[batch], features[batch], every, histograms))
-                )
+                chosen = features[batch]
+                room = self.plan.bins.room(chosen).max()
+                histograms = np.empty((len(chosen), room, len(self.plan.units)))
+                yield from self._ask(nodes[batch], chosen, histograms, np.arange(len(chosen)))
+                every = np.ones(chosen.shape, bool)
+                parts.append((yield from self._choose(nodes[batch], chosen, every, histograms)))
             level, self._parents = joined(parts), None
         self._add(level)
 
@@ -146,32 +150,36 @@ class Grower:
             lefts = first + 2 * pairs
             asked = lefts + (self.sums[lefts + 1, 0] < self.sums[lefts, 0])
         features, room = self._features[self.tree[asked]], self.plan.bins.room(self._features).max()
-        parts = []
+        # A node that is asked for only to give its sibling goes after the rest.
+        places, is_extra = np.searchsorted(nodes, asked), ~np.isin(asked, nodes)
+        places[is_extra] = len(nodes) + np.arange(is_extra.sum())
+        whole = np.empty((len(nodes) + is_extra.sum(), room, len(self.plan.units)))
         for batch in self._batches(features, room):
-            parts.append((yield from self._ask(asked[batch], features[batch], room)))
-        histograms = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        if self._parents is None:
-            return histograms
-        whole = np.empty((len(nodes), *histograms.shape[1:]))
-        for target, node, k in zip(whole, nodes, place, strict=True):
-            if asked[k] == node:
-                target[:] = histograms[k]
-            else:
-                np.subtract(self._parents[pairs[k]], histograms[k], out=target)
-        return whole
+            yield from self._ask(asked[batch], features[batch], whole, places[batch])
+        if self._parents is not None:
+            for target, node, k in zip(whole, nodes, place, strict=False):
+                if asked[k] != node:
+                    np.subtract(self._parents[pairs[k]], whole[places[k]], out=target)
+        return whole[: len(nodes)]
 
     def _batches(self, features: Integers, room: int = 0) -> list[slice]:
-        node_bytes = 8 * len(self.plan.units) * (room or self.plan.bins.room(features).max())
+        words = self.plan.packing.words(len(self.plan.units))
+        node_bytes = 8 * words * (room or self.plan.bins.room(features).max())
         size = max(int(self.plan.message_bytes // node_bytes), 1)
         return [slice(start, start + size) for start in range(0, len(features), size)]
 
-    def _ask(self, nodes: Integers, features: Integers, room: int = 0) -> Rounds[Floats]:
-        width = np.zeros((0, room or self.plan.bins.room(features).max()), np.uint8)
+    def _ask(
+        self, nodes: Integers, features: Integers, out: Floats, places: Integers
+    ) -> Rounds[None]:
+        """Put some nodes' histograms at their places in `out`."""
+        width = np.zeros((0, out.shape[1]), np.uint8)
         totals = yield from ask(
             "histograms", nodes=nodes, features=features.astype(np.int32), room=width
         )
-        units = self.plan.units
-        return totals["histograms"] if (units == 1).all() else totals["histograms"] * units
+        words = totals.whole("histograms")
+        if words.shape != (len(places), out.shape[1], self.plan.packing.words(out.shape[2])):
+            raise AnalysisError("the sites' histograms are not those that were asked for")
+        unpack(out, places, words, self.plan.packing, self.plan.units)
 
     def _choose(
         self, nodes: Integers, features: Integers, allowed: Flags, histograms: Floats

@@ -8,6 +8,7 @@ from trefed.formula.inputs import Levels
 from trefed.options.trees import MAX_BINS, TreeOptions, TreeOptionsT
 from trefed.results.tree import Tree
 from trefed.stats.learning.bins import FeatureBins
+from trefed.stats.learning.packing import Packing
 from trefed.stats.learning.splits import Criterion
 from trefed.strategies.base import ResultT
 from trefed.strategies.learning.binning import find_bins
@@ -17,6 +18,8 @@ from trefed.strategies.rounds import Rounds, together
 
 # XGBoost's, here for an outcome of unit variance.
 _LEAST_GAIN = 1e-6
+# In their units, the sizes of the rows' weighted gradients or Hessians average 1.5 at most.
+_HEADROOM = 8
 
 
 class TreeStrategy(LearnerStrategy[TreeOptionsT, ResultT]):
@@ -41,8 +44,13 @@ class TreeStrategy(LearnerStrategy[TreeOptionsT, ResultT]):
 
     def plan(self, criterion: Criterion, units: list[float], gamma: float) -> Plan:
         """Settle how trees grow. `units` are what the sites divide a histogram's sums by."""
+        # A count's Hessians are raised by exp(largest_step).
+        raised = np.exp(criterion.largest_step) if self.options.family == "poisson" else 1.0
+        packing = Packing.of(self.n, len(self.sites), _HEADROOM * self.n * raised)
+        self.keep(packing=packing)
         return Plan(
             bins=self.bins,
+            packing=packing,
             criterion=criterion,
             min_gain=max(gamma, _LEAST_GAIN * units[2] ** 2 / units[1]),
             max_depth=self.options.max_depth,
