@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 
+import faiss
 import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
@@ -12,14 +13,16 @@ from benchmarks import harness
 
 
 def run(rows: int) -> Iterator[harness.Comparison]:
-    """The clusters overlap, so that neither method converges early."""
+    """K-means gets no clusters at all and the mixture's overlap, so neither converges early."""
     warnings.simplefilter("ignore", ConvergenceWarning)
     yield kmeans(rows)
+    yield kmeans(rows, columns=4, k=3)
+    yield kmeans(rows // 10, columns=100, k=40)
     yield mixture(rows)
 
 
 def kmeans(rows: int, columns: int = 20, k: int = 8, steps: int = 20) -> harness.Comparison:
-    """Time Lloyd's steps."""
+    """Time Lloyd's steps. faiss takes all the rows, already in single precision."""
     x, rng = harness.covariates(rows, columns)
     frame, _ = harness.frame_of(x)
     start = rng.normal(0, 0.3, (k, columns))
@@ -30,8 +33,13 @@ def kmeans(rows: int, columns: int = 20, k: int = 8, steps: int = 20) -> harness
         "max_iterations": steps,
     }
     peer = KMeans(k, init=start, n_init=1, max_iter=steps, tol=0)
-    others = {"scikit-learn": lambda: peer.fit(x)}
-    ours, result, exchanges, peers = harness.race(harness.split(frame), options, others, 15)
+    singles, first = x.astype(np.float32), start.astype(np.float32)
+    rough = faiss.Kmeans(columns, k, niter=steps, max_points_per_centroid=rows)
+    others = {
+        "scikit-learn": lambda: peer.fit(x),
+        "faiss": lambda: rough.train(singles, init_centroids=first),
+    }
+    ours, result, exchanges, peers = harness.race(harness.split(frame), options, others, 7)
     remark = harness.agreement(result.centres, peer.cluster_centers_)
     task = f"k-means, {rows:,} × {columns}, k = {k}, {result.iterations} steps"
     return harness.Comparison(task, ours, peers, exchanges, [remark])
