@@ -167,6 +167,16 @@ def test_times_and_durations_in_text(tmp_path, cells, how, expected):
     assert text(tmp_path, cells, **how).column("a").to_list() == expected
 
 
+@pytest.mark.parametrize("count", [40, 5000])
+@pytest.mark.parametrize("shown", ["%Y-%m-%d", "%Y-%m-%d %H:%M:%S", " %d/%m/%Y"])
+def test_a_long_column_of_dates_with_few_or_many_repeats(tmp_path, count, shown):
+    days = [None, *(DAY + timedelta(k % count) for k in range(5000))]
+    cells = [day.strftime(shown) if day else "NA" for day in days]
+    assert text(tmp_path, cells).column("a").to_list() == days
+    stray = text(tmp_path, [*cells, cells[1].replace("01", "32")]).column("a")
+    assert stray[:2].to_list() == [None, cells[1].strip()]
+
+
 def test_times_of_day_in_frames():
     frame = pl.DataFrame({"a": [time(6), None]})
     for source in (frame, frame.to_pandas()):

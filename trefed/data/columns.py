@@ -5,13 +5,22 @@ A column keeps the type, order and precision that its file declares. Only untype
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import polars as pl
 
 from trefed.data.codings import Coding
 from trefed.data.dates import DATE, from_temporal, refuse_impossible, stated_dates
 from trefed.data.reading import ColumnReading
-from trefed.data.text import MISSING, guessed, plain_numbers, tidy, with_points, without_nan
+from trefed.data.text import (
+    MISSING,
+    by_distinct,
+    guessed,
+    plain_numbers,
+    tidy,
+    with_points,
+    without_nan,
+)
 from trefed.errors import Reason, Refusal
 from trefed.formula.literals import level_name
 
@@ -68,6 +77,12 @@ class Treatment:
 
 def typed(column: pl.Series, treatment: Treatment) -> pl.Series:
     """Apply a site's settings to a column and give it a type."""
+    if column.dtype == pl.String:
+        return by_distinct(column, partial(_typed, treatment=treatment))
+    return _typed(column, treatment)
+
+
+def _typed(column: pl.Series, treatment: Treatment) -> pl.Series:
     how, marks, labels = treatment.how, treatment.marks, treatment.labels
     is_factor = isinstance(column.dtype, pl.Enum)
     is_text = treatment.declared.is_text and column.dtype in (pl.String, pl.Categorical, pl.Binary)

@@ -45,6 +45,11 @@ _SHAPES = {
     r"\d\d?-[A-Za-z]{3}-\d{4}": ["%d-%b-%Y"],
     r"\d\d?[A-Za-z]{3}\d{4}": ["%d%b%Y"],
 }
+_PLAIN_STAMPS = {
+    r"^\d{4}-\d\d-\d\d$": "%Y-%m-%d",
+    r"^\d{4}-\d\d-\d\d \d\d:\d\d:[0-5]\d$": "%Y-%m-%d %H:%M:%S",
+    r"^\d{4}-\d\d-\d\dT\d\d:\d\d:[0-5]\d$": "%Y-%m-%dT%H:%M:%S",
+}
 # The day from which each program counts, in days since 1970.
 _EPOCHS = {"excel": -25_569, "stata": -3_653, "sas": -3_653}
 _YEARS_1_TO_9999 = (-719_162, 2_932_897)
@@ -148,6 +153,12 @@ def stated_dates(
 
 def dates_from_text(text: pl.Series, time_zone: str | None) -> pl.Series:
     """Return dates if every value is one, or else the text."""
+    # Taking each value apart costs ten times as much.
+    for pattern, order in _PLAIN_STAMPS.items():
+        if _all_fit(text, pattern):
+            stamps = text.str.to_datetime(order, time_unit="us", strict=False, cache=False)
+            if stamps.null_count() == text.null_count():
+                return stamps
     for shape, orders in _SHAPES.items():
         parts = _parts(text, f"^({shape}){_CLOCK}$")
         if not parts:
@@ -179,10 +190,14 @@ def days_from_text(text: pl.Series) -> pl.Series | None:
     return None
 
 
+def _all_fit(text: pl.Series, pattern: str) -> bool:
+    first = text.slice(text.is_not_null().arg_max() or 0, 1)
+    return first.str.contains(pattern).any() and text.str.contains(pattern).all()
+
+
 def _parts(text: pl.Series, pattern: str) -> list[pl.Series]:
     """Return a pattern's groups if every value fits it."""
-    first = text.drop_nulls().head(1)
-    if not (first.str.contains(pattern).any() and text.str.contains(pattern).all()):
+    if not _all_fit(text, pattern):
         return []
     return text.str.extract_groups(pattern).struct.unnest().get_columns()
 

@@ -1,7 +1,8 @@
 """Text: tidying it, and finding the numbers or dates in text that has no type of its own."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 
 import polars as pl
 
@@ -18,7 +19,7 @@ AMBIGUOUS_NUMBER = Reason(
     'decimal = "." or ","',
 )
 
-_FIRST_LOOK = 64
+_FIRST_LOOK, _SAMPLE = 64, 4096
 _GROUPING = {".": ", '\u00a0\u202f", ",": ". '\u00a0\u202f"}
 _NUMBER = {
     mark: rf"^[-+−]?(([1-9][0-9]{{0,2}}([{others}][0-9]{{3}})+|[0-9]+)([{mark}][0-9]*)?"
@@ -27,14 +28,22 @@ _NUMBER = {
 }
 
 
+def by_distinct(text: pl.Series, work: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """Do some work that ignores order and repeats, on just the distinct values if they are few."""
+    sample = text.gather_every(len(text) // _SAMPLE + 1).drop_nulls()
+    if len(text) < _SAMPLE or sample.n_unique() > 0.98 * len(sample):
+        return work(text)
+    distinct = text.unique()
+    done = work(distinct)
+    if done.dtype != pl.String:
+        return text.replace_strict(distinct, done, return_dtype=done.dtype)
+    changed = distinct.ne_missing(done)
+    return text.replace(distinct.filter(changed), done.filter(changed)) if changed.any() else text
+
+
 def tidy(text: pl.Series, missing: Collection[str] = MISSING) -> pl.Series:
     """Strip padding, write accents one way, and make the `missing` words null."""
-    if text.head(_FIRST_LOOK).n_unique() * 2 > len(text.head(_FIRST_LOOK)):
-        return _tidy_each(text, missing)
-    distinct = text.unique().drop_nulls()
-    tidied = _tidy_each(distinct, missing)
-    changed = distinct.ne_missing(tidied)
-    return text.replace(distinct.filter(changed), tidied.filter(changed)) if changed.any() else text
+    return by_distinct(text, partial(_tidy_each, missing=missing))
 
 
 def decimal_marks(cells: Sequence[str], separator: str) -> str:

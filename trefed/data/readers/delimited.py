@@ -38,7 +38,7 @@ WRONG_ENCODING = Reason(
 )
 
 _SEPARATORS = "\t;|,"
-_BLOCK = 2**22
+_BLOCK, _MOST_SAMPLED = 2**21, 2**22
 _OPENERS: dict[str | None, Any] = {
     None: open,
     "gzip": gzip.open,
@@ -116,9 +116,13 @@ class DelimitedReader(SheetReader):
 
     def _first_lines(self) -> list[str]:
         with io.TextIOWrapper(self._stream(), self._encoding, "replace", newline="") as file:
-            lines = [file.readline(_BLOCK).removeprefix("\ufeff")]
+            lines = [file.readline(_MOST_SAMPLED).removeprefix("\ufeff")]
             size = 0
-            while len(lines) < SAMPLE_ROWS and size < _BLOCK and (line := file.readline(_BLOCK)):
+            while (
+                len(lines) < SAMPLE_ROWS
+                and size < _MOST_SAMPLED
+                and (line := file.readline(_MOST_SAMPLED))
+            ):
                 lines.append(line)
                 size += len(line)
         return lines
@@ -135,15 +139,18 @@ class DelimitedReader(SheetReader):
                 parts |= self._parse(dict.fromkeys(changed, pl.String()))
         except UnicodeError as error:
             raise Refusal(WRONG_ENCODING, self._encoding) from error
-        # NumPy needs each column in one piece. Joining one at a time never holds all twice.
-        columns = {position: _joined(parts.pop(position)) for position in types}
+        # NumPy needs each column in one piece. Joining two at a time never holds all twice.
+        with ThreadPoolExecutor(2) as pool:
+            columns = dict(
+                zip(types, pool.map(lambda k: _joined(parts.pop(k)), types), strict=True)
+            )
         return [columns[position] for position in positions]
 
     def _pieces(self) -> Iterator[bytes]:
         """Yield what is below the header, as UTF-8. Bad bytes in UTF-8 cost only their columns."""
         errors = "surrogateescape" if self._encoding == "utf-8" else "strict"
         with io.TextIOWrapper(self._stream(), self._encoding, errors, newline="") as file:
-            above = "".join(file.readline(_BLOCK) for _ in range(self._skip))
+            above = "".join(file.readline(_MOST_SAMPLED) for _ in range(self._skip))
             if self._encoding == "utf-8":
                 file.buffer.seek(len(above.encode(errors=errors)))
                 yield from iter(lambda: file.buffer.read(_BLOCK), b"")
@@ -174,7 +181,8 @@ class DelimitedReader(SheetReader):
         # Where all text is quoted, NA is missing and "NA" is text. Padding tells them apart.
         texts = [column for column in columns if column.dtype == pl.String]
         words = {word for text in texts for word in text.filter(text.is_in(MISSING[1:])).unique()}
-        if quoted := [re.escape(word) for word in words if f'"{word}"'.encode() in block]:
+        has = pl.Series([block]).bin.contains  # Several times as quick as Python's search.
+        if quoted := [re.escape(word) for word in words if has(f'"{word}"'.encode()).any()]:
             pattern = f'(?<=[{re.escape(self._separator)}\n])"({"|".join(quoted)})"'
             columns = self._typed(re.sub(pattern.encode(), rb'"\1 "', block), types)
         return [_without_missing(c) if words and c.dtype == pl.String else c for c in columns]

@@ -19,7 +19,7 @@ RAGGED = Reason(
     "the site's log has the row",
 )
 
-_LONGEST_ROW = 2**24
+_LONGEST_ROW, _IN_CACHE = 2**24, 2**18
 _QUOTED = rb'"((?:[^"]++|"")*+)"'
 
 
@@ -72,8 +72,10 @@ class _Rows:
     def _where(self, byte: bytes) -> Integers:
         bits = np.zeros(len(self.text) // 64 + 1, np.uint64)
         if byte in self.text:
-            packed = np.packbits(np.frombuffer(self.text, np.uint8) == byte[0], bitorder="little")
-            bits.view(np.uint8)[: len(packed)] = packed
+            data, out = np.frombuffer(self.text, np.uint8), bits.view(np.uint8)
+            for at in range(0, len(data), _IN_CACHE):
+                packed = np.packbits(data[at : at + _IN_CACHE] == byte[0], bitorder="little")
+                out[at // 8 : at // 8 + len(packed)] = packed
         return bits
 
     def _row(self, row: int) -> bytes:
