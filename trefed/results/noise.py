@@ -135,12 +135,18 @@ class Noise:
         With V = RR' for upper triangular R, column j of R is how the estimates move with the part
         of the j-th term that the earlier ones do not explain. It gets noise for the people there.
         """
-        own = replace(self, fewest=math.inf if self.for_cells else max(self.fewest, FEWEST_BEHIND))
-        figures = 1 if self.for_cells else len(values)
-        shares = np.array([own.share(figures, label) for label in labels or [""] * len(values)])
-        root = _upper_root(covariance)
+        root, shares = _upper_root(covariance), self._shares(labels or [""] * len(values))
         moved = values + root @ (shares * self.at("estimates").normal(len(values)))
-        return moved, self.covariance(covariance, shares) + (root * shares**2) @ root.T
+        return moved, self.covariance(covariance, shares) + self.added(covariance, labels)
+
+    def added(self, covariance: Floats, labels: Sequence[str] = ()) -> Floats:
+        """Return the covariance of the noise that `estimates` adds."""
+        root = _upper_root(covariance)
+        return np.asarray((root * self._shares(labels or [""] * len(root)) ** 2) @ root.T)
+
+    def _shares(self, labels: Sequence[str]) -> Floats:
+        own = replace(self, fewest=math.inf if self.for_cells else max(self.fewest, FEWEST_BEHIND))
+        return np.array([own.share(1 if self.for_cells else len(labels), k) for k in labels])
 
     def covariance(self, matrix: Floats, shares: Floats | float) -> Floats:
         """Return R·exp(E)·R', where E is symmetric noise of SD √2·sᵢsⱼ or more.
