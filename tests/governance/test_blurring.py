@@ -109,6 +109,16 @@ def test_terms_that_isolate_someone_between_them_get_noise_as_large_as_that_pers
     assert np.sqrt(np.mean(np.square(misses))) > INCOME.std() / 2
 
 
+@pytest.mark.parametrize(("count", "sites"), [(60, 3), (150, 10)])
+@pytest.mark.parametrize(
+    "terms", ["abs(id - 29) + abs(id - 30) + abs(id - 31)", "id + pmax(id, 3)", "age + bmi + twin"]
+)
+def test_a_first_result_at_sites_too_small_to_prove_a_combination(terms, count, sites):
+    frame = PEOPLE[:count].with_columns(twin=pl.col("age") + (pl.col("id") < 3))
+    assert fit(deal(frame, sites), **glm(f"income ~ {terms}")).blurred
+    assert not fit(deal(frame, sites), **glm("income ~ age + bmi + sex")).blurred
+
+
 def test_subtraction_guesses_no_better_than_the_mean_and_estimates_barely_move():
     misses, shifts = [], []
     with trefed.simulate(SITES) as federation:

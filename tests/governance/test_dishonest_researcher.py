@@ -174,7 +174,7 @@ def test_a_saturated_design():
     names = [f"x{k}" for k in range(28)]
     frame = people(30).with_columns(**{name: rng.normal(size=30) for name in names})
     attempt = glm("income ~ " + " + ".join(names))
-    fitted = fit(deal(frame), {"max_parameters_per_row": 3}, **attempt).predict(frame)
+    fitted = fit(deal(frame), RULES_OFF | {"max_parameters_per_row": 3}, **attempt).predict(frame)
     assert np.corrcoef(fitted, frame["income"])[0, 1] > 0.9
     assert "max_parameters_per_row" in failure(deal(frame), **attempt)
 

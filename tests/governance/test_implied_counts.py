@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from probing import RULES_OFF, deal, people
 from scipy.special import expit
-from support import close, estimates
+from support import close, estimates, forget_between_rounds
 
 import trefed
 from trefed.privacy.policy import Policy
@@ -28,10 +28,10 @@ PEOPLE = PEOPLE.with_columns(
 SITES, IN_A = deal(PEOPLE), PEOPLE[:150]
 
 
-def with_new_secrets(monkeypatch, count=8):
-    for seed in range(count):
+def with_new_secrets(monkeypatch, sites=SITES):
+    for seed in range(8):
         monkeypatch.setattr("trefed.site.history.token_bytes", lambda n, k=seed: bytes([k] * n))
-        yield trefed.simulate(SITES)
+        yield trefed.simulate(sites)
 
 
 def exponential(federation):
@@ -96,6 +96,146 @@ def test_every_model_with_few_events_in_a_level_is_blurred(method, formula, opti
 )
 def test_what_cannot_be_solved_for_stays_exact(method, formula, options):
     assert not getattr(trefed.simulate(SITES), method)(formula, **options).blurred
+
+
+def test_the_few_censored_are_hidden_by_noise_of_one_event(monkeypatch):
+    def censored(federation):
+        fit = federation.aft("Surv(time, well) ~ a + age", distribution="exponential")
+        return 150 - np.linalg.inv(fit.covariance)[0, 1]
+
+    assert censored(trefed.simulate(SITES, Policy(**RULES_OFF))) == close(3, 1e-4)
+    guesses = np.array(list(map(censored, with_new_secrets(monkeypatch))))
+    assert np.sqrt(np.mean((guesses - 3) ** 2)) > 1
+
+
+# Twenty regions of 30 people, of whom 1 to 5 are treated.
+PANEL = people().with_columns(
+    region=(ID // 30).cast(str) + "r", treated=(ID % 30 <= ID // 30 % 5).cast(int)
+)
+PANEL_MODEL = {"method": "glm", "formula": "bmi ~ treated + region"}
+LOGISTIC = {"method": "glm", "formula": "old ~ a + b + age", "family": "binomial"}
+
+
+def table(*columns, **options):
+    return {"method": "describe", "columns": list(columns), **options}
+
+
+def test_a_table_and_a_panels_fit_solved_for_its_cells():
+    federation = trefed.simulate(deal(PANEL), Policy(**RULES_OFF))
+    beta = federation.glm(PANEL_MODEL["formula"]).params
+    mean = federation.describe(["bmi"], by="region").columns["bmi"].groups["2r"].mean
+    left = mean - beta["Intercept"] - beta["region[T.2r]"]
+    assert 30 * left / beta["treated"] == close(3)
+
+
+@pytest.mark.parametrize(("order", "together"), [(1, True), (-1, True), (1, False), (-1, False)])
+@pytest.mark.parametrize(
+    ("frame", "pair"),
+    [
+        (PANEL, [PANEL_MODEL, table("bmi", by="region")]),
+        (PANEL, [PANEL_MODEL, table("region")]),
+        (PANEL, [PANEL_MODEL, {"method": "glm", "formula": "bmi ~ region"}]),
+        (PEOPLE, [LOGISTIC, table("old", "age", by="a")]),
+        (PEOPLE, [LOGISTIC, table("old", "age", where="a == 1")]),
+    ],
+    ids=["means", "sizes", "crude model", "logistic", "logistic and a filter"],
+)
+def test_the_later_of_a_model_and_the_margins_of_its_small_cells_is_blurred(
+    frame, pair, order, together
+):
+    federation, analyses = trefed.simulate(deal(frame)), dict(zip("xy", pair[::order], strict=True))
+    studies = [analyses] if together else [{name: one} for name, one in analyses.items()]
+    results = [federation.run({"analyses": study}).analyses for study in studies]
+    assert [one.blurred for some in results for one in some.values()] == [False, True]
+
+
+def test_what_gives_no_such_margins_stays_exact(monkeypatch):
+    forget_between_rounds(monkeypatch)
+    panel = trefed.simulate(deal(PANEL))
+    assert not panel.glm(PANEL_MODEL["formula"]).blurred
+    assert not panel.glm(PANEL_MODEL["formula"] + " + age").blurred
+    assert not panel.describe(["bmi", "age"], by="sex").blurred
+    analyses = [table("age", "a", by="sex"), LOGISTIC | {"formula": "old ~ a + age"}, LOGISTIC]
+    results = trefed.simulate(SITES).run({"analyses": dict(zip("xyz", analyses, strict=True))})
+    assert not any(result.blurred for result in results.analyses.values())
+
+
+def pairs(discordant, triples=0):
+    """Cases alone are exposed in 40 pairs, and controls alone in `discordant` of them."""
+    pair, case = ID // 2, ID % 2 == 0
+    exposed = pl.when(pair < 40).then(case).when(pair < 40 + discordant).then(~case)
+    frame = people().with_columns(
+        pair=pair, case=case.cast(int), x=exposed.otherwise(pair % 2 == 0).cast(int)
+    )
+    frame = pl.concat([frame, frame.filter(~case, pair >= 300 - triples)])
+    frame = frame.with_columns(time=2 - pl.col("case"))
+    return {f"s{k}": frame.filter(pl.col("pair") % 3 == k) for k in range(3)}
+
+
+MATCHED = "Surv(time, case) ~ x + strata(pair)"
+
+
+def test_a_cox_model_of_matched_pairs_does_not_count_the_discordant(monkeypatch):
+    def attempt(federation):
+        fit = federation.cox(MATCHED)
+        return (1 + np.exp(-fit.params["x"])) / fit.bse["x"] ** 2
+
+    assert attempt(trefed.simulate(pairs(3), Policy(**RULES_OFF))) == close(3, 1e-4)
+    guesses = np.array(list(map(attempt, with_new_secrets(monkeypatch, pairs(3)))))
+    assert np.sqrt(np.mean((guesses - 3) ** 2)) > 1
+    assert not trefed.simulate(pairs(15)).cox(MATCHED).blurred
+
+
+def test_its_null_likelihood_does_not_count_the_sets_of_a_rare_size(monkeypatch):
+    def attempt(federation):
+        return (-federation.cox(MATCHED).null_log_likelihood - 300 * np.log(2)) / np.log(1.5)
+
+    assert attempt(trefed.simulate(pairs(15, 2), Policy(**RULES_OFF))) == close(2)
+    guesses = np.array(list(map(attempt, with_new_secrets(monkeypatch, pairs(15, 2)))))
+    assert np.sqrt(np.mean((guesses - 2) ** 2)) > 2
+
+
+@pytest.mark.parametrize(
+    ("unit", "blurred"),
+    [(ID.clip(0, 596), True), (pl.max_horizontal(ID // 2, ID - 298), True), (ID // 3, False)],
+    ids=["three repeats", "a few singles among pairs", "threes"],
+)
+def test_rows_less_clusters_or_people_is_no_small_count(unit, blurred):
+    frame = people().with_columns(unit=unit)
+    sites = {f"s{k}": frame.filter(pl.col("unit") % 3 == k) for k in range(3)}
+    for method in ("glm", "gee"):
+        fit = getattr(trefed.simulate(sites), method)("bmi ~ age", cluster="unit")
+        assert fit.blurred == blurred
+    by_person = {"cohort": {"person": "unit"}}
+    assert trefed.simulate(sites, **by_person).describe(["bmi"]).blurred == blurred
+    assert trefed.simulate(sites, **by_person).exclusions().blurred == blurred
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_table_by_group_and_one_overall_leave_no_small_count_between_them(order):
+    kind = pl.when(ID < 3).then(pl.lit("x")).when(ID < 150).then((ID % 2).cast(str))
+    frame = PEOPLE.with_columns(
+        kind=kind.when(ID % 3 == 0).then(pl.lit("x")).otherwise((ID % 2).cast(str))
+    )
+    analyses = [("by", table("kind", by="a")), ("all", table("kind"))]
+    results = trefed.simulate(deal(frame)).run({"analyses": dict(analyses[::order])})
+    column = results["by"].columns["kind"]
+    assert results["all"].columns["kind"].overall.levels["x"] == pytest.approx(153, abs=9)
+    assert [part.levels["x"] for part in column.groups.values()] == [None, None]
+    assert column.overall.levels["x"] == pytest.approx(153, abs=9)
+    assert column.groups["0"].levels["0"] == pytest.approx(150, abs=9)
+
+
+@pytest.mark.parametrize("method", ["describe", "quantiles"])
+def test_an_empty_group_of_two_factors_looks_like_a_small_one(method):
+    def seen(both):
+        frame = PEOPLE.with_columns(b=ID.is_between(150 - both, 299).cast(int))
+        result = getattr(trefed.simulate(deal(frame)), method)(["age"], by=["a", "b"])
+        return list(result.groups), result.dropped, result.blur_reason, result.notes()
+
+    assert seen(0) == seen(3)
+    assert seen(0)[:2] == (["0 / 0", "1 / 0", "0 / 1"], None)
+    assert seen(50)[:3] == (["0 / 0", "1 / 0", "0 / 1", "1 / 1"], 0, None)
 
 
 def test_only_the_level_with_few_events_pays_for_it(monkeypatch):

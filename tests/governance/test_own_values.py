@@ -1,11 +1,12 @@
-"""People's own values among knots, quartiles and person-time."""
+"""People's own values among knots, quartiles, person-time and the last digits of sums."""
 
 import numpy as np
 import polars as pl
 import pytest
-from probing import deal, people
+from probing import RULES_OFF, deal, people
 
 import trefed
+from trefed.privacy.policy import Policy
 
 PEOPLE = people(900).with_columns(time=np.random.default_rng(1).exponential(5, 900))
 SITES = deal(PEOPLE)
@@ -75,3 +76,37 @@ def test_groups_medians_are_not_added_up_against_the_overall_one():
     federation = trefed.simulate(SITES)
     chosen = [{}, {"by": "sex"}, {"where": "sex == 'F'"}, {"where": "sex == 'M'"}]
     assert not any(federation.quantiles(["age"], probabilities=[0.5], **k).blurred for k in chosen)
+
+
+def with_fractions(ids, unit=1):
+    """Return sites whose incomes are multiples of the unit, but for some people's."""
+    return deal(PEOPLE.with_columns(x=(pl.col("income") + 0.37 * pl.col("id").is_in(ids)) * unit))
+
+
+@pytest.mark.parametrize("unit", [1, 0.01])
+@pytest.mark.parametrize(
+    "mean",
+    [
+        lambda fed: fed.describe(["x"]).columns["x"].overall.mean,
+        lambda fed: 3 * fed.standardise(["third"]).columns["third"].mean,
+        lambda fed: fed.glm("x ~ 1").params.iloc[0],
+        lambda fed: fed.glm("ill ~ scale(x)", family="binomial").learned["scale(x)"][0],
+    ],
+    ids=["describe", "rescaled", "outcome", "scaled term"],
+)
+def test_a_sum_does_not_show_the_one_fraction_among_round_values(mean, unit):
+    sites, derive = with_fractions([7], unit), {"third": "x / 3"}
+    exact, shown = (
+        900 * mean(trefed.simulate(sites, Policy(**rules), derive=derive)) / unit
+        for rules in (RULES_OFF, {})
+    )
+    assert exact % 1 == pytest.approx(0.37)
+    assert shown != pytest.approx(exact, abs=1e-4)
+
+
+def test_fractions_are_counted_in_each_group_and_blur_their_column_alone():
+    women, men = (PEOPLE.filter(sex=sex)["id"].to_list() for sex in "FM")
+    sites = with_fractions(women[:20] + men[:1])
+    assert not trefed.simulate(sites).describe(["x", "bmi"]).blurred
+    table = trefed.simulate(sites).describe(["x", "bmi"], by="sex")
+    assert "in 'x'," in table.blur_reason

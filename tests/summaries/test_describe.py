@@ -89,7 +89,8 @@ def test_a_small_cell_is_blank_and_the_rest_of_its_column_is_blurred():
     x = result.columns["x"]
     assert x.groups["a"].levels == {"p": near(41), "q": None, "r": near(52)}
     assert x.overall.levels == {"p": near(82), "q": near(45), "r": near(95)}
-    assert all(count % 5 == 0 for count in x.groups["b"].levels.values())
+    assert x.groups["b"].levels == {"p": near(41), "q": None, "r": near(43)}
+    assert all(count % 5 == 0 for count in x.overall.levels.values())
     assert result.blurred
     assert result.groups == {"a": 96, "b": 126}
 
@@ -142,13 +143,15 @@ def test_a_table_is_exact_or_else_shows_no_count_that_is_small_zero_or_everyone(
     result = describe(*values, study={"variables": variables})
     is_plain = (truth[:, 1:] >= 10).all() and not ((truth[:, 0] > 0) & (truth[:, 0] < 10)).any()
     assert result.blurred != is_plain
+    is_blank = ((truth < 10) | (truth.sum(axis=1, keepdims=True) <= 10)).any(axis=0)
     for part, line in zip(result.columns["x"].groups.values(), truth, strict=True):
-        for shown, count in zip(part.levels.values(), line[1:], strict=True):
+        for shown, count, blank in zip(part.levels.values(), line[1:], is_blank[1:], strict=True):
             if is_plain:
                 assert shown == count
             elif shown is None:
-                assert count < 10 or line.sum() <= 10
+                assert blank
             else:
+                assert not blank
                 assert shown == near(count)
                 assert shown % 5 == 0
                 assert 10 <= shown < line.sum()

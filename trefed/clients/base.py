@@ -13,6 +13,7 @@ from trefed.arrays import AnyArray, Integers
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.cells import term_cells
 from trefed.clients.declaration import Cells, Disclosure, Step, Value, applicable, step
+from trefed.clients.digits import PLACES, people_with_more_places
 from trefed.clients.measures import Measure, input_measures
 from trefed.clients.parts import Part, declared_steps, held_by
 from trefed.data.episodes import rows_with_every_value
@@ -22,6 +23,7 @@ from trefed.formula.inputs import DROPPED, ROWS_USED, Input, calls_to_learn
 from trefed.formula.syntax import Node
 from trefed.formula.terms import Term
 from trefed.options.base import Options
+from trefed.options.computed import summands, summands_by_input
 from trefed.options.study import Study
 
 OptionsT = TypeVar("OptionsT", bound=Options)
@@ -108,6 +110,7 @@ class SumClient(NumPyClient, Generic[OptionsT]):
     def dimensions(self) -> dict[str, int]:
         """Return the sizes of the named dimensions that a request cannot choose."""
         sizes = {"levels": sum(map(len, self.rows.levels.values()))}
+        sizes |= {"summands": len(self._summands), "sets summed": self.sets_summed()[1]}
         for part in self.parts:
             sizes |= part.dimensions()
         return sizes
@@ -132,6 +135,18 @@ class SumClient(NumPyClient, Generic[OptionsT]):
     def summed_terms(self) -> list[Term]:
         """Return the terms whose values are summed, so that a few people must not dominate them."""
         return self.terms()
+
+    def summed_numbers(self) -> list[Node]:
+        """Return the variables whose plain sums the result gives, to the last digit."""
+        return [part for term in self.summed_terms() for part in term]
+
+    def sets_summed(self) -> tuple[Integers | int, int]:
+        """Return each row's place among the sets that have such sums, and how many there are."""
+        return 0, 1
+
+    @cached_property
+    def _summands(self) -> list[tuple[Node, Node]]:
+        return summands_by_input(self.study, self.options)
 
     def standing_cells(self) -> list[Cells]:
         """Return the cells behind every step. A term counts once its pooled state is known."""
@@ -185,8 +200,14 @@ class SumClient(NumPyClient, Generic[OptionsT]):
         releases={
             "rows": Value("rows used", bits=0),
             "dropped": Value("rows dropped for missing values", bits=0),
+            "sizes": Value("rows in each group, up to 4 times min_count", ("sets summed",), bits=0),
+            "digits": Value(
+                "people whose values have more than 0 to 2 decimal places, up to min_count",
+                ("summands", PLACES, "sets summed"),
+                bits=0,
+            ),
         },
-        no_cells=("rows",),
+        no_cells=("rows", "sizes", "digits"),
     )
     def census(self, sums: Accumulator) -> None:
         """Count the rows."""
@@ -194,6 +215,16 @@ class SumClient(NumPyClient, Generic[OptionsT]):
         sums.add("dropped", len(self.rows.dropped))
         people = np.array(len(np.unique(self.rows.dropped)))
         sums.rests_on(Cells(DROPPED, people, hides=("dropped",)))
+        rows, (sets, size) = self.rows, self.sets_summed()
+        sizes = np.bincount(sets, minlength=size) if size > 1 else np.array([len(rows)])
+        sums.add("sizes", np.minimum(sizes, 4 * self.min_count))
+        numbers = [node for node in self.summed_numbers() if node.label not in rows.levels]
+        summed = set(summands(self.study, numbers))
+        digits = np.zeros((len(self._summands), PLACES, size), np.int64)
+        for line, (_, part) in zip(digits, self._summands, strict=True):
+            if part in summed and self.is_ready(part):
+                line[:] = people_with_more_places(rows, part, sets, size, self.min_count)
+        sums.add("digits", digits)
 
     @step(
         releases={"rows": Value("sites that hold each level of each factor", ("levels",), bits=0)},

@@ -10,6 +10,7 @@ from flwr.clientapp.typing import ClientAppCallable
 from trefed.arrays import AnyArray
 from trefed.clients.base import BAD_REQUEST
 from trefed.clients.measures import Measure
+from trefed.data.rows import Rows
 from trefed.errors import Reason, Refusal
 from trefed.privacy.checks import Finding, finding
 from trefed.privacy.hashing import derive, digest
@@ -115,10 +116,13 @@ def _measure(turn: Turn, answer: Answer) -> None:
         for ask, sums in zip(answer.task.asks, answer.sums, strict=True):
             yield from chain(*sums.measures) if ask.table == table else ()
 
-    if has_new_terms:
+    def rows(table: int) -> Rows:
+        return turn.client(answer, table).rows
+
+    if has_new_terms or any(ask.step == "open_tables" for ask in answer.task.asks):
         products = products_of(turn.client(answer), analysis.unfiltered_rows)
         turn.site.history.note_products(analysis.owner, with_summaries(products, analysis))
-    if new := sketched_over_tables(_exposure(turn, answer), analysis, measures):
+    if new := sketched_over_tables(_exposure(turn, answer), analysis, measures, rows):
         answer.exposure, sealed = _batch(turn, answer, new)
         answer.part.measured = Measured(
             labels=[item.label for item in new],

@@ -1,12 +1,17 @@
 """Which variables only rescale one column, and which are the study's own making."""
 
+from collections.abc import Iterable, Sequence
+
+from trefed.formula.bases import basis_of
 from trefed.formula.crossings import variables_of
 from trefed.formula.grammar import TESTS
 from trefed.formula.inputs import Levels
 from trefed.formula.syntax import Node
-from trefed.options.base import WeightedOptions
+from trefed.options.base import Options, WeightedOptions
+from trefed.options.glm import FamilyOptions
 from trefed.options.study import Setting
-from trefed.options.survival import SurvivalModelOptions
+from trefed.options.survival import HazardsOptions, SurvivalModelOptions
+from trefed.options.weights import RowWeights
 
 _KEEP_ORDER = {
     *("+", "-", "*", "/", "pmin", "pmax", "days_between", "years_between", "age_at"),
@@ -67,6 +72,45 @@ def plain_source(setting: Setting, node: Node) -> Node | None:
                 return None
         (node,) = varying
     return node
+
+
+def summands(setting: Setting, nodes: Iterable[Node]) -> list[Node]:
+    """Return some variables, and the parts of them whose last digits would reach their sums."""
+    found = list(dict.fromkeys(nodes))
+    for node in found:
+        inner: Sequence[Node] = ()
+        if node.kind == "name":
+            definition = None if setting.prediction(node.value) else setting.definition(node.value)
+            inner = [definition] if definition else ()
+        elif node.calls("ifelse"):
+            inner = node.args[1:]
+        elif node.value in _STRAIGHT or node.calls("pmin", "pmax", "abs") or basis_of(node):
+            inner = node.args
+        found += [part for part in dict.fromkeys(inner) if part.columns() and part not in found]
+    return found
+
+
+def summands_by_input(setting: Setting, options: Options) -> list[tuple[Node, Node]]:
+    """Pair each input that may be a number with each of its `summands`.
+
+    A derived weight is left out, since trimming may change a few by a constant.
+    """
+    numbers = [item.node for item in options.inputs() if item.role in ("number", "either")]
+    if isinstance(options, RowWeights) and options.weights in setting.derive:
+        numbers = [node for node in numbers if node.label != options.weights]
+    return [(node, part) for node in dict.fromkeys(numbers) for part in summands(setting, [node])]
+
+
+def is_linear(options: Options) -> bool:
+    """Tell whether a model's mean is linear in its terms."""
+    is_identity = isinstance(options, FamilyOptions) and options.link_name == "identity"
+    return is_identity or options.method == "lmm"
+
+
+def may_be_matched(options: Options) -> bool:
+    """Tell whether a model's strata could be matched sets. Those of `clogit` face the rules."""
+    is_stratified = isinstance(options, HazardsOptions) and bool(options.strata)
+    return is_stratified and options.method != "clogit"
 
 
 def outcomes_of(options: WeightedOptions, levels: Levels) -> list[Node]:

@@ -114,6 +114,11 @@ class Result(Record):
         """Name the parts whose exact figures would give a small count back, or "" for the whole."""
         return set()
 
+    def units(self) -> list[tuple[int, int]]:
+        """Pair each count of rows with that of the clusters or people that they belong to."""
+        clusters = getattr(self, "clusters", None)
+        return [(self.n, clusters)] if isinstance(clusters, int) else []
+
     def without_small(self, min_count: int) -> Self:
         """Blank what is small, or would tell a zero from what is."""
         return self

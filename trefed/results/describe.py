@@ -13,9 +13,10 @@ from trefed.arrays import Floats
 from trefed.options.search import series_label
 from trefed.options.summaries import EFFECTIVE_SIZES, DescribeOptions, TestName, weighted_label
 from trefed.results import blanks
-from trefed.results.base import Blur, Cell, Record, Result, Table
+from trefed.results.base import Blur, Cell, Record, Table
 from trefed.results.figures import Dots, Figure, Row, Scale
 from trefed.results.group_tests import TEST_WORDS, GroupTest, compare_counts, compare_means
+from trefed.results.grouped import GroupedResult
 from trefed.results.kinds import Count, Estimated, Given, OwnValue
 from trefed.results.noise import ROUND_TO, Noise, count_variance
 from trefed.results.quantiles import APPROXIMATE
@@ -111,6 +112,11 @@ class Counts(Record):
         """Return what a weighted table would have shown without its weights."""
         return self.model_copy(update={"shares": None})
 
+    def without(self, level: str) -> Self:
+        """Blank a level."""
+        shares = self.shares and self.shares | {level: None}
+        return self.model_copy(update={"levels": self.levels | {level: None}, "shares": shares})
+
     def weighted_like(self, exact: Self, noise: Noise, effective: float, columns: int) -> Self:
         """Join blurred counts with blurred shares. A level with no count has no share."""
 
@@ -187,6 +193,10 @@ class Column(Record, Generic[PartT]):
         }
         return self.model_copy(update=changes)
 
+    def without_complements(self) -> Self:
+        """Blank what another table's totals would turn into a blank count."""
+        return self
+
 
 class Number(Column[Spread]):
     """A numeric column. A date's figures are in days since 1970."""
@@ -228,6 +238,16 @@ class Factor(Column[Counts]):
         counts = list(map(_amounts, self.groups.values()))
         return difference_of_shares(np.array(counts, float)) if counts else math.nan
 
+    def without_complements(self) -> Self:
+        """A level that is blank in just one group is blank in the next smallest too."""
+        groups = dict(self.groups)
+        for level in self.overall.levels:
+            shown = {group: n for group, part in groups.items() if (n := part.levels[level])}
+            if shown and len(shown) == len(groups) - 1:
+                group = min(shown, key=shown.__getitem__)
+                groups[group] = groups[group].without(level)
+        return self.model_copy(update={"groups": groups})
+
     def test(self, name: TestName, sizes: list[int], rounding: float) -> GroupTest | None:
         """Compare the groups' shares, of the levels that have a count in every group."""
         parts = self.groups.values()
@@ -249,7 +269,7 @@ class Factor(Column[Counts]):
             yield "missing", _count_texts([part.missing for part in parts], sizes)
 
 
-class DescribeResult(Result):
+class DescribeResult(GroupedResult):
     """`groups` counts the rows at each level of `by`.
 
     Where some people have several rows, `people` counts them in all and then in each group.
@@ -286,8 +306,11 @@ class DescribeResult(Result):
     def outcomes(self) -> list[str]:
         return [self.options.weights] if self.options.weights else []
 
+    def units(self) -> list[tuple[int, int]]:
+        return list(zip([self.n, *self.groups.values()], self.people or [], strict=False))
+
     def small_parts(self, min_count: int) -> set[str]:
-        return {
+        return super().small_parts(min_count) | {
             self.options.part_of(name, self.setting.derive)
             for name, column in self.columns.items()
             if any(part.has_small for part in column.parts)
@@ -298,10 +321,14 @@ class DescribeResult(Result):
         sizes = [self.n, *self.groups.values()]
         sizes = [noise.counted(size) for size in sizes] if noise.covers() else sizes
         columns = {
-            name: self._noisy(name, noise, sizes) if noise.covers(name) else column
+            name: self._noisy(name, noise, sizes).without_complements()
+            if noise.covers(name)
+            else column
             for name, column in self.columns.items()
         }
         changes = super().blurred_fields(noise, blur) | {"columns": columns}
+        if self.people and noise.covers():
+            changes["people"] = list(map(min, map(noise.counted, self.people), sizes))
         if self.total_weights and noise.covers():
             errors = 1 / np.sqrt(noise.scales["effective sizes"])
             changes["total_weights"] = _stretched(self.total_weights, errors, noise.at("weights"))

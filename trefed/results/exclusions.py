@@ -57,6 +57,9 @@ class ExclusionsResult(Result):
             steps.append(step.model_copy(update={"removed": removed, "left": left}))
         return {"start": start, "steps": steps}
 
+    def units(self) -> list[tuple[int, int]]:
+        return [(self.n, step.left) for step in self.steps[-1:] if step.left]
+
     def small_parts(self, min_count: int) -> set[str]:
         counts = {"": [step.removed for step in self.steps], BY_VARIABLE: [*self.missing.values()]}
         return {part for part, own in counts.items() if any(0 < (n or 0) < min_count for n in own)}

@@ -19,6 +19,9 @@ only the cells of some columns need be hidden."""
 FEWEST_IN = "fewest in "
 """Before a design column's name, it gives the events behind that estimate, in case of blurring."""
 
+WITH_MORE_PLACES = "with more places in "
+"""Before a part's name, it gives the fewest people who alone make up the last digits of a sum."""
+
 FEWEST_BEHIND = 3
 """Noise of 0.7 of an error hides a lone person even where their value is the whole robust error."""
 

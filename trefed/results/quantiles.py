@@ -7,7 +7,8 @@ import numpy as np
 from trefed.options.search import series_label
 from trefed.options.summaries import QuantilesOptions
 from trefed.results import blanks, words
-from trefed.results.base import Blur, Cell, Record, Result, Table
+from trefed.results.base import Blur, Cell, Record, Table
+from trefed.results.grouped import GroupedResult
 from trefed.results.kinds import Count, Given, OwnValue
 from trefed.results.noise import Noise
 from trefed.results.ranks import blur_quantiles
@@ -36,7 +37,7 @@ class ColumnQuantiles(Record):
         return [[name, self.counts[name], *q.values()] for name, q in self.quantiles.items()]
 
 
-class QuantilesResult(Result, ColumnQuantiles):
+class QuantilesResult(GroupedResult, ColumnQuantiles):
     """With `by`, the figures are in `groups` alone."""
 
     options: QuantilesOptions

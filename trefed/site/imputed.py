@@ -12,6 +12,7 @@ from itertools import chain
 import numpy as np
 
 from trefed.clients.measures import Measure
+from trefed.data.rows import Rows
 from trefed.privacy.rules.subexpressions import subexpression_measures
 from trefed.site.analysis import Imputer, SiteAnalysis
 from trefed.site.exposure import Exposure, Sketched
@@ -20,18 +21,21 @@ _WITH_IMPUTED = "the rows with imputed values"
 
 
 def sketched_over_tables(
-    exposure: Exposure, analysis: SiteAnalysis, measures: Callable[[int], Iterable[Measure]]
+    exposure: Exposure,
+    analysis: SiteAnalysis,
+    measures: Callable[[int], Iterable[Measure]],
+    rows_of: Callable[[int], Rows],
 ) -> list[Sketched]:
-    """Sketch an analysis's new measures, given those of each of its tables."""
+    """Sketch an analysis's new measures, given each table's measures and rows."""
     imputer = analysis.imputer
     if imputer is None:
-        return exposure.sketched(measures(0), analysis.rows, analysis.dataset)
+        return exposure.sketched(measures(0), rows_of(0), analysis.dataset)
     imputed = imputer.analysis.rows.positions[
         imputer.client.lacks_any(analysis.study.names(analysis.options))
     ]
     alike: dict[str, list[Sketched]] = {}
     for table in analysis.tables:
-        rows = analysis.rows_of(table)
+        rows = rows_of(table)
         with_imputed = Measure([_WITH_IMPUTED], np.isin(rows.positions, imputed).astype(float))
         for item in exposure.sketched(
             chain(measures(table), [with_imputed]), rows, analysis.dataset

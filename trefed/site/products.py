@@ -53,7 +53,8 @@ def unlike_products(history: History, owner: bytes, enough: int) -> Integers:
     """Return, by slot, the fewest people between a sum and a product, and 1 if that is ever a few.
 
     One of the two is the owner's, and the other is its own or an earlier analysis's. In the last
-    slot, any site alone makes a finding of records that are used both as rows and summarised.
+    slot, any site alone makes a finding of records that are used both as rows and summarised,
+    or of a model and the margins of its small cells. A model learns of those cells last of all.
     """
     notes, slots = history.products(), np.array([[enough] * _SLOTS + [0], [0] * (_SLOTS + 1)])
     if (own := notes.get(owner)) is None:
@@ -61,6 +62,9 @@ def unlike_products(history: History, owner: bytes, enough: int) -> Integers:
     earlier = list(notes)[: list(notes).index(owner)]
     slots[1, -1] = own.mixes_levels or any(
         own.regroups(notes[other]) or notes[other].regroups(own) for other in earlier
+    )
+    slots[1, -1] |= any(own.completes(notes[other]) for other in earlier) or any(
+        note.completes(own) for other, note in notes.items() if other != owner
     )
     pairs = [(other, own) for other in earlier] + [(owner, notes[other]) for other in earlier]
     # A weighted model's products are not those that its weight is like.

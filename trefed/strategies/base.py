@@ -15,6 +15,7 @@ from trefed.arrays import AnyArray, Floats
 from trefed.errors import AnalysisError
 from trefed.formula.inputs import Levels
 from trefed.options.base import Options
+from trefed.options.computed import summands_by_input
 from trefed.options.study import Study
 from trefed.predictors.base import AnyPredictor
 from trefed.privacy.checks import FEW_ROWS
@@ -23,6 +24,7 @@ from trefed.results import blanks
 from trefed.results.base import Failure, Result
 from trefed.results.impute import ImputeResult
 from trefed.results.imputed import FEWEST_OBSERVED
+from trefed.results.noise import WITH_MORE_PLACES
 from trefed.strategies.fields import CommonFields, FormulaFields
 from trefed.strategies.imputed import on_each_table
 from trefed.strategies.loop.flower import TrainingStrategy
@@ -167,6 +169,14 @@ class SumStrategy(TrainingStrategy, Generic[OptionsT, ResultT]):
         if not self.n:
             raise AnalysisError(FEW_ROWS.wording)
         self._dropped = blanks.count(totals["dropped"])
+        # In a small group, a few with more places are no exception.
+        is_unusual = (totals["digits"] > 0) & (4 * totals["digits"] <= totals["sizes"])
+        fewest = np.where(is_unusual, totals["digits"], np.inf).min(axis=(1, 2), initial=np.inf)
+        for (node, _), people in zip(
+            summands_by_input(self.study, self.options), fewest, strict=True
+        ):
+            key = WITH_MORE_PLACES + self.options.part_of(node.label, self.study.derive)
+            self.scales[key] = np.minimum(self.scales.get(key, np.inf), people)
 
     def _solve_each_table(self, imputation: str) -> Rounds[ResultT]:
         """The terms learn from the first table, so that a coefficient means the same in all."""

@@ -14,14 +14,17 @@ from trefed.clients.declaration import Summed, Value, step
 from trefed.clients.measures import Measure, design_measures, times
 from trefed.clients.parts import Held
 from trefed.clients.regression.crossings import Crossings
+from trefed.clients.regression.strata import MatchedStrata
 from trefed.clients.summaries.search import QuantileSearch
 from trefed.clients.transforms import Transforms
 from trefed.data.design import blocks
 from trefed.data.model_frame import ModelFrame
+from trefed.formula.crossings import variables_of
 from trefed.formula.inputs import Input
+from trefed.formula.syntax import Node
 from trefed.formula.terms import Term
 from trefed.options.base import WeightedOptions
-from trefed.options.computed import plain_source
+from trefed.options.computed import is_linear, plain_source
 from trefed.stats.regression.compact import Block, gram
 from trefed.stats.regression.coordinates import Coordinates
 
@@ -37,6 +40,7 @@ class RegressionClient(SumClient[RegressionOptionsT]):
     search = Held(QuantileSearch)
     transforms = Held(Transforms)
     small_tables = Held(Crossings)
+    matching = Held(MatchedStrata)
     keeps: ClassVar[Mapping[str, Value]] = {
         "columns": Value("which columns of the design are not aliased", ("terms",)),
         "centre": Value("their pooled means", ("terms",)),
@@ -63,6 +67,15 @@ class RegressionClient(SumClient[RegressionOptionsT]):
 
     def terms(self) -> list[Term]:
         return [*super().terms(), *self.options.model.predictors.terms]
+
+    def summed_numbers(self) -> list[Node]:
+        """Other models weigh their terms by fitted values, but `scale()` still holds a mean."""
+        if is_linear(self.options):
+            return super().summed_numbers()
+        terms = set(variables_of(tuple(self.options.model.predictors.parts)))
+        terms.update(self.options.model.predictors.parts)
+        others = [node for node in super().summed_numbers() if node not in terms]
+        return others + [call.args[0] for call in self.options.learned()]
 
     def term_measures(self) -> Iterator[Measure]:
         """The design's columns, then the outcome and whatever else the fit reads."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from itertools import compress
 from typing import ClassVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from trefed.arrays import AnyArray, Floats, Integers
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.cells import has_three_values
 from trefed.clients.declaration import Value, step
+from trefed.clients.measures import Measure
 from trefed.clients.parts import Part
 from trefed.clients.summaries.search import THRESHOLD, add_threshold
 from trefed.data.rows import Rows
@@ -102,6 +104,24 @@ class Crossings(Part[WeightedOptions]):
         sums.add("people", np.concatenate([np.zeros(0, np.int64), *people]))
         sums.add("margins", count_tables(self.rows, margins, codes, _AMPLE * self.min_count))
 
+    @step(
+        takes={"tables": Value("1 for each table that has a small cell", ("crossings",))},
+        releases={},
+        when=_has_terms,
+        no_cells=True,
+    )
+    def open_tables(self, sums: Accumulator, tables: Floats) -> None:
+        """Hear that the fit is exact beside a small cell, which a table's margins would give."""
+        self.memory["open tables"] = tables
+        sums.shows([Measure(["a small cell of two terms"])])
+
+    @property
+    def left_open(self) -> list[list[Node]]:
+        """The variables of each such table."""
+        if "open tables" not in self.memory:
+            return []
+        return list(map(list, compress(self._tables, self.memory["open tables"])))
+
     @cached_property
     def _numbers(self) -> list[Node]:
         return numbers_in(self.options.model.predictors, self._outcomes, self.rows.levels)
@@ -128,6 +148,7 @@ class Crossings(Part[WeightedOptions]):
     @cached_property
     def _crossed_sizes(self) -> dict[str, int]:
         return {
+            "crossings": len(self._tables),
             "crossed": sum(math.prod(table.values()) for table in self._tables),
             "margins": sum(sizes_in(self._tables).values()),
         }

@@ -7,11 +7,12 @@ import numpy as np
 
 from trefed.arrays import AnyArray, Floats, Integers
 from trefed.clients.accumulator import Accumulator
-from trefed.clients.base import BAD_REQUEST, SumClient
+from trefed.clients.base import BAD_REQUEST
 from trefed.clients.declaration import Cells, Disclosure, Summed, Value, step
 from trefed.clients.measures import Measure, input_measures
 from trefed.clients.moments import FEW_MISSING, add_moments, check_scale
 from trefed.clients.parts import Held
+from trefed.clients.summaries.grouped import GroupedClient
 from trefed.clients.summaries.ordered_values import OrderedValues
 from trefed.clients.summaries.search import NEAR_QUANTILES, QuantileSearch
 from trefed.clients.summaries.weighted_table import COLUMN, WeightedTable
@@ -39,7 +40,7 @@ class GuardedSearch(QuantileSearch):
         return np.reshape(people, (len(chosen), -1))
 
 
-class DescribeClient(SumClient[DescribeOptions]):
+class DescribeClient(GroupedClient[DescribeOptions]):
     """Withholds what rests on a few people. The gate blurs what would give it back."""
 
     search = Held(GuardedSearch)
@@ -66,6 +67,12 @@ class DescribeClient(SumClient[DescribeOptions]):
 
     def terms(self) -> list[Term]:
         return [(item.node,) for item in self.options.group_inputs() + self.options.weight_inputs()]
+
+    def summed_numbers(self) -> list[Node]:
+        return [*super().summed_numbers(), *self.options.variables]
+
+    def sets_summed(self) -> tuple[Integers, int]:
+        return self.codes, self.group_count
 
     def term_measures(self) -> Iterator[Measure]:
         options, groups = self.options, None

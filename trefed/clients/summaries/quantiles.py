@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from trefed.clients.base import SumClient
 from trefed.clients.declaration import Disclosure
 from trefed.clients.measures import Measure
 from trefed.clients.parts import Held
+from trefed.clients.summaries.grouped import GroupedClient
 from trefed.clients.summaries.search import NEAR_QUANTILES, QuantileSearch
 from trefed.formula.terms import Term
 from trefed.options.computed import ranked_column
 from trefed.options.summaries import QuantilesOptions
 
 
-class QuantilesClient(SumClient[QuantilesOptions]):
+class QuantilesClient(GroupedClient[QuantilesOptions]):
     """The search guards each count itself, so only the groups are standing cells."""
 
     search = Held(QuantileSearch)

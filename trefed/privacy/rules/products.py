@@ -17,6 +17,7 @@ import numpy as np
 from trefed.arrays import Floats
 from trefed.clients.base import SumClient
 from trefed.clients.cells import has_three_values
+from trefed.clients.regression.crossings import Crossings
 from trefed.data.rows import Rows
 from trefed.errors import Refusal
 from trefed.formula import grammar
@@ -24,10 +25,12 @@ from trefed.formula.factors import values_of
 from trefed.formula.syntax import Node, column
 from trefed.options.base import Options, WeightedOptions
 from trefed.options.clustering import ClusteringOptions
-from trefed.options.computed import plain_source
+from trefed.options.computed import is_linear, plain_source
 from trefed.options.correlations import CorrelationsOptions
 from trefed.options.linked import Summary
+from trefed.options.measured import measured_by
 from trefed.options.study import Setting
+from trefed.options.summaries import ColumnOptions
 from trefed.privacy.rules.subexpressions import Subexpression, subexpressions_of, weight_of
 from trefed.protocol import Packed
 
@@ -56,6 +59,8 @@ class Products(Packed):
     It gives products of up to `degree` of its `crossed` columns, among the rows that pass some
     `conditions` on the columns `within`. Its rows are those of a `dataset`, and it uses some
     `summaries`, each a table and a definition, of records that are not its rows one for one.
+    It counts people by the columns that it `reads`, and summarises others by those that it
+    `splits` by. Its `open_tables` have a small cell, beside which it is exact.
     """
 
     crossed: list[str]
@@ -67,6 +72,23 @@ class Products(Packed):
     dataset: str = ""
     summaries: list[tuple[str, str]] = []
     mixes_levels: bool = False
+    reads: list[str] = []
+    splits: list[str] = []
+    open_tables: list[list[str]] = []
+    is_linear: bool = False
+
+    def completes(self, model: "Products") -> bool:
+        """Tell whether it gives margins from which a model's small cells could be solved.
+
+        A linear model needs only each level's size or mean outcome. Any other needs the means of
+        its terms in a level. A model that has the whole table gives no more than the first did.
+        """
+        shown = set(self.reads if model.is_linear else self.splits)
+        shown -= {name for name in shown if {name, _cut(name)} & set(model.within)}
+        return any(
+            not shown.isdisjoint(table) and not set(table) <= set(self.crossed)
+            for table in model.open_tables
+        )
 
     def regroups(self, other: "Products") -> bool:
         """Tell whether it summarises the other's rows, in a way that the other does not.
@@ -129,7 +151,9 @@ def products_of(client: SumClient[Any], unfiltered: Callable[[], Rows]) -> Produ
             without = [test[0].text for test in tests if test not in chosen]
             columns = _columns(chosen, study)
             likenesses.append(Likeness(columns=columns, without=without, people=people))
-    degree = _degree(client.options)
+    options, degree = client.options, _degree(client.options)
+    groups = [node for node in [measured_by(options)] if node]
+    tables = [one for part in client.parts if isinstance(part, Crossings) for one in part.left_open]
     return Products(
         crossed=sorted({key for node in inputs if degree for key in _crossed(client, node)}),
         degree=degree,
@@ -137,6 +161,10 @@ def products_of(client: SumClient[Any], unfiltered: Callable[[], Rows]) -> Produ
         conditions=[node.text for node, _ in tests],
         is_weighted=weight_of(client) is not None,
         likenesses=likenesses,
+        reads=[] if options.follows() else study.sources([*inputs, *conditions]),
+        splits=study.sources([*groups, *conditions]) if isinstance(options, ColumnOptions) else [],
+        open_tables=[study.sources(table) for table in tables],
+        is_linear=is_linear(options),
     )
 
 

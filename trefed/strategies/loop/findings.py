@@ -23,12 +23,16 @@ _CLOCK = count()
 
 @dataclass
 class _Doubt:
-    """Vectors on which the sites have yet to try one another's combinations."""
+    """Vectors on which the sites have yet to try one another's combinations.
+
+    Those that are `likely` lie on so few people that they need no proof if a site cannot give it.
+    """
 
     batch: int
     positions: list[int]
     relay: list[Sealed]
     has_history: bool
+    likely: Flags
 
 
 class Findings:
@@ -111,9 +115,10 @@ class Findings:
             # A site that has yet to hear of another run cannot vouch for one that has.
             found |= (totals["people"] > 0) & (totals["people"] < self._enough)
         people, has_a_few = totals["unlike"]
-        if ((people < self._enough) & (has_a_few > 0)).any() and 0 not in self.found:
-            # A sum is all but a cross-product. The first vector, of the rows, answers for it.
-            self.found.append(0)
+        new_parts = enumerate(self.parts[first:], first)
+        if ((people < self._enough) & (has_a_few > 0)).any() and not self.covers_all:
+            # No one vector is to blame. The first that is of the whole result answers for it.
+            self.found.append(next((k for k, part in new_parts if not part), 0))
         is_old = totals["total"] <= ROUNDING * totals["size"]
         doubtful = ~found & (few | (is_old & (totals["exposed"] > 0)))
         if not (has_history or self.found or (found | few).any()):
@@ -128,8 +133,9 @@ class Findings:
         self.clear(positions(~found & ~doubtful))
         if doubtful.any():
             relay = [measured[site].sealed for site in sorted(measured)]
+            likely = (few & (2 * totals["people"] < self._enough))[doubtful]
             self._doubts.append(
-                _Doubt(self._batches - 1, positions(doubtful), relay, bool(has_history))
+                _Doubt(self._batches - 1, positions(doubtful), relay, bool(has_history), likely)
             )
 
     def take_trials(self, shares: Sequence[Share | None]) -> None:
@@ -139,6 +145,9 @@ class Findings:
         is_old = known & (totals["total"] == 0) & (totals["people"] == 0)
         is_cleared = (is_old & (totals["unsettled"] == 0)).any(axis=1)
         isolates = (known & self._on_a_few(totals)).any(axis=1)
+        # Each site has two places for its offers, and the last two are for the common ones.
+        all_offered = known[:, :-2].reshape(len(known), -1, 2).any(axis=2).all(axis=1)
+        isolates |= doubt.likely & ~all_offered
         # With no history, a vector that nothing is shown against can only repeat a finding.
         first = min([*self.found, *compress(doubt.positions, isolates)], default=np.inf)
         found = ~is_cleared & (doubt.has_history | (np.array(doubt.positions) >= first))

@@ -14,7 +14,7 @@ from trefed.privacy.masking import Totals
 from trefed.protocol import Blurring, Consent, Greeting, Part, Task
 from trefed.results import gate
 from trefed.results.base import Result
-from trefed.results.noise import FEWEST, Noise
+from trefed.results.noise import FEWEST, WITH_MORE_PLACES, Noise
 from trefed.strategies.loop.findings import Findings
 from trefed.strategies.loop.for_sign_off import for_sign_off
 
@@ -98,7 +98,7 @@ def _gated(
     if result.dropped is None and DROPPED in parts:
         parts.remove(DROPPED)
         findings.withdraw(within({DROPPED}))
-    by_itself = result.small_parts(min_count) if min_count > 1 else set()
+    by_itself = _small_parts(result, scales, min_count) if min_count > 1 else set()
     for_cells = scales.get(FEWEST) == np.inf and not (parts or by_itself or beside_lost_row)
     if FEWEST in scales:
         by_itself.add("")
@@ -123,6 +123,18 @@ def _gated(
     asked = [site for site, part in answers.items() if part.sign_off]
     may_be_exact = len(asked) + sum(consent.exact for consent in consents) == len(consents)
     return _Gated(blurred, result, may_be_exact, asked, within(parts))
+
+
+def _small_parts(result: Result, scales: Mapping[str, Floats], min_count: int) -> set[str]:
+    """Name the parts whose own figures would count, or add up, a few people."""
+    parts = result.small_parts(min_count) | {
+        key.removeprefix(WITH_MORE_PLACES)
+        for key, people in scales.items()
+        if key.startswith(WITH_MORE_PLACES) and people < min_count
+    }
+    # The gap counts the repeats among singles, or the exceptions among pairs.
+    gaps = (abs(rows - each * units) for rows, units in result.units() for each in (1, 2))
+    return parts | {"" for gap in gaps if 0 < gap < min_count}
 
 
 def _consents(answers: Mapping[str, Part]) -> list[Consent]:

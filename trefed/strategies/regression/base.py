@@ -54,6 +54,8 @@ class RegressionStrategy(SumStrategy[RegressionOptionsT, ResultT]):
         )
         if small.fewest or small.is_solvable(self.options, spread):
             self.scales[FEWEST] = np.array(small.fewest or np.inf)
+        elif small.few.any() and not self._is_a_table:
+            yield from ask("open_tables", tables=small.few > 0)
         if not small.tables:
             return fit
         return fit.model_copy(update={"left_out": LeftOut(tables=small.tables)})

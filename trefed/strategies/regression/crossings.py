@@ -12,18 +12,19 @@ from trefed.formula.inputs import Levels
 from trefed.formula.layout import Layout
 from trefed.formula.syntax import Node
 from trefed.options.base import WeightedOptions
-from trefed.options.computed import event_of, outcomes_of
-from trefed.options.glm import FamilyOptions
+from trefed.options.computed import event_of, is_linear, may_be_matched, outcomes_of
 from trefed.options.study import Study
 from trefed.options.survival import HazardsOptions
+from trefed.privacy.masking import Totals
 from trefed.results.left_out import SmallTable
 from trefed.results.noise import FEWEST_BEHIND
 from trefed.strategies.quantile_search import threshold
-from trefed.strategies.rounds import Rounds, ask
+from trefed.strategies.rounds import Rounds, ask, each
 
 # The SD that continuous terms must give a linear predictor to keep a table from being solved for.
 _LEAST_SPREAD = 0.25
-# A table with more small cells than this is a panel's, as of states and years, and stays exact.
+# A table with more small cells than this is a panel's, as of states and years. It stays exact,
+# and whatever would give its margins is blurred.
 _MOST_SMALL_CELLS = 8
 
 
@@ -32,14 +33,14 @@ class SmallCells:
     """`tables` of two terms are left out of the covariance. Only noise hides the other kinds.
 
     `fewest` is then the number of people that it must allow for, and `events` has the number behind
-    each column's estimate. A table that `holds_a_few`, and not just none, may be solved for, unless
-    the `continuous` columns prevent it.
+    each column's estimate. `few` counts, for every table, the cells that hold a few and not just
+    none. They may be solved for, unless the `continuous` columns prevent it.
     """
 
     tables: list[SmallTable] = field(default_factory=list)
     fewest: float | None = None
     events: dict[str, float] = field(default_factory=dict)
-    holds_a_few: bool = False
+    few: Floats = field(default_factory=lambda: np.zeros(0))
     continuous: list[str] = field(default_factory=list)
 
     def is_solvable(self, options: WeightedOptions, spread: float) -> bool:
@@ -49,11 +50,9 @@ class SmallCells:
         in the cells' counts if μ is linear in the terms, or all but constant within a cell. In a
         partial likelihood, μ depends on each person's time.
         """
-        is_linear = options.method == "lmm" or (
-            isinstance(options, FamilyOptions) and options.link_name == "identity"
-        )
-        is_table = is_linear or spread < _LEAST_SPREAD
-        return self.holds_a_few and is_table and not isinstance(options, HazardsOptions)
+        is_table = is_linear(options) or spread < _LEAST_SPREAD
+        holds_a_few = bool(((self.few > 0) & (self.few <= _MOST_SMALL_CELLS)).any())
+        return holds_a_few and is_table
 
 
 def small_cells(
@@ -64,13 +63,15 @@ def small_cells(
     A level's d events are in its error, which is about 1/√d, and exactly in Σ μ.
     """
     terms, outcomes = options.model.predictors, outcomes_of(options, levels)
-    totals = yield from ask("numbers")
+    steps = ["numbers", "matched_strata"] if may_be_matched(options) else ["numbers"]
+    totals, *matched = yield from each(list(map(ask, steps)))
     min_count, event = threshold(totals), event_of(options)
+    behind = [people for sets in matched for people in _behind_matched(sets, min_count)]
     made = np.where(totals["varied"] == 0, 2, 2 * totals["zeros"] >= min_count)
     numbers = dict(zip(numbers_in(terms, outcomes, levels), made.tolist(), strict=True))
     tables = crossings(terms, levels, numbers, outcomes, between_terms=options.covaries())
     if min_count == 1 or not tables:
-        return SmallCells()
+        return SmallCells(fewest=min(behind, default=None))
     # A mean lies between a number's two values, whatever they are. Everyone may have an event.
     cuts = totals["sums"] / max(float(totals["rows"]), 1.0)
     cuts[[node == event for node in numbers]] = 0.5
@@ -82,14 +83,14 @@ def small_cells(
     cells = _pieces(totals["people"], (math.prod(table.values()) for table in tables))
     varying = {node for node, count in numbers.items() if count < 2}
     found = SmallCells(
+        few=np.zeros(len(tables)),
         continuous=[
             name
             for name, column in zip(layout.names, layout.columns, strict=True)
             if not varying.isdisjoint(variables_of(tuple(piece.part for piece in column)))
-        ]
+        ],
     )
     hidden: list[frozenset[Node]] = []
-    behind: list[float] = []
     for table, people in sorted(zip(tables, cells, strict=True), key=lambda pair: len(pair[0])):
         people, last = people.reshape(*table.values()), list(table)[-1]
         counted = _counted(study, table, people, margins)
@@ -98,7 +99,8 @@ def small_cells(
             if last == event:
                 # Only an exact count of events gives the censored, and there need be none.
                 counted[..., 0] &= (people[..., 0] > 0) & (not isinstance(options, HazardsOptions))
-            fewest = np.where(counted, people, np.inf).min(axis=-1)
+            # One more censored is one event fewer, so it is the events that size that noise.
+            fewest = np.where(counted, people, np.inf)[..., int(last == event) :].min(axis=-1)
             for name, count in _by_column(layout, levels, list(table)[:-1], fewest):
                 found.events[name] = min(found.events.get(name, math.inf), count)
         if not (small := counted & (people < min_count)).any():
@@ -109,13 +111,23 @@ def small_cells(
                 math.inf if options.covaries() else max(people[small].min(), FEWEST_BEHIND)
             )
             continue
-        found.holds_a_few |= 0 < int(np.count_nonzero(people[small])) <= _MOST_SMALL_CELLS
+        if not isinstance(options, HazardsOptions):
+            found.few[tables.index(table)] = np.count_nonzero(people[small])
         if not any(known < table.keys() for known in hidden):
             hidden.append(frozenset(table))
             step = _step(small, [margins[node] for node in table], min_count)
             found.tables.append(SmallTable(variables=[n.label for n in table], step=step))
     found.fewest = min(behind, default=None)
     return found
+
+
+def _behind_matched(totals: Totals, min_count: int) -> list[float]:
+    """Return the people that noise must allow for, if a Cox model's strata are matched sets."""
+    sizes, discordant = totals["sizes"], totals["discordant"]
+    if sizes[1:].sum() < min_count:
+        return []
+    sizes, discordant = (x[(x > 0) & (x < min_count)] for x in (sizes, discordant))
+    return [*np.maximum(discordant, FEWEST_BEHIND), *np.full(len(sizes), np.inf)]
 
 
 def _counted(

@@ -1,0 +1,45 @@
+"""The people whose values have more decimal places than the rest.
+
+If all of a column's values but one are whole, the fraction of an exact sum is that person's.
+"""
+
+import numpy as np
+import polars as pl
+
+from trefed.arrays import Flags, Floats, Integers
+from trefed.data.design import blocks
+from trefed.data.rows import Rows
+from trefed.formula.syntax import Node
+
+PLACES = 3
+
+_FIRST_LOOK = 1024
+# With so many at the start, the column is not kept to those places, and the rest is not read.
+_ORDINARY = 256
+
+
+def people_with_more_places(
+    rows: Rows, node: Node, groups: Integers | int, size: int, enough: int
+) -> Integers:
+    """Count those whose value needs more than 0, 1 and 2 places, by group and up to `enough`."""
+    people, values = np.zeros((PLACES, size), np.int64), rows.values(node)
+    if values.dtype.is_integer():
+        return people
+    x = values.cast(pl.Float64, strict=False).to_numpy()
+    tolerance = 5e-7 if values.dtype == pl.Float32 else 1e-15
+
+    def needs_more(some: Floats, places: int) -> Flags:
+        scaled = some * 10.0**places
+        return np.asarray(np.abs(scaled - np.rint(scaled)) > tolerance * np.abs(scaled) + 1e-9)
+
+    for places in range(PLACES):
+        if np.count_nonzero(needs_more(x[:_FIRST_LOOK], places)) >= _ORDINARY:
+            people[places] = enough
+        elif any(
+            (x[run] != np.rint(x[run])).any() and needs_more(x[run], places).any()
+            for run in blocks(len(x))
+        ):
+            people[places] = rows.people_by(np.where(needs_more(x, places), groups, -1), size)
+        else:
+            break
+    return np.minimum(people, enough)
