@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import os
+import shutil
 import signal
 import subprocess
 from contextlib import suppress
@@ -60,8 +61,9 @@ class Watched:
         self.process.wait(PATIENCE)
 
 
-@pytest.mark.parametrize("engine", ["nodes", "direct", "flwr", "supernodes"])
+@pytest.mark.parametrize("engine", ["nodes", "flwr", "supernodes"])
 def test_an_engine_gives_the_embedded_numbers(engine, tmp_path):
+    """`test_lead` checks the numbers of `direct`, and the next test its processes."""
     if engine == "flwr":
         pytest.importorskip("ray")
     files = {}
@@ -82,7 +84,9 @@ def test_an_engine_gives_the_embedded_numbers(engine, tmp_path):
     assert written["analyses"] == embedded["analyses"]
 
 
-@pytest.mark.parametrize(("engine", "ending"), [("nodes", signal.SIGINT), ("flwr", signal.SIGTERM)])
+@pytest.mark.parametrize(
+    ("engine", "ending"), [("direct", signal.SIGINT), ("flwr", signal.SIGTERM)]
+)
 def test_an_interrupted_engine_ends_every_process(engine, ending, tmp_path, gate, gated_method):
     if engine == "flwr":
         pytest.importorskip("ray")
@@ -108,14 +112,16 @@ def test_ray_is_kept_from_the_clouds_metadata_addresses(tmp_path, monkeypatch):
 
 def test_plain_flwr_run_fits_the_example(tmp_path):
     pytest.importorskip("ray")
-    port = free_port()
+    # Flower looks at every file in the folder, and .venv has tens of thousands.
+    app, port = tmp_path / "app", free_port()
+    shutil.copytree(CHECKOUT, app, ignore=shutil.ignore_patterns(".*", "__pycache__", "tests"))
     environment = {**quiet_ray(tmp_path), "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": str(port)}
     with Processes(tmp_path, environment) as processes:
         # `flwr run` would start this itself, and leave it running.
         link = ["flower-superlink", "--insecure", "--simulation", "--host=127.0.0.1"]
         processes.start("superlink", *link, f"--port={port}")
         wait_until(lambda: is_up(port))
-        assert processes.start("flwr", "flwr", "run", CHECKOUT, "--stream").wait(PATIENCE) == 0
+        assert processes.start("flwr", "flwr", "run", app, "--stream").wait(PATIENCE) == 0
     written = list(tmp_path.glob("flwr/trefed/simulations/*/results.json"))
     assert written, processes.log("flwr").read_text()
     fit = json.loads(written[0].read_text())["analyses"]["mortality"]

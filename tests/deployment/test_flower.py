@@ -6,6 +6,7 @@ import tomllib
 import zipfile
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from flwr.app import Message
@@ -26,7 +27,10 @@ import trefed
 from trefed.protocol import from_content, to_content
 from trefed.runtime import flower_simulation
 from trefed.runtime.bundle import COMPONENTS, app_config, bundle
+from trefed.runtime.link.grid import LinkGrid
+from trefed.runtime.link.internals import HttpGrid
 from trefed.runtime.link.wire import Download, Upload
+from trefed.runtime.notice import Notice
 from trefed.strategies.loop import transport
 
 PACKAGE = Path(trefed.__file__).parent
@@ -153,6 +157,23 @@ def test_a_request_to_an_offline_node_comes_back_as_an_error(link, has_left):
     assert not runtime_handlers.get_nodes(GetNodesRequest(), link.state, link.task).nodes
     (reply,) = pull_at_coordinator(link, ids)
     assert reply.error.code == ErrorCode.NODE_UNAVAILABLE
+
+
+@pytest.mark.parametrize("is_trefed", [True, False])
+def test_only_a_node_with_a_notice_is_sent_no_objects(link, is_trefed):
+    notice = Notice.of("a project").fraction if is_trefed else 0
+    link.state.acknowledge_node_heartbeat(link.node, 10 + notice)
+    client = Mock(
+        GetNodes=lambda ask: runtime_handlers.get_nodes(ask, link.state, link.task),
+        PushMessages=lambda ask: runtime_handlers.push_messages(ask, link.state, link.task),
+    )
+    stock = HttpGrid("127.0.0.1:1", token="unused")
+    stock._client, stock._run = client, link.state.get_run_info(run_ids=[link.task.run_id])[0]
+    grid = LinkGrid(stock)
+    grid.get_nodes()
+    grid.push_messages([Message(to_content(b"ask"), link.node, "train")])
+    assert client.PushObject.called != is_trefed
+    assert from_content(pull_at_node(link)[0].content) == b"ask"
 
 
 def test_a_node_must_leave_before_it_rejoins_and_rejoining_shows(link):

@@ -159,7 +159,7 @@ def test_nodes_stay_online_while_a_library_holds_the_gil(federation, researcher,
 
 
 def test_more_waiting_researchers_than_threads_do_not_hold_up_a_run(federation, researcher, gate):
-    ticket, first = start_held(researcher, gate)
+    ticket, first = start_held(researcher, gate, rounds=2)
     waiting, everyone = set(), range(SUPERLINK_THREADS + 8)
 
     def follow():
@@ -171,7 +171,7 @@ def test_more_waiting_researchers_than_threads_do_not_hold_up_a_run(federation, 
         assert {node.status for node in control.register().values()} == {"online"}
     gate.open()
     for results in (first, *others):
-        assert results.result(PATIENCE)["main"].point == undisturbed()
+        assert results.result(PATIENCE)["main"].point == undisturbed(2)
 
 
 @pytest.mark.parametrize(("reached", "starts"), [([1, 2, 3, 4, 5, 5, 5], 6), ([0, 0, 0], 2)])
