@@ -154,9 +154,10 @@ class DescribeClient(GroupedClient[DescribeOptions]):
         add_moments(sums, "moments", (series.rows.values() for series in self._by_group(variable)))
         sums.sums_values(Summed(name, x, self.codes, size, hides=("moments",)))
 
-        people = missing = self._sizes - [len(series.rows) for series in self._by_group(variable)]
-        sums.add("missing", missing)
-        if self.rows.people is not None and missing.any():
+        held = np.array([len(series.rows) for series in self._by_group(variable)], np.int64)
+        people: Integers = self._sizes - held
+        sums.add("missing", people)
+        if self.rows.people is not None and people.any():
             people = self.rows.people_by(np.where(np.isnan(x), self.codes, -1), size)
         sums.rests_on(Cells(name, people, hides=("missing",)))
         with_value, *apart = self.people_apart(variable)

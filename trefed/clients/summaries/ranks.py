@@ -83,4 +83,5 @@ def _bands(values: Floats, cuts: Floats, first: int) -> Integers:
     for run in blocks(len(values), 1):
         for cut in cuts:
             within[run] += (values[run] <= cut).view(np.uint8)
-    return np.subtract(first + len(cuts) + 1, within, dtype=np.int32) * (within > 0) - 1
+    bands: Integers = np.subtract(first + len(cuts) + 1, within, dtype=np.int32)
+    return bands * (within > 0) - 1

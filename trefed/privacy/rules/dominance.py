@@ -108,13 +108,13 @@ class Groups:
             second = max(values[:top].max(initial=0.0), values[top + 1 :].max(initial=0.0))
             return np.array([[values.sum()], [values[top]], [second]])
         totals = np.bincount(groups, values, self.size + 1)
-        top = self._top_two(values[:_FIRST_LOOK], groups[:_FIRST_LOOK])
+        two = self._top_two(values[:_FIRST_LOOK], groups[:_FIRST_LOOK])
         if len(values) > _FIRST_LOOK:
             # A later value counts only if it beats some group's second largest so far.
-            counts = ~(values <= top[1, 1:].min(initial=np.inf))
+            counts = ~(values <= two[1, 1:].min(initial=np.inf))
             counts[:_FIRST_LOOK] = True
-            top = self._top_two(values.compress(counts), groups.compress(counts))
-        return np.vstack([totals, top])[:, 1:]
+            two = self._top_two(values.compress(counts), groups.compress(counts))
+        return np.vstack([totals, two])[:, 1:]
 
     def _top_two(self, values: Floats, groups: Integers) -> Floats:
         first, others = np.zeros((2, self.size + 1))
