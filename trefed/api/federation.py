@@ -1,6 +1,7 @@
 """A federation that studies run on, simulated or real."""
 
 import json
+import warnings
 from collections.abc import Callable, Mapping
 from copy import copy
 from pathlib import Path
@@ -35,8 +36,12 @@ class StudyReport(StudyResults):
     def save(self, folder: str | Path) -> Path:
         """Write results.json, report.html, the tables and any models. Return the report's path."""
         from trefed.report.files import write_results
+        from trefed.report.page import left_out
 
-        return write_results(self, Path(folder))
+        report = write_results(self, Path(folder))
+        if note := left_out():
+            warnings.warn(note, stacklevel=2)
+        return report
 
 
 class Federation(Methods):

@@ -75,7 +75,7 @@ class Reader(ABC):
 class FileReader(Reader):
     """Reads columns as they are needed, and refuses once the file is not the one it opened."""
 
-    faults: ClassVar[tuple[type[Exception], ...]] = ()
+    faults: ClassVar[tuple[type[BaseException], ...]] = ()
     """What the library raises for a malformed file."""
 
     def __init__(self, reading: Reading) -> None:
@@ -122,7 +122,7 @@ class FileReader(Reader):
     def guarded(self) -> Iterator[None]:
         """Refuse if what is done within finds the file faulty, or changed."""
         # A library's message quotes the file, so it stays in the site's log as the cause.
-        faults: tuple[type[Exception], ...] = (OSError, pl.exceptions.PolarsError, *self.faults)
+        faults: tuple[type[BaseException], ...] = (OSError, pl.exceptions.PolarsError, *self.faults)
         try:
             yield
         except (FileNotFoundError, PermissionError, IsADirectoryError) as error:

@@ -18,7 +18,7 @@ from trefed.data.readers.base import (
     needing_extras,
 )
 from trefed.data.readers.frames import as_factor, from_pandas
-from trefed.data.readers.parquet_footer import FAULTS, Footer
+from trefed.data.readers.parquet_footer import Footer, FooterError, dictionary
 from trefed.errors import Refusal
 
 _VALUES_AT_ONCE = 2**22
@@ -28,7 +28,7 @@ _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 class ParquetReader(FileReader):
     """Polars reads it. The first file's footer restores what polars would lose."""
 
-    faults = FAULTS
+    faults = (FooterError, pl.exceptions.PanicException)
 
     def open(self) -> None:
         if (self.path / "_delta_log").is_dir():
@@ -93,7 +93,7 @@ class ParquetReader(FileReader):
         if column.dtype != pl.Categorical or footer.is_by_polars:
             return column
         met = column.drop_nulls().unique(maintain_order=True).to_list()
-        listed = [value for file in self.files for value in Footer(file).dictionary(name)]
+        listed = [value for file in self.files for value in dictionary(file, name)]
         levels, is_ordered = list(dict.fromkeys(listed + met)), name in footer.ordered
         # A program that only compresses text lists the values as it meets them, which is no order.
         if levels == met and not (is_ordered or footer.is_by_pandas_or_r):

@@ -2,6 +2,8 @@
 
 import base64
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +11,8 @@ import cramjam
 import nanoarrow
 from thrift.protocol.TBase import TBase
 from thrift.protocol.TCompactProtocol import TCompactProtocolAccelerated
-from thrift.Thrift import TException, TType
+from thrift.Thrift import TType
 from thrift.transport.TTransport import TBufferedTransport, TFileObjectTransport
-
-# The last is the base of nanoarrow's errors, and the others come of a footer that lacks a field.
-FAULTS = (TException, cramjam.DecompressionError, EOFError, ValueError, TypeError, RuntimeError)
 
 _INT96, _DICTIONARY_PAGE = 3, 2
 _INTEGER, _OFFSET = (TType.I32, None), (TType.I64, None)
@@ -46,23 +45,36 @@ _CHUNK = _struct(
 _COLUMN = _struct(type=(1, _INTEGER), name=(4, _TEXT), logical=(10, _struct(uuid=(14, _struct()))))
 _FILE = _struct(
     schema=(2, _list(_COLUMN)),
-    groups=(4, _list(_struct(chunks=(1, _list(_struct(about=(3, _CHUNK)))), rows=(3, _OFFSET)))),
     notes=(5, _list(_struct(key=(1, _BYTES), value=(2, _BYTES)))),
     writer=(6, _BYTES),
 )
+_GROUP = _struct(chunks=(1, _list(_struct(about=(3, _CHUNK)))), rows=(3, _OFFSET))
+_GROUPS = _struct(groups=(4, _list(_GROUP)))
 _PAGE = _struct(type=(1, _INTEGER), size=(2, _INTEGER), stored=(3, _INTEGER))
+
+
+class FooterError(Exception):
+    """A file's description of itself is damaged."""
+
+
+@contextmanager
+def _as_footer_error() -> Iterator[None]:
+    """A damaged structure may lack any field, or ask any of the libraries for anything."""
+    try:
+        yield
+    except (FileNotFoundError, PermissionError):
+        raise
+    except Exception as error:
+        raise FooterError(repr(error)) from error
 
 
 class Footer:
     """`offsets` are the columns' zones that are only an offset, such as +05:30."""
 
+    @_as_footer_error()
     def __init__(self, path: Path) -> None:
         self._path = path
-        with path.open("rb") as file:
-            file.seek(-8, io.SEEK_END)
-            file.seek(-8 - int.from_bytes(file.read(4), "little"), io.SEEK_END)
-            about = _read(_FILE, _buffered(file))
-        self._groups = about.groups
+        about = _footer(_FILE, path)
         self._notes = {note.key: note.value for note in about.notes or ()}
         self.is_by_polars = (about.writer or b"").startswith(b"Polars")
         self.is_by_pandas_or_r = bool({b"pandas", b"r"} & self._notes.keys())
@@ -84,22 +96,30 @@ class Footer:
             schema = schema.replace(_stored(offset), _stored(zeroed))
         return self._path.read_bytes().replace(self._arrow, base64.b64encode(schema))
 
-    def dictionary(self, name: str) -> list[str]:
-        """Return the values that a column of text lists ahead of its first rows."""
-        chunks = (chunk.about for group in self._groups if group.rows for chunk in group.chunks)
-        if not (chunk := next((chunk for chunk in chunks if chunk.path == [name]), None)):
+
+@_as_footer_error()
+def dictionary(path: Path, name: str) -> list[str]:
+    """Return the values that a column of text lists ahead of its first rows."""
+    groups = _footer(_GROUPS, path).groups
+    chunks = (chunk.about for group in groups if group.rows for chunk in group.chunks)
+    if not (chunk := next((chunk for chunk in chunks if chunk.path == [name]), None)):
+        return []
+    with path.open("rb") as file:
+        file.seek(chunk.dictionary_at or chunk.data_at)
+        page = _read(_PAGE, stream := _buffered(file))
+        if page.type != _DICTIONARY_PAGE:
             return []
-        with self._path.open("rb") as file:
-            file.seek(chunk.dictionary_at or chunk.data_at)
-            page = _read(_PAGE, stream := _buffered(file))
-            if page.type != _DICTIONARY_PAGE:
-                return []
-            if chunk.codec not in _DECOMPRESS:
-                raise ValueError(f"{name} has the obsolete compression {chunk.codec}")
-            plain = _DECOMPRESS[chunk.codec](stream.readAll(page.stored), output_len=page.size)
-        values = io.BytesIO(bytes(plain))
-        sizes = iter(lambda: values.read(4), b"")
-        return [values.read(int.from_bytes(size, "little")).decode() for size in sizes]
+        plain = _DECOMPRESS[chunk.codec](stream.readAll(page.stored), output_len=page.size)
+    values = io.BytesIO(bytes(plain))
+    sizes = iter(lambda: values.read(4), b"")
+    return [values.read(int.from_bytes(size, "little")).decode() for size in sizes]
+
+
+def _footer(struct: Any, path: Path) -> Any:
+    with path.open("rb") as file:
+        file.seek(-8, io.SEEK_END)
+        file.seek(-8 - int.from_bytes(file.read(4), "little"), io.SEEK_END)
+        return _read(struct, _buffered(file))
 
 
 def _buffered(file: Any) -> Any:
