@@ -96,6 +96,20 @@ def test_concordance_counts_every_pair(cohort):
     assert found == near(expected)
 
 
+def test_concordance_counts_every_pair_among_hundreds_of_ranks():
+    rng = np.random.default_rng(0)
+    stop, event, eta = (
+        rng.integers(99, size=900),
+        rng.random(900) < 0.7,
+        rng.integers(600, size=900),
+    )
+    sets = RiskSets(stop.astype(float), event)
+    pairs = event[:, None] & ((stop[:, None] < stop) | ((stop[:, None] == stop) & ~event))
+    both = np.stack([pairs * np.sign(eta[:, None] - eta), pairs])
+    expected = (both.sum(axis=1) + both.sum(axis=2))[:, sets.order]
+    assert pair_totals(sets, eta[sets.order].astype(float), None).tolist() == expected.tolist()
+
+
 @settings(max_examples=5)
 @given(st.integers(0, 99), st.lists(st.integers(0, 3), min_size=6, max_size=6))
 def test_a_cox_fit_does_not_depend_on_which_site_holds_a_stratum(seed, homes):

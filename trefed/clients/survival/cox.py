@@ -44,10 +44,8 @@ class CoxClient(HazardsClient[CoxOptions, RiskSets]):
     )
     def final(self, sums: Accumulator, parameters: Floats) -> None:
         """Evaluate the model, its concordance and its test of proportional hazards."""
-        eta, fit = self.add_final(sums, parameters)
-        weights = fit.weights
-        del fit  # Its memory is free before the pairs take theirs.
-        pairs = pair_totals(self.sets, eta, weights)
+        self.add_final(sums, parameters)
+        pairs = pair_totals(self.sets, self.predictor(parameters), self.sorted_weights)
         sums.total("pairs", pairs)
         if self.frame.clusters is not None or self.episodes.bands:
             pairs = np.stack([np.bincount(self.units, line) for line in pairs])

@@ -196,18 +196,23 @@ class HazardsClient(RegressionClient[HazardsOptionsT], Generic[HazardsOptionsT, 
     def newton(self, sums: Accumulator, parameters: Floats) -> None:
         """Evaluate the model at some coefficients."""
         x = self.sorted_design(in_coordinates=True)
-        self._add_derivatives(sums, self._likelihood(x @ parameters + self._offset), x)
+        self._add_derivatives(sums, self._likelihood(self.predictor(parameters)), x)
 
-    def add_final(self, sums: Accumulator, parameters: Floats) -> tuple[Floats, Likelihood]:
-        """Add the sums that `FINAL` declares, and return the linear predictor and the fit."""
-        x = self.sorted_design(in_coordinates=True)
-        eta = x @ parameters + self._offset
-        fit = self._likelihood(eta)
-        self._add_derivatives(sums, fit, x, self._trend - self.kept["trend_centre"])
+    def add_final(self, sums: Accumulator, parameters: Floats) -> None:
+        """Add the sums that `FINAL` declares."""
+        self._add_derivatives(
+            sums,
+            self._likelihood(self.predictor(parameters)),
+            self.sorted_design(in_coordinates=True),
+            self._trend - self.kept["trend_centre"],
+        )
         self._guard_trend(sums)
         if self.frame.clusters is not None:
             sums.add("clusters", code_count(self.frame.clusters))
-        return eta, fit
+
+    def predictor(self, parameters: Floats) -> Floats:
+        """Return each sorted episode's linear predictor."""
+        return self.sorted_design(in_coordinates=True) @ parameters + self._offset
 
     def _add_derivatives(
         self,
@@ -240,11 +245,15 @@ class HazardsClient(RegressionClient[HazardsOptionsT], Generic[HazardsOptionsT, 
         label = self.options.surv.time.label
         sums.sums_values(Summed(label, times[self.episodes.last], hides=weighted))
 
-    def _likelihood(self, eta: Floats) -> Likelihood:
+    @property
+    def sorted_weights(self) -> Floats | None:
+        """The sorted episodes' weights, if the study gives any."""
         weights = self.split_frame.weights
-        weights = None if weights is None else weights[self.sets.order]
+        return None if weights is None else weights[self.sets.order]
+
+    def _likelihood(self, eta: Floats) -> Likelihood:
         copies = self.frame.copies is not None
-        return self.sets.likelihood(eta, weights, self.options.ties, copies=copies)
+        return self.sets.likelihood(eta, self.sorted_weights, self.options.ties, copies=copies)
 
     def spread_of(self, coordinates: Coordinates) -> tuple[Floats, float]:
         """Only variation within risk sets counts."""

@@ -8,54 +8,50 @@ from trefed.stats.kernels.instructions import prefetch
 from trefed.stats.kernels.risk_sets import Timeline
 
 _AT_RISK, _EVENTS = 0, 1
-_AHEAD = 4
+_AHEAD = 8
+BRANCHES = 16
+_BITS, _LAST = np.uint64(4), np.uint64(BRANCHES - 1)
+# Only the levels nearest the leaves outgrow the cache.
+_FETCHED_LEVELS = 3
 
 
 @kernel(fastmath={"contract", "reassoc"})
-def count_pairs(line: Timeline, ranks: Integers, bits: np.uint64, weights: Floats) -> Floats:
+def count_pairs(
+    line: Timeline, ranks: Integers, weights: Floats, tree: Floats, starts: Integers, totals: Floats
+) -> None:
     """Sweep back in time, keeping the weight at each rank of those at risk, and of the events.
 
-    A rank has four digits of `bits` bits, and weights are also added up by the first one, two
-    and three. Scanning four short runs with SIMD is several times faster than a binary tree.
+    A node of the `tree` has `BRANCHES` weights of each kind, and `starts` gives each level's first
+    node, from the leaves up. Scanning short runs with SIMD is faster than a binary tree.
     """
     first, tied, fresh, leaving, leavers = line
-    base = np.uint64(1) << bits
-    last, twice, thrice = base - np.uint64(1), bits + bits, bits + bits + bits
-    by_one, by_two = np.zeros((2, base)), np.zeros((2, base << bits))
-    by_three, by_rank = np.zeros((2, base << twice)), np.zeros((2, len(ranks) + int(base)))
-    signs = np.sign(np.float64(last) - np.arange(2.0 * base))
-    whole, totals = np.zeros(2), np.zeros((2, len(ranks)))
-    present = np.zeros(len(ranks), np.bool_)
+    signs = np.sign(BRANCHES - 1 - np.arange(2.0 * BRANCHES))
+    whole, present = np.zeros(2), np.zeros(len(ranks), np.bool_)
 
-    def fetch(table: Floats, kind: int, place: np.uint64) -> None:
-        """Start loading what a later visit will write and read."""
-        start = np.intp(table.ctypes.data)
-        prefetch(start + kind * table.strides[0] + 8 * np.intp(place))
-        for j in range(np.intp(place & ~last), np.intp(place | last) + 8, 8):
-            prefetch(start + (1 - kind) * table.strides[0] + 8 * j)
+    def run_of(level: int, place: np.uint64, kind: int) -> np.uint64:
+        """Return where the weights of one kind begin in the node that holds a place."""
+        return np.uint64((2 * np.intp(starts[level] + (place >> _BITS)) + kind) * BRANCHES)
 
     def visit(row: int, kind: int, weight: float, side: float, credit: float) -> None:
         """Add a weight to one kind, and count the row's pairs with the other kind."""
         later = ranks[min(row + _AHEAD, len(ranks) - 1)]
-        fetch(by_rank, kind, later)
-        fetch(by_three, kind, later >> bits)
-        rank, other = ranks[row], 1 - kind
-        one, two, three = rank >> thrice, rank >> twice, rank >> bits
-        balance = 0.0
-        for j in range(base):
-            balance += (
-                by_one[other, j] * signs[last - one + j]
-                + by_two[other, (one << bits) + j] * signs[last - (two & last) + j]
-                + by_three[other, (two << bits) + j] * signs[last - (three & last) + j]
-                + by_rank[other, (three << bits) + j] * signs[last - (rank & last) + j]
-            )
+        for level in range(min(_FETCHED_LEVELS, len(starts))):
+            node = np.intp(tree.ctypes.data) + 8 * np.intp(run_of(level, later, 0))
+            for offset in range(0, 16 * BRANCHES + 64, 64):
+                prefetch(node + offset)
+            later >>= _BITS
+        place, balance = ranks[row], 0.0
+        for level in range(len(starts)):
+            others, first_sign = run_of(level, place, 1 - kind), _LAST - (place & _LAST)
+            below_less_above = 0.0
+            for j in range(np.uint64(BRANCHES)):
+                below_less_above += tree[others + j] * signs[first_sign + j]
+            balance += below_less_above
+            tree[run_of(level, place, kind) + (place & _LAST)] += weight
+            place >>= _BITS
         totals[0, row] += side * balance
-        totals[1, row] += credit * whole[other]
+        totals[1, row] += credit * whole[1 - kind]
         whole[kind] += weight
-        by_one[kind, one] += weight
-        by_two[kind, two] += weight
-        by_three[kind, three] += weight
-        by_rank[kind, rank] += weight
 
     # A row's pairs with other rows' events are those seen when it leaves, less when it joined.
     opened = 0
@@ -75,9 +71,12 @@ def count_pairs(line: Timeline, ranks: Integers, bits: np.uint64, weights: Float
             present[i] = True
             visit(i, _AT_RISK, weights[i], 1.0, -1.0)
     # The last stratum's rows leave together, so one running total serves them all.
-    events = by_rank[_EVENTS]
-    above_less_below = whole[_EVENTS] + events - 2 * np.cumsum(events)
+    above_less_below = whole[_EVENTS]
+    for rank in range(ranks.max() + np.uint64(1) if len(ranks) else np.uint64(0)):
+        leaf = run_of(0, rank, _EVENTS) + (rank & _LAST)
+        events = tree[leaf]
+        tree[leaf] = above_less_below - events
+        above_less_below -= 2 * events
     for i in range(opened, len(ranks)):
-        totals[0, i] += present[i] * above_less_below[ranks[i]]
+        totals[0, i] += present[i] * tree[run_of(0, ranks[i], _EVENTS) + (ranks[i] & _LAST)]
         totals[1, i] += present[i] * whole[_EVENTS]
-    return totals

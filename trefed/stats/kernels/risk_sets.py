@@ -117,11 +117,12 @@ def deviations(
     """Return vectors d and weights c such that times begin:end add Σ c·dd' to the information.
 
     `joining` and `departing` are the design's rows that join and leave then. There is a line of
-    weights for each line of `trend` and `earlier`. `mean` and `state` carry the risk set over.
+    weights for each line of `earlier`, with a rising power of `trend`.
+    `mean` and `state` carry the risk set over.
     """
     first, tied, fresh, leaving, leavers = line
     others, own, between = hazard
-    columns, lines = len(mean), len(trend)
+    columns, lines = len(mean), len(earlier)
     count = len(joining) + len(departing)
     d = np.empty((count + -count % RUN, columns))
     d[count:] = 0.0
@@ -141,7 +142,8 @@ def deviations(
 
     def weigh(g: int, now: float, before: float) -> None:
         for m in range(np.uint64(lines)):
-            c[m, out] = now * trend[m, g] + before * earlier[m, g]
+            c[m, out] = now + before * earlier[m, g]
+            now *= trend[g]
 
     for g in range(np.uint64(begin), np.uint64(end)):
         if fresh[g]:

@@ -52,7 +52,7 @@ class Contributions:
     def deviance(self) -> Floats:
         """w·d(y, μ)."""
         each = self._in_logs.deviance() if self._in_logs else self.family.deviance(self.y, self.mu)
-        return self.w * each
+        return self._weighted(each)
 
     @property
     def pearson(self) -> Floats:
@@ -62,12 +62,18 @@ class Contributions:
     @property
     def score(self) -> Floats:
         """w(y - μ)μ'/V."""
-        return self.w * self._in_logs.score() if self._in_logs else self._gain * (self.y - self.mu)
+        return (
+            self._weighted(self._in_logs.score())
+            if self._in_logs
+            else self._gain * (self.y - self.mu)
+        )
 
     @cached_property
     def expected(self) -> Floats:
         """wμ'²/V."""
-        return self.w * self._in_logs.expected() if self._in_logs else self._gain * self.slope
+        return (
+            self._weighted(self._in_logs.expected()) if self._in_logs else self._gain * self.slope
+        )
 
     @property
     def observed(self) -> Floats:
@@ -75,7 +81,7 @@ class Contributions:
         if self._canonical:
             return self.expected
         if self._in_logs:
-            return self.w * self._in_logs.observed()
+            return self._weighted(self._in_logs.observed())
         bend = self.link.curvature(self.eta, self.mu)
         bend = bend - self.slope**2 * self.family.variance_slope(self.mu) / self.variance
         return np.asarray(self.expected - self.w * (self.y - self.mu) * bend / self.variance)
@@ -83,3 +89,6 @@ class Contributions:
     @cached_property
     def _gain(self) -> Floats:
         return self.w * self.slope / self.variance
+
+    def _weighted(self, each: Floats) -> Floats:
+        return each if isinstance(self.w, float) and self.w == 1 else self.w * each

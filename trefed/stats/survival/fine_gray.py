@@ -15,7 +15,7 @@ import numpy as np
 
 from trefed.arrays import Flags, Floats, Integers
 from trefed.stats.kernels.subdistribution import add_rows, running, tie_means
-from trefed.stats.survival.risk_sets import Likelihood, SortedRows, Ties, tied_runs
+from trefed.stats.survival.risk_sets import Likelihood, SortedRows, Ties, powers, tied_runs
 
 _BLOCK_ROWS = 4096
 
@@ -108,7 +108,7 @@ class SubdistributionLikelihood(Likelihood):
         self.sets = sets
         eta = eta - np.maximum.reduceat(eta, sets.stratum_starts)[sets.stratum]
         self.weights = np.ones(len(sets)) if weights is None else weights
-        self.events, self._risk = self.weights * sets.event, np.exp(eta) * self.weights
+        self._risk = np.exp(eta) * self.weights
         weight = self.events_at_times
         tied = np.rint(weight if copies else sets.at_times(np.ones(len(sets)))).astype(np.int64)
         others, ending = self._totals(iter([(slice(None), np.ones((len(sets), 1)))]), 1)
@@ -122,12 +122,10 @@ class SubdistributionLikelihood(Likelihood):
         return self.sets.at_times(self.events)
 
     def factors(
-        self, x: SortedRows, trends: Floats | None = None
+        self, x: SortedRows, trend: Floats | None = None
     ) -> Iterator[tuple[slice, Floats, Floats, Floats]]:
-        if trends is None:
-            trends, expected = np.ones((1, len(self.sets.times))), self.expected[None]
-        else:
-            expected = np.stack([self._expected(trend) for trend in trends])
+        trends = powers(trend, len(self.sets.times))
+        expected = np.stack([self.expected, *map(self._expected, trends[1:])])
         for rows, block in self._blocks(x):
             yield rows, block.T, block.T, expected[:, rows]
         others, ending = self._totals(self._blocks(x), x.shape[1])
@@ -148,7 +146,7 @@ class SubdistributionLikelihood(Likelihood):
         for rows, block in self._blocks(x):
             scores = residuals[rows, None] * block + self._borne(drift, rows)
             event = sets.event[rows]
-            scores[event] -= self.events[rows][event, None] * centre[sets.latest[rows][event]]
+            scores[event] -= self.weights[rows][event, None] * centre[sets.latest[rows][event]]
             add_rows(totals, units[rows], scores, np.ones(len(scores)))
         return totals.T
 

@@ -72,7 +72,7 @@ class ExactLikelihood(Likelihood):
 
     def __init__(self, sets: MatchedSets, eta: Floats) -> None:
         self.sets, self._eta = sets, eta - sets.at_joining(np.maximum.reduceat(eta, sets.starts))
-        self.weights, self.events = np.ones(len(sets)), sets.event.astype(float)
+        self.weights = np.ones(len(sets))
         self.value, self._chances = float(self.events @ self._eta), np.empty(len(sets))
         for rows, cases in sets.alike():
             log_total, q, reached = _chain(self._eta[rows], cases)
@@ -87,7 +87,7 @@ class ExactLikelihood(Likelihood):
         return self._chances
 
     def factors(
-        self, x: SortedRows, trends: Floats | None = None
+        self, x: SortedRows, trend: Floats | None = None
     ) -> Iterator[tuple[slice, Floats, Floats, Floats]]:
         width = x.shape[1]
         nothing = np.zeros((width, 0))

@@ -57,12 +57,16 @@ class Sets(Protocol):
 
 
 class Likelihood:
-    """A log partial likelihood's `value`. `events` has the `weights` of the rows with an event."""
+    """A log partial likelihood's `value`, for rows with some `weights`."""
 
     sets: Sets
     value: float
     weights: Floats
-    events: Floats
+
+    @property
+    def events(self) -> Floats:
+        """The weights of the rows that have an event, and 0 for the others."""
+        return self.weights * self.sets.event
 
     @property
     def events_at_times(self) -> Floats:
@@ -78,7 +82,8 @@ class Likelihood:
         """Return the derivative of `value` in each η, with each event time weighted by `trend`."""
         if trend is None:
             return self.events - self.expected
-        return self.events * self.sets.at_joining(trend) - self._expected(trend)
+        expected = self._expected(trend)
+        return self.events * self.sets.at_joining(trend) - expected
 
     def derivatives(self, x: SortedRows) -> tuple[Floats, Floats]:
         """Return the score and the information."""
@@ -95,7 +100,7 @@ class Likelihood:
         residuals = self._residual_lines(trend)
         scores, size = np.zeros((len(residuals), x.shape[1])), x.shape[1]
         informations = np.zeros((2 * len(residuals) - 1, size, size))
-        for rows, block, d, c in self.factors(x, None if trend is None else _powers(trend)):
+        for rows, block, d, c in self.factors(x, trend):
             for score, line in zip(scores, residuals, strict=True):
                 score += block @ line[rows]
             for information, line in zip(informations, c, strict=True):
@@ -106,12 +111,12 @@ class Likelihood:
         return [self.residuals(), *([] if trend is None else [self.residuals(trend)])]
 
     def factors(
-        self, x: SortedRows, trends: Floats | None = None
+        self, x: SortedRows, trend: Floats | None = None
     ) -> Iterator[tuple[slice, Floats, Floats, Floats]]:
         """Yield (rows, their design, d, c) in blocks, with units along the last axis.
 
-        The information is Σ c[0]·dd'. With `trends`, shaped (lines, event times), Σ c[m]·dd' is
-        the information with each event time weighted by line m.
+        The information is Σ c[0]·dd'. With a `trend` over the event times, Σ c[m]·dd' is the
+        information with each time weighted by its mth power, up to the square.
         """
         raise NotImplementedError
 
@@ -159,7 +164,9 @@ class RiskSets:
         order = order[stable_order(2 * (np.cumsum(closes) - closes) + event[order])]
         closes &= event[order]
         ends = np.flatnonzero(closes)
-        self.times, self.strata = time[ends], stratum[ends]
+        # Zeros that are never written take no memory.
+        self.times = time[ends]
+        self.strata = np.zeros(len(ends), np.int64) if strata is None else stratum[ends]
         joins: Integers = np.cumsum(closes, dtype=np.int64) - closes
         count = len(ends)
 
@@ -182,7 +189,7 @@ class RiskSets:
             first=first,
             tied=first[1:] - np.bincount(joins[self.event], minlength=count),
             fresh=np.diff(self.strata, prepend=-1) != 0,
-            leaving=_offsets(leaves, count),
+            leaving=_offsets(leaves, count) if len(leaves) else np.zeros(count + 1, np.int64),
             leavers=leavers[stable_order(leaves)],
         )
 
@@ -241,9 +248,9 @@ class PartialLikelihood(Likelihood):
         starts = sets.stratum_starts
         self._highest = np.maximum.reduceat(eta, starts)
         eta = eta - np.repeat(self._highest, np.diff(starts, append=len(eta)))
-        self.weights = np.ones(len(sets)) if weights is None else weights
-        self.events = self.weights * sets.event
-        self.risk = np.exp(eta) * self.weights
+        self.weights = or_ones(weights, len(sets))
+        self.risk = np.exp(eta)
+        self.risk *= self.weights
         self._hazards, logs = kernels.hazards(sets.timeline, self.risk, self.weights, *self._rule)
         self.value = float(self.events @ eta - logs)
 
@@ -263,7 +270,7 @@ class PartialLikelihood(Likelihood):
         if isinstance(x, CodedRows) and x.is_coded and len(self.sets):
             line, starts = self.sets.timeline, [begin for begin, _ in self.sets.runs]
             runs = list(pairwise([*starts[::_CODED_RUNS], len(line.tied)]))
-            trends = np.ones((1, len(line.tied))) if trend is None else _powers(trend)
+            trends = powers(trend, len(line.tied))
             expected = [self.expected, *map(self._expected, trends[1:])]
             found = coded_information(x, line, runs, self.risk, self._hazards, trends, expected)
             if found is not None:
@@ -271,16 +278,17 @@ class PartialLikelihood(Likelihood):
         return super().trend_derivatives(x, trend)
 
     def factors(
-        self, x: SortedRows, trends: Floats | None = None
+        self, x: SortedRows, trend: Floats | None = None
     ) -> Iterator[tuple[slice, Floats, Floats, Floats]]:
         line = self.sets.timeline
-        if trends is None:
-            trends, earlier = np.ones((1, len(line.tied))), self._earlier[None]
+        if trend is None:
+            trend, earlier = np.zeros(len(line.tied)), self._earlier[None]
         else:
-            earlier = trends * self._hazards.others
+            earlier = powers(trend, len(trend))
             for values in earlier:
+                values *= self._hazards.others
                 values[:] = kernels.earlier_totals(line.fresh, values)
-        common = self.risk, self._hazards, earlier, trends, np.zeros(x.shape[1]), np.zeros(2)
+        common = self.risk, self._hazards, earlier, trend, np.zeros(x.shape[1]), np.zeros(2)
         for begin, end, joining, departing in self.sets.sweep(x):
             d, c = kernels.deviations(line, begin, end, joining, departing, *common)
             yield slice(line.first[begin], line.first[end]), joining.T, d.T, c
@@ -325,11 +333,18 @@ class PartialLikelihood(Likelihood):
         return borne
 
 
-def _powers(trend: Floats) -> Floats:
-    powers = np.ones((3, len(trend)))
-    powers[1:] = trend
-    powers[2] *= trend
-    return powers
+def powers(trend: Floats | None, times: int) -> Floats:
+    """Return a line of ones, and then any trend over the event times and its square."""
+    lines = np.ones((1 if trend is None else 3, times))
+    if trend is not None:
+        lines[1:] = trend
+        lines[2] *= trend
+    return lines
+
+
+def or_ones(weights: Floats | None, rows: int) -> Floats:
+    """Return some weights, or ones that take no memory."""
+    return np.broadcast_to(1.0, rows) if weights is None else weights
 
 
 def _offsets(places: Integers, count: int) -> Integers:
