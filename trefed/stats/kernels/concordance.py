@@ -73,7 +73,7 @@ def count_pairs(
     # The last stratum's rows leave together, so one running total serves them all.
     above_less_below = whole[_EVENTS]
     for rank in range(ranks.max() + np.uint64(1) if len(ranks) else np.uint64(0)):
-        leaf = run_of(0, rank, _EVENTS) + (rank & _LAST)
+        leaf = run_of(0, np.uint64(rank), _EVENTS) + (rank & _LAST)
         events = tree[leaf]
         tree[leaf] = above_less_below - events
         above_less_below -= 2 * events

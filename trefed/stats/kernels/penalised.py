@@ -93,8 +93,8 @@ def add_block(
             if binomial:
                 for i in range(TILE):
                     eta = min(max(line[i] + offset[i], -limit), limit)
-                    loss, score, variance = logistic(y[i], eta)
-                    losses[i], working[i], line[i] = w[i] * loss, w[i] * variance, w[i] * score
+                    loss, residual, variance = logistic(y[i], eta)
+                    losses[i], working[i], line[i] = w[i] * loss, w[i] * variance, w[i] * residual
             else:
                 for i in range(TILE):
                     eta = min(line[i] + offset[i], limit)

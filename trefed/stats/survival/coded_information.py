@@ -60,7 +60,7 @@ def coded_information(
             add_mean_products(half, moment, line, begin, b * trend[begin:end], *common)
             for half, moment, trend in zip(halves, moments, trends, strict=True)
         ]
-        cancelled += to_come[0] @ lost
+        cancelled += float(to_come[0] @ lost)
     information = squares - (halves + halves.swapaxes(1, 2)) / np.outer(scale, scale)
     keeps_digits = _LEAST_LEFT * cancelled <= expected[0].sum() and np.isfinite(information).all()
     return information if keeps_digits and _stands_out(information[0], squares[0]) else None

@@ -97,18 +97,16 @@ class Likelihood:
 
         The last information is weighted by its square.
         """
-        residuals = self._residual_lines(trend)
-        scores, size = np.zeros((len(residuals), x.shape[1])), x.shape[1]
-        informations = np.zeros((2 * len(residuals) - 1, size, size))
+        trended, size = [] if trend is None else [self.residuals(trend)], x.shape[1]
+        scores = np.zeros((1 + len(trended), size))
+        informations = np.zeros((1 + 2 * len(trended), size, size))
         for rows, block, d, c in self.factors(x, trend):
-            for score, line in zip(scores, residuals, strict=True):
-                score += block @ line[rows]
+            scores[0] += block @ (self.weights[rows] * self.sets.event[rows] - self.expected[rows])
+            for line in trended:
+                scores[1] += block @ line[rows]
             for information, line in zip(informations, c, strict=True):
                 information += gram(d, line)
         return scores, informations
-
-    def _residual_lines(self, trend: Floats | None) -> list[Floats]:
-        return [self.residuals(), *([] if trend is None else [self.residuals(trend)])]
 
     def factors(
         self, x: SortedRows, trend: Floats | None = None
@@ -274,7 +272,8 @@ class PartialLikelihood(Likelihood):
             expected = [self.expected, *map(self._expected, trends[1:])]
             found = coded_information(x, line, runs, self.risk, self._hazards, trends, expected)
             if found is not None:
-                return np.stack(list(map(x.weighted, self._residual_lines(trend)))), found
+                lines = [None] if trend is None else [None, trend]
+                return np.stack([x.weighted(self.residuals(line)) for line in lines]), found
         return super().trend_derivatives(x, trend)
 
     def factors(
