@@ -182,7 +182,7 @@ class RegressionClient(SumClient[RegressionOptionsT]):
         `weigh` gets each block of `centred`, with zeros for the extras. It fills in these
         `last_lines`, less `extra_centre`, and returns the weights.
         """
-        for rows in sums.blocks(len(self.rows), self.frame.centred.width):
-            x = self.frame.centred.compact(rows, len(extra_centre))
+        centred = self.frame.centred
+        for rows, x in centred.sweep(sums.blocks(len(self.rows), centred.width), len(extra_centre)):
             sums.gram(name, x, weigh(rows, x))
         sums.uncentre(name, np.concatenate([self.frame.local_centre[1:], extra_centre]))
