@@ -9,7 +9,7 @@ _AT_REST = 0.5
 
 
 def next_pause(
-    waited: float, usual: float = 0.0, *, shortest: float = 0.006, longest: float = 0.1
+    waited: float, usual: float = 0.0, *, shortest: float = 0.01, longest: float = 0.1
 ) -> float:
     """Return how long to sleep before the next poll.
 

@@ -82,7 +82,7 @@ class SumClient(NumPyClient, Generic[OptionsT]):
     @classmethod
     def steps(cls, options: Options) -> dict[str, Step]:
         """Return the steps that an analysis with these options may ask for. It needs no data."""
-        declared = dict(declared_steps(SumClient))
+        declared = declared_steps(SumClient)
         for held in held_by(cls):
             declared |= declared_steps(held.kind)
         declared |= declared_steps(cls)

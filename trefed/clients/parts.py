@@ -71,19 +71,28 @@ class Held(Generic[PartT]):
 
 def held_by(owner: type) -> list[Held[Any]]:
     """Return the parts that a class of client holds."""
-    return list({m.name: m for m in _members(owner) if isinstance(m, Held)}.values())
+    return list({m.name: m for m in _declarations(owner) if isinstance(m, Held)}.values())
 
 
-def declared_steps(owner: type) -> Mapping[str, Step]:
+def declared_steps(owner: type) -> dict[str, Step]:
     """Return the steps that are a client's or a part's own methods."""
-    return _steps_of(owner)
-
-
-@cache
-def _steps_of(owner: type) -> dict[str, Step]:
-    steps = (vars(m)["step"] for m in _members(owner) if "step" in getattr(m, "__dict__", ()))
+    steps = (m.step for m in _declarations(owner) if _is_step(m))
     return {step.name: step for step in steps}
 
 
-def _members(owner: type) -> Iterator[Any]:
-    return (member for base in reversed(owner.__mro__) for member in vars(base).values())
+def _declarations(owner: type) -> Iterator[Any]:
+    return (vars(base)[name] for base, name in _places(owner))
+
+
+@cache  # Every step asks again, and a client has a hundred other members.
+def _places(owner: type) -> list[tuple[type, str]]:
+    return [
+        (base, name)
+        for base in reversed(owner.__mro__)
+        for name, member in vars(base).items()
+        if isinstance(member, Held) or _is_step(member)
+    ]
+
+
+def _is_step(member: object) -> bool:
+    return "step" in getattr(member, "__dict__", ())

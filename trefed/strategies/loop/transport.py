@@ -19,6 +19,7 @@ _NODE_UNAVAILABLE = 5  # Flower's error code for a node that has missed its hear
 _MOST_LOSSES = 8
 _FIRST_RESEND = 60.0
 _ROLL_CALL = 1.0
+_QUICKEST = 0.02  # No round crosses a SuperLink sooner.
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Courier:
         self.site_of: dict[int, str] = {}
         self._online: dict[int, str] = {}
         self._nodes: list[int] = []
-        self._usual = 0.0
+        self._usual = _QUICKEST
 
     def nodes(self, grid: Grid, patience: Patience) -> list[int]:
         """Return the sites' nodes, waiting for them to come online the first time."""
