@@ -98,8 +98,13 @@ def _gated(
     if result.dropped is None and DROPPED in parts:
         parts.remove(DROPPED)
         findings.withdraw(within({DROPPED}))
-    by_itself = _small_parts(result, scales, min_count) if min_count > 1 else set()
-    for_cells = scales.get(FEWEST) == np.inf and not (parts or by_itself or beside_lost_row)
+    by_itself = _small_parts(result, min_count) if min_count > 1 else set()
+    for_cells = scales.get(FEWEST, np.inf) == np.inf and not (parts or by_itself or beside_lost_row)
+    by_itself |= {
+        key.removeprefix(WITH_MORE_PLACES)
+        for key, people in scales.items()
+        if key.startswith(WITH_MORE_PLACES) and people < min_count
+    }
     if FEWEST in scales:
         by_itself.add("")
     result = result.without_small(min_count) if min_count > 1 else result
@@ -119,22 +124,20 @@ def _gated(
         findings.clear(within(parts))
         return _Gated(result, result)
     noise = replace(_noise(consents, findings, scales, min_count, parts), for_cells=bool(for_cells))
+    if for_cells and FEWEST not in scales:
+        # It need only hide some last digits, so no estimate has a cell to allow for.
+        noise = replace(noise, behind=dict.fromkeys(noise.behind, np.inf))
     blurred = gate.blurred(result, noise, gate.WITH_OTHERS if with_others else gate.BY_ITSELF)
     asked = [site for site, part in answers.items() if part.sign_off]
     may_be_exact = len(asked) + sum(consent.exact for consent in consents) == len(consents)
     return _Gated(blurred, result, may_be_exact, asked, within(parts))
 
 
-def _small_parts(result: Result, scales: Mapping[str, Floats], min_count: int) -> set[str]:
-    """Name the parts whose own figures would count, or add up, a few people."""
-    parts = result.small_parts(min_count) | {
-        key.removeprefix(WITH_MORE_PLACES)
-        for key, people in scales.items()
-        if key.startswith(WITH_MORE_PLACES) and people < min_count
-    }
+def _small_parts(result: Result, min_count: int) -> set[str]:
+    """Name the parts whose own figures would count a few people."""
     # The gap counts the repeats among singles, or the exceptions among pairs.
     gaps = (abs(rows - each * units) for rows, units in result.units() for each in (1, 2))
-    return parts | {"" for gap in gaps if 0 < gap < min_count}
+    return result.small_parts(min_count) | {"" for gap in gaps if 0 < gap < min_count}
 
 
 def _consents(answers: Mapping[str, Part]) -> list[Consent]:
