@@ -118,13 +118,11 @@ class DelimitedReader(SheetReader):
         with io.TextIOWrapper(self._stream(), self._encoding, "replace", newline="") as file:
             lines = [file.readline(_MOST_SAMPLED).removeprefix("\ufeff")]
             size = 0
-            while (
-                len(lines) < SAMPLE_ROWS
-                and size < _MOST_SAMPLED
-                and (line := file.readline(_MOST_SAMPLED))
-            ):
+            for line in iter(lambda: file.readline(_MOST_SAMPLED), ""):
                 lines.append(line)
                 size += len(line)
+                if len(lines) == SAMPLE_ROWS or size >= _MOST_SAMPLED:
+                    break
         return lines
 
     def cells(self, positions: Sequence[int]) -> list[pl.Series]:
@@ -141,9 +139,8 @@ class DelimitedReader(SheetReader):
             raise Refusal(WRONG_ENCODING, self._encoding) from error
         # NumPy needs each column in one piece. Joining two at a time never holds all twice.
         with ThreadPoolExecutor(2) as pool:
-            columns = dict(
-                zip(types, pool.map(lambda k: _joined(parts.pop(k)), types), strict=True)
-            )
+            joined = pool.map(lambda position: self._joined(parts.pop(position)), types)
+            columns = dict(zip(types, joined, strict=True))
         return [columns[position] for position in positions]
 
     def _pieces(self) -> Iterator[bytes]:
@@ -176,16 +173,24 @@ class DelimitedReader(SheetReader):
 
     def _columns(self, block: bytes, types: _Types) -> list[pl.Series]:
         columns = self._typed(block, types)
-        if not self._quotes_text:
+        texts = [column for column in columns if column.dtype == pl.String]
+        if not (self._quotes_text and texts):
             return columns
         # Where all text is quoted, NA is missing and "NA" is text. Padding tells them apart.
-        texts = [column for column in columns if column.dtype == pl.String]
-        words = {word for text in texts for word in text.filter(text.is_in(MISSING[1:])).unique()}
+        text = pl.concat(texts)
+        words = text.filter(text.is_in(MISSING[1:])).unique()
         has = pl.Series([block]).bin.contains  # Several times as quick as Python's search.
         if quoted := [re.escape(word) for word in words if has(f'"{word}"'.encode()).any()]:
             pattern = f'(?<=[{re.escape(self._separator)}\n])"({"|".join(quoted)})"'
-            columns = self._typed(re.sub(pattern.encode(), rb'"\1 "', block), types)
-        return [_without_missing(c) if words and c.dtype == pl.String else c for c in columns]
+            return self._typed(re.sub(pattern.encode(), rb'"\1 "', block), types)
+        return columns
+
+    def _joined(self, parts: list[pl.Series]) -> pl.Series:
+        if any(part.dtype == pl.Binary for part in parts):
+            parts = [part.cast(pl.Binary) for part in parts]
+        column = pl.concat(parts or [pl.Series(dtype=pl.String)], rechunk=True)
+        is_marked = self._quotes_text and column.dtype == pl.String
+        return _without_missing(column) if is_marked else column
 
     def _typed(self, block: bytes, types: _Types) -> list[pl.Series]:
         """Return columns of these types, or as text those that this block shows not to be."""
@@ -237,12 +242,6 @@ def _with_bad_bytes(text: pl.Series) -> pl.Series:
     is_bad = text.str.contains("\ufffd").fill_null(False)
     cells = text.cast(pl.Binary)
     return (cells + pl.Series([b"\xff"])).zip_with(is_bad, cells) if is_bad.any() else text
-
-
-def _joined(parts: list[pl.Series]) -> pl.Series:
-    if any(part.dtype == pl.Binary for part in parts):
-        parts = [part.cast(pl.Binary) for part in parts]
-    return pl.concat(parts or [pl.Series(dtype=pl.String)], rechunk=True)
 
 
 def _quoting(lines: list[str], separator: str, width: int) -> tuple[set[int], bool]:
