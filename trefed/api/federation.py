@@ -195,7 +195,8 @@ def connect(project: str | Path, key: str | Path | None = None, **setting: Any) 
     """Work on a real federation. `key` defaults to researcher.key beside the project file."""
     from trefed.runtime.submit import Remote
 
-    remote = Remote(Path(project).resolve(), Path(key).resolve() if key else None)
+    # An analyst thinks between models, and the hub's nginx keeps an idle connection for 75 s.
+    remote = Remote(Path(project).resolve(), Path(key).resolve() if key else None, keeps_open=60)
     return Federation(remote.run_study, setting)
 
 

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -25,6 +25,7 @@ from trefed.runtime.faults import is_passing
 from trefed.runtime.keys import RESEARCHER_KEY, Key
 from trefed.runtime.link.control import Control, in_words
 from trefed.runtime.link.internals import Status, SubStatus
+from trefed.runtime.link.route import Route
 from trefed.runtime.project import Project
 from trefed.runtime.stopping import order_stop
 from trefed.runtime.submission import FAILED, PROGRESS, RESULTS, TURNED_AWAY, Submission, start_run
@@ -34,8 +35,6 @@ from trefed.whole_files import write_whole
 
 _MOST_CRASHES = 3
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 5.0
-# An analyst thinks between models, and nginx keeps an idle connection for 75 s.
-_KEEPS_OPEN = 60.0
 _FIND_EVERY = 1.0
 
 Report = Callable[[Progress], None]
@@ -57,8 +56,10 @@ class Ticket(Packed):
 class Researcher:
     """A listed researcher. Tickets are kept in a folder named runs, beside the key."""
 
-    def __init__(self, project: Path, key: Path | None = None) -> None:
-        self.project = Project.load(project)
+    def __init__(
+        self, project: Path, key: Path | None = None, keeps_open: float = Route.keeps_open
+    ) -> None:
+        self.project, self._keeps_open = Project.load(project), keeps_open
         key = key or project.with_name(RESEARCHER_KEY)
         self._key, self.tickets = Key.load(key), key.with_name("runs")
         if (name := self.project.researcher(self._key)) is None:
@@ -163,7 +164,7 @@ class Researcher:
     @cached_property
     def _control(self) -> Control:
         """One connection serves every call, since opening one takes two round trips."""
-        control = Control(self.project, self._key, keeps_open=_KEEPS_OPEN)
+        control = Control(self.project, self._key, keeps_open=self._keeps_open)
         weakref.finalize(self, control.close)
         return control
 
@@ -247,13 +248,15 @@ class Remote:
     `key` defaults to researcher.key.
     """
 
-    def __init__(self, project: Path, key: Path | None = None) -> None:
-        self._files = project, key
-        self._researcher = Researcher(project, key)
+    def __init__(
+        self, project: Path, key: Path | None = None, keeps_open: float = Route.keeps_open
+    ) -> None:
+        self._load = partial(Researcher, project, key, keeps_open)
+        self._researcher = self._load()
 
     def run_study(self, study: Study, progress: Report = lambda progress: None) -> StudyResults:
         """Run a study to its end. An interrupt stops the run."""
-        researcher, now = self._researcher, Researcher(*self._files)
+        researcher, now = self._researcher, self._load()
         if (now.project, now.post.address) != (researcher.project, researcher.post.address):
             self._researcher = researcher = now
         ticket = researcher.sign(study)
