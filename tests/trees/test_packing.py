@@ -9,7 +9,7 @@ from probing import Rounds, grid_of
 from trefed.privacy.fixed_point import fits
 from trefed.privacy.masking import Totals, mask_all
 from trefed.site.reviews import Reviews
-from trefed.stats.learning.packing import Packing, pack
+from trefed.stats.kernels.packing import Packing, pack
 
 
 def packed(bins, packing):

@@ -10,8 +10,8 @@ from trefed.data.rows import Rows
 from trefed.errors import Refusal
 from trefed.options.trees import MAX_BINS
 from trefed.stats.kernels import trees as kernels
+from trefed.stats.kernels.packing import Packing
 from trefed.stats.learning.bins import FeatureBins
-from trefed.stats.learning.packing import Packing
 
 
 class BinnedRows:

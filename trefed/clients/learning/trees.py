@@ -22,9 +22,9 @@ from trefed.errors import Refusal
 from trefed.formula.terms import Term
 from trefed.options.trees import TreeOptionsT
 from trefed.stats.kernels.instructions import LANES
+from trefed.stats.kernels.packing import Packing
 from trefed.stats.kernels.trees import in_order, look_up_weights
 from trefed.stats.learning.bins import FeatureBins
-from trefed.stats.learning.packing import Packing
 
 RISKS = (
     "Every node holds min_count people, but one bin of a node's histogram may hold one person, "

@@ -7,7 +7,7 @@ import numpy as np
 from trefed.arrays import AnyArray, Floats, Integers
 from trefed.stats.kernels.compiling import kernel
 from trefed.stats.kernels.in_place import Addresses, fetch_ahead, gather, read
-from trefed.stats.kernels.instructions import LANES, add_lanes
+from trefed.stats.kernels.instructions import LANES, add_lanes, prefetch
 from trefed.stats.kernels.vector_maths import TILE, scratch
 
 # Distances in this ratio may owe their order to rounding.
@@ -35,10 +35,10 @@ def survey(points: Addresses, coarse: Coarse) -> Floats:
         for j, middle in enumerate(coarse.middle):
             fetch_ahead(points, start, TILE, j, columns)
             # The bits of a size rise with it, and whole numbers are compared many at a time.
-            line, bits = z[j], 0
+            line, bits = z[j], np.int64(0)
             for i in range(count):
                 line[i] -= middle
-                bits = max(bits, np.float64(abs(line[i])).view(np.int64))
+                bits = np.maximum(bits, np.float64(abs(line[i])).view(np.int64))
             peak = np.int64(bits).view(np.float64)
             peaks[j], highest = max(peaks[j], peak), max(highest, peak)
         if len(coarse.steps):
@@ -56,11 +56,17 @@ def _singles(lines: int) -> AnyArray:
 
 
 @kernel(fastmath={"contract"}, forceinline=True)
-def _score_two(u: AnyArray, pulls: AnyArray, scores: AnyArray) -> None:
-    """Take c·u from the scores of two centres, four columns at a time. Lines are end to end."""
+def _score_two(u: AnyArray, pulls: AnyArray, k: int, scores: AnyArray, next_tile: int) -> None:
+    """Take c·u from the scores of centres k and k + 1, four columns at a time.
+
+    Lines are end to end. Each pair of centres starts loading its share of the next tile.
+    """
     for j in range(0, pulls.shape[1], 4):
-        a, b, c, d = pulls[0, j], pulls[0, j + 1], pulls[0, j + 2], pulls[0, j + 3]
-        e, f, g, h = pulls[1, j], pulls[1, j + 1], pulls[1, j + 2], pulls[1, j + 3]
+        for offset in range(32 * k, 8 * TILE, 32 * len(pulls)):
+            prefetch(next_tile + 2 * TILE * j + offset)
+        m = k + 1
+        a, b, c, d = pulls[k, j], pulls[k, j + 1], pulls[k, j + 2], pulls[k, j + 3]
+        e, f, g, h = pulls[m, j], pulls[m, j + 1], pulls[m, j + 2], pulls[m, j + 3]
         first = np.uint64(j * TILE)
         for i in range(TILE):
             at = first + np.uint64(i)
@@ -82,7 +88,7 @@ def in_doubt(coarse: Coarse, centres: Floats, labels: AnyArray, rows: int) -> In
     size = max(np.abs(c).sum(axis=1).max(), 1e-150)
     pulls = np.zeros((k + k % 2, columns + -columns % 4), np.float32)
     pulls[:k, :columns], halves = c / size, 0.5 * (c * c).sum(axis=1) / size
-    rounding, far = (columns + 4) * _SINGLE_ROUNDING, np.float32(np.inf)
+    rounding, far, largest = (columns + 4) * _SINGLE_ROUNDING, np.float32(np.inf), halves.max()
     u, scores = _singles(pulls.shape[1]), _singles(2)
     present, own, other, doubts = _singles(1), _singles(1), _singles(1), np.empty(TILE, np.uint8)
     found, count = np.empty(rows + TILE, np.int64), np.uint64(0)
@@ -93,9 +99,11 @@ def in_doubt(coarse: Coarse, centres: Floats, labels: AnyArray, rows: int) -> In
         for i in range(TILE):
             present[i], other[i] = held[i], far
         for cluster in range(0, k, 2):
-            scores[:TILE] = np.float32(halves[cluster] / step)
-            scores[TILE:] = np.float32(halves[cluster + 1] / step) if cluster + 1 < k else far
-            _score_two(u, pulls[cluster : cluster + 2], scores)
+            half = np.float32(halves[cluster] / step)
+            next_half = np.float32(halves[cluster + 1] / step) if cluster + 1 < k else far
+            for i in range(TILE):
+                scores[i], scores[TILE + i] = half, next_half
+            _score_two(u, pulls, cluster, scores, np.intp(values.ctypes.data) + values.nbytes)
             one, two = np.float32(cluster), np.float32(cluster + 1)
             for i in range(TILE):
                 first, second, label, mine = scores[i], scores[TILE + i], present[i], own[i]
@@ -104,7 +112,7 @@ def in_doubt(coarse: Coarse, centres: Floats, labels: AnyArray, rows: int) -> In
                 least, before = first if first < second else second, other[i]
                 other[i] = least if least < before else before
         # The last term leaves to `move` what even its own arithmetic could take for a tie.
-        margin = 1 + 2 * rounding * (_MOST_STEPS + halves.max() / step)
+        margin = 1 + 2 * rounding * (_MOST_STEPS + largest / step)
         margin = np.float32(margin + 1e-12 * columns * _MOST_STEPS**2 * step / size)
         for i in range(TILE):
             doubts[i] = not other[i] - own[i] > margin
@@ -195,6 +203,8 @@ def move(
     distances, runner_up, least = scratch(k + 1), scratch(1)[0], scratch(1)[0]
     parts, lines, nearest = scratch(2 * width), np.arange(columns), np.zeros(TILE, np.int64)
     z, squares, before = parts[:columns], parts[columns], np.zeros(TILE, np.int64)
+    # A cache line holds eight rows.
+    stride = max(8 * len(rows) // max(points.rows, 1), 1)
     for start in range(0, len(rows), TILE):
         some = rows[start : start + TILE]
         if some[-1] - some[0] < len(some):
@@ -208,8 +218,8 @@ def move(
                 nearest[i] = _first_nearest(z[:, i], centres)
         squares[:], parts[columns + 1] = 0.0, 1.0
         for j, centre in enumerate(middle):
-            if len(rows) == points.rows:
-                fetch_ahead(points, start, TILE, j, columns)
+            for row in rows[start + TILE : start + 2 * TILE : stride]:
+                prefetch(points.starts[j] + 8 * row)
             for i in range(TILE):
                 squares[i] += (z[j, i] - centre) ** 2
         for j in range(columns + 2):

@@ -10,7 +10,7 @@ from numba import njit
 from trefed.arrays import AnyArray, Flags, Floats, Integers
 from trefed.stats.kernels.compiling import kernel
 from trefed.stats.kernels.instructions import LANES, add_lanes, prefetch
-from trefed.stats.learning.packing import Packing, pack
+from trefed.stats.kernels.packing import Packing, pack
 
 _AHEAD = 16
 # A bin fits a byte.
@@ -81,7 +81,7 @@ def fill_gradients(
 @kernel()
 def plant(line: Integers, trains: Flags) -> int:
     """List the rows that a tree trains on and then the rest, and count the first."""
-    count = np.count_nonzero(trains)
+    count = int(np.count_nonzero(trains))
     trained, scored = np.uint64(0), np.uint64(count)
     for row in range(len(trains)):
         is_trained = np.uint64(trains[row])

@@ -69,19 +69,19 @@ def _edges(grid: AnyArray, runs: Floats, most: int) -> AnyArray:
     held = np.flatnonzero(runs)
     mass = runs[held]
     size = max(2.0, float(np.sort(mass)[:-most].sum()) / most)
-    while len(cuts := _cuts(mass.tolist(), size)) >= most:
+    while len(cuts := _cuts(mass, size)) >= most:
         size *= max(len(cuts) / most, 1.02)
     below, above = grid[held[cuts - 1] + 1].astype(float), grid[held[cuts]].astype(float)
     return np.unique(roundest_between(below, above).astype(np.float32))
 
 
-def _cuts(mass: Sequence[float], size: float) -> Integers:
-    cuts, filled = [], 0.0
-    for cell, more in enumerate(mass):
-        if filled and filled + more / 2 > size:
-            cuts.append(cell)
-            filled = 0.0
-        filled += more
+def _cuts(mass: Floats, size: float) -> Integers:
+    """Start a new bin at each cell whose middle would take the last one past `size`."""
+    before = np.cumsum(mass) - mass
+    ends = np.searchsorted(before + mass / 2, before + size, "right").tolist()
+    cuts, cell = [], 0
+    while ends and (cell := max(ends[cell], cell + 1)) < len(ends):
+        cuts.append(cell)
     return np.array(cuts, int)
 
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from trefed.arrays import AnyArray, Flags, Floats, Integers
 from trefed.errors import AnalysisError
+from trefed.stats.kernels.packing import Packing, unpack
 from trefed.stats.learning import splits
 from trefed.stats.learning.bins import FeatureBins
-from trefed.stats.learning.packing import Packing, unpack
 from trefed.strategies.rounds import Rounds, ask
 
 # Where a site must pass alone, it may turn a split down. So it is offered a node's best few,

@@ -7,8 +7,8 @@ from trefed.errors import AnalysisError
 from trefed.formula.inputs import Levels
 from trefed.options.trees import MAX_BINS, TreeOptions, TreeOptionsT
 from trefed.results.tree import Tree
+from trefed.stats.kernels.packing import Packing
 from trefed.stats.learning.bins import FeatureBins
-from trefed.stats.learning.packing import Packing
 from trefed.stats.learning.splits import Criterion
 from trefed.strategies.base import ResultT
 from trefed.strategies.learning.binning import find_bins

@@ -45,7 +45,7 @@ class Packing(NamedTuple):
 
 
 @kernel(forceinline=True)
-def _fixed(value: float, spare_bits: int) -> int:
+def _fixed(value: float, spare_bits: int) -> np.int64:
     """What is too large, or no number, becomes a word so large that the site refuses to send it."""
     limit = np.float64(1 << _WORD_BITS - spare_bits)
     scaled = value * _ONE
