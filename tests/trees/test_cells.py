@@ -193,6 +193,7 @@ def test_a_site_that_is_owed_the_pooled_counts_gives_nothing_more_without_them()
     with grid_of(unequal_sites()) as grid:
         rounds = Rounds(grid, main=BOOSTING | {"formula": "y ~ x + z"}).step()
         while not rounds.replies["a"].parts["main"].is_owed:
+            assert rounds.outcome() is None
             rounds.step()
         request = rounds.request()
         request.tasks["main"].relay = []

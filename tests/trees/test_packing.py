@@ -55,6 +55,7 @@ def test_a_checker_sees_the_sums_and_not_the_words(monkeypatch):
         rounds, (site,) = Rounds(grid, main=options), grid.sites.values()
         reviews, seen = Reviews(site.store), []
         while not seen:
+            assert rounds.outcome() is None
             rounds.step()
             for number, item in reviews.waiting().items():
                 seen = [s for ask in item.shown for s in ask.sums if "histograms" in s.name]

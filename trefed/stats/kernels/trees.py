@@ -12,6 +12,7 @@ from trefed.stats.kernels.compiling import kernel
 from trefed.stats.kernels.instructions import LANES, add_lanes, prefetch
 from trefed.stats.kernels.packing import Packing, pack
 
+# A node's rows are scattered, so each is fetched this many rows before it is needed.
 _AHEAD = 16
 # A bin fits a byte.
 _BINS = 256
