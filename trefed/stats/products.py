@@ -2,14 +2,12 @@
 
 import numpy as np
 
-from trefed.arrays import Floats
+from trefed.arrays import AnyArray, Floats
 
 RUN = 504
 """`gram` is fastest on a multiple of this many rows. A power of two would crowd the cache."""
 
 _NARROW = 40
-# Within these no product that matters has overflowed or underflowed.
-_SINGLE_RANGE = (1e-20, 1e30)
 
 
 def gram(x: Floats, weights: Floats | float = 1.0) -> Floats:
@@ -38,6 +36,22 @@ def rough_product(left: Floats, right: Floats) -> Floats:
     if len(left) > _NARROW:
         with np.errstate(all="ignore"):
             single = left.astype(np.float32) @ right.astype(np.float32).T
-        if _SINGLE_RANGE[0] < np.abs(single).max() < _SINGLE_RANGE[1]:
+        if _is_in_range(np.abs(single).max()):
             return np.asarray(single, float)
     return np.asarray(left @ right.T)
+
+
+def rough_gram(x: Floats, weights: Floats) -> Floats:
+    """Do the same for Σ w·xx', where no weight is negative."""
+    if len(x) > _NARROW:
+        with np.errstate(all="ignore"):
+            root = np.multiply(x, np.sqrt(weights), dtype=np.float32)
+            single = root @ root.T
+        if _is_in_range(single.diagonal()):
+            return np.asarray(single, float)
+    return gram(x, weights)
+
+
+def _is_in_range(sums: AnyArray) -> bool:
+    """Tell whether no product that matters can have overflowed or underflowed."""
+    return bool(np.all((sums > 1e-20) & (sums < 1e30)))

@@ -16,7 +16,7 @@ from trefed.errors import Reason, Refusal
 from trefed.formula.inputs import OUTCOME_IN
 from trefed.options.glm import FamilyOptions
 from trefed.stats.newton import NoOptimumError, Point, minimise_locally
-from trefed.stats.regression.compact import Block, gram, last_lines
+from trefed.stats.regression.compact import Block, last_lines, rough_gram
 from trefed.stats.regression.families import Family, Gamma, NegativeBinomial, Poisson, Weights
 from trefed.stats.regression.glm import Contributions
 from trefed.stats.regression.links import LINKS
@@ -213,7 +213,7 @@ class FamilyClient(RegressionClient[FamilyOptionsT]):
         if self.frame.design.offset is not None:
             start[0] -= self.frame.design.offset[rows].mean()
         first = self.contributions(rows, start @ x)
-        at_start = gram(x, first.expected)
+        at_start = rough_gram(x, first.expected)
         spread = np.sqrt(at_start.diagonal() / first.expected.sum())
         spread[~(spread > 0)] = 1.0
         ridge = 0.25 * np.mean(first.expected)
@@ -223,7 +223,7 @@ class FamilyClient(RegressionClient[FamilyOptionsT]):
             part = self.contributions(rows, (beta / spread) @ x)
             pull = ridge * (beta - start)
             value = (part.deviance.sum() + pull @ (beta - start)) / 2
-            information = at_start if beta is start else gram(x, part.expected)
+            information = at_start if beta is start else rough_gram(x, part.expected)
             hessian = information / np.outer(spread, spread) + ridge * np.eye(len(x))
             return Point(value, pull - x @ part.score / spread, hessian, None, dispersion)
 

@@ -134,6 +134,12 @@ def gram(x: Block, weights: Floats | float = 1.0) -> Floats:
     return x.gram(weights) if isinstance(x, Compact) else products.gram(x, weights)
 
 
+def rough_gram(x: Block, weights: Floats) -> Floats:
+    """Return `gram` well enough to steer a step, for weights that are not negative."""
+    is_quick = isinstance(x, Compact) and (len(x.slots) > 0 or len(x) <= _MOST_LINES)
+    return gram(x, weights) if is_quick else products.rough_gram(dense(x), weights)
+
+
 def rows_of(lines: AnyArray, rows: slice | Integers) -> AnyArray:
     """Copy some rows of each line, laid out as kernels want them."""
     return lines[:, rows].copy() if isinstance(rows, slice) else lines.take(rows, axis=1)
