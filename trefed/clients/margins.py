@@ -25,7 +25,7 @@ from trefed.options.glm import FamilyOptions
 from trefed.options.margins import MAX_FIGURES, MarginsOptions, gives_chances, prediction_label
 from trefed.options.survival import AftOptions, CoxOptions
 from trefed.predictors.linear import LinearPredictor
-from trefed.stats.regression import responses
+from trefed.stats import responses
 from trefed.stats.regression.links import LINKS
 from trefed.stats.survival.aft import ERRORS
 

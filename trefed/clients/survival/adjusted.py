@@ -17,7 +17,7 @@ from trefed.data.rows import Rows
 from trefed.data.weights import row_weights
 from trefed.options.survival import CoxOptions
 from trefed.predictors.linear import LinearPredictor
-from trefed.stats.regression.responses import Predictions
+from trefed.stats.responses import Predictions
 from trefed.stats.survival.baseline_errors import BaselineHazard, baseline_hazard
 from trefed.stats.survival.coarse_baselines import is_solvable, log_steps, rounded_in_logs
 from trefed.stats.survival.risk_sets import SAME_TIME, RiskSets
