@@ -70,17 +70,22 @@ class Federation(Processes):
         assert estimates(results["main"]) == close([INTERCEPT, SLOPE])
 
 
-@pytest.fixture(scope="module")
-def federation(tmp_path_factory):
-    with Federation(tmp_path_factory.mktemp("upkeep")) as made:
-        made.start("hub", *TREFED, "hub", made.root / "hub", f"--monitor={made.monitors['hub']}")
+def test_a_federations_life(tmp_path):
+    """Each stage starts from what the last one left, so they must not run apart."""
+    with Federation(tmp_path) as federation:
+        monitor = f"--monitor={federation.monitors['hub']}"
+        federation.start("hub", *TREFED, "hub", tmp_path / "hub", monitor)
         for name in SITES:
-            made.start_node(name)
-        made.await_status(ALL_READY)
-        yield made
+            federation.start_node(name)
+        federation.await_status(ALL_READY)
+        a_study_is_logged_and_counted_and_all_is_well(federation)
+        a_broken_node_looks_broken_to_everyone(federation)
+        an_error_that_attach_can_mend_says_so(federation)
+        members_keys_and_certificates_change_with_no_restart_by_hand(federation)
+        the_hub_starts_a_crashed_service_again_and_stops_them_all(federation)
 
 
-def test_a_study_is_logged_and_counted_and_all_is_well(federation):
+def a_study_is_logged_and_counted_and_all_is_well(federation):
     federation.answers()
     assert "from ann, on dataset 'main': glm\n" in federation.log("s0").read_text()
     wait_until(lambda: "\ntrefed_studies_total 1.0\n" in federation.get("s0", "/metrics").text)
@@ -93,7 +98,7 @@ def test_a_study_is_logged_and_counted_and_all_is_well(federation):
         assert any("clock: it agrees" in line for line in lines)
 
 
-def test_a_broken_node_looks_broken_to_everyone(federation):
+def a_broken_node_looks_broken_to_everyone(federation):
     data = federation.root / "s0.parquet"
     away = data.rename(data.with_suffix(".away"))
     federation.await_status("s0: online, but it has a fault", "ann")
@@ -105,7 +110,7 @@ def test_a_broken_node_looks_broken_to_everyone(federation):
     federation.await_status(ALL_READY)
 
 
-def test_an_error_that_attach_can_mend_says_so(federation):
+def an_error_that_attach_can_mend_says_so(federation):
     federation.stop("s1")
     assert "fault    node: it is not running" in invoke("status", federation.site("s1")).stdout
     assert "admits this key" in command("doctor", federation.site("s1"))
@@ -118,7 +123,7 @@ def test_an_error_that_attach_can_mend_says_so(federation):
     assert estimates(researcher.attach(ticket)["main"]) == close([INTERCEPT, SLOPE])
 
 
-def test_members_keys_and_certificates_change_with_no_restart_by_hand(federation):
+def members_keys_and_certificates_change_with_no_restart_by_hand(federation):
     root, at_hub = federation.root, f"--project={federation.project}"
     served = (root / "hub/superlink.crt").read_text()
     command("init", "researcher", "bob", f"--folder={root / 'bob'}")
@@ -153,7 +158,7 @@ def test_members_keys_and_certificates_change_with_no_restart_by_hand(federation
     assert "is intact" in command("audit", federation.site("s1"), "--verify")
 
 
-def test_the_hub_starts_a_crashed_service_again_and_stops_them_all(federation):
+def the_hub_starts_a_crashed_service_again_and_stops_them_all(federation):
     hub = federation.running["hub"]
     second = invoke("hub", federation.root / "hub")
     assert "a hub is already running" in str(second.exception)
