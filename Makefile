@@ -28,12 +28,13 @@ lint: .venv/all-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/all-installed
+bench: .venv/all-installed .venv/flare/installed
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.shapes
 
 bench-large: .venv/all-installed
 	$(BIN)/python -m benchmarks.shapes --large
+	$(BIN)/python -m benchmarks.large
 
 # Needs R, with the packages that the scripts name. The tests need only the files that it writes.
 TOPICS ?= $(filter-out common,$(basename $(notdir $(wildcard tests/r/*.R))))
@@ -42,6 +43,12 @@ r-figures:
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
+
+# NVIDIA FLARE's pins clash with Flower's.
+.venv/flare/installed: | $(BIN)/pip
+	$(PYTHON) -m venv .venv/flare
+	.venv/flare/bin/pip install --quiet nvflare==2.9.0
+	touch $@
 
 .venv/demo-installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) '.[demo]'
