@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from probing import Rounds, grid_of
 
 from trefed.clients.learning.trees import TreeClient
+from trefed.site.audit import Audit
 from trefed.strategies.learning.growth import Splits
 from trefed.strategies.learning.trees import TreeStrategy
 from trefed.strategies.rounds import ask
@@ -187,6 +188,21 @@ def test_a_small_node_is_refused_with_the_next_request_and_no_site_is_named(monk
     monkeypatch.setattr(TreeStrategy, "min_people", 1.0)
     message = support.failure(unequal_sites(), formula="y ~ x + z", **BOOSTING)
     assert message.startswith("a small cell")
+
+
+def test_the_audit_log_says_that_sums_left_before_their_check_and_what_it_found(monkeypatch):
+    monkeypatch.setattr(TreeStrategy, "min_people", 1.0)
+    with grid_of(unequal_sites()) as grid:
+        Rounds(grid, main=BOOSTING | {"formula": "y ~ x + z"}).until_held()
+        logs = [list(Audit(site.store).entries()) for site in grid.sites.values()]
+    said = []
+    for log in logs:
+        summaries = [entry.fields["summary"] for entry in log]
+        early = sum("before their pooled counts are checked" in line for line in summaries)
+        passed = sum("the pooled counts have passed" in line for line in summaries)
+        said.append(sum("have already left, rested on a small cell" in line for line in summaries))
+        assert early == passed + said[-1]
+    assert max(said) == 1
 
 
 def test_a_site_that_is_owed_the_pooled_counts_gives_nothing_more_without_them():

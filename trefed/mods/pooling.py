@@ -22,6 +22,8 @@ from trefed.protocol import Sealed, Share
 from trefed.site.record import Held, Owed
 from trefed.site.turn import Answer, Turn, current_turn
 
+_HAVE_LEFT = "the last sums, which have already left, rested on a small cell"
+
 
 def pooling_mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
     """Hold a share that the site cannot clear alone, which leaves the whole total sealed."""
@@ -40,8 +42,12 @@ def _judge_owed(turn: Turn, answer: Answer) -> None:
     task, record = answer.task, answer.analysis.record
     if record.owed and (task.asks or task.blurring or task.finished):
         owed, record.owed = record.owed, None
-        for check, pooled in zip(owed.checks, _pooled(turn, answer, owed.question), strict=True):
-            answer.findings += check.judge(pooled).findings if _can_wait(check) else []
+        pooled = zip(owed.checks, _pooled(turn, answer, owed.question), strict=True)
+        verdicts = (check.judge(numbers) for check, numbers in pooled if _can_wait(check))
+        for found in (found for verdict in verdicts for found in verdict.findings):
+            found.detail += f"; {_HAVE_LEFT}"
+            answer.findings.append(found)
+        answer.decisions.append(_HAVE_LEFT if answer.findings else "the pooled counts have passed")
         if answer.findings and not task.asks:
             raise Refusal(SMALL_CELL, answer.findings[0].refused.subject)
 

@@ -117,6 +117,8 @@ def leaving(part: Part, masked: bool) -> tuple[str, dict[str, Any]]:
     if part.share:
         words.append("masked sums" if masked else "unmasked sums")
         details["sums"] = {slot.name: slot.shape for slot in part.share.slots}
+    if part.is_owed:
+        words.append("sent before their pooled counts are checked")
     if part.sealed:
         words.append("counts sealed for the other sites")
     if part.measured:

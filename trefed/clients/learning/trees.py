@@ -29,6 +29,8 @@ from trefed.stats.learning.bins import FeatureBins
 RISKS = (
     "Every node holds min_count people, but one bin of a node's histogram may hold one person, "
     "whose outcome or residual the coordinator then sees, beside that bin and the node's splits.",
+    "Sites that pool their counts check the nodes a round late. A dishonest coordinator could get "
+    "one round's histograms of any number of one-person nodes, and so those people's records.",
     "Histograms of many nodes and trees can be combined to follow such a person across predictors.",
     "A leaf whose people all have the same outcome says so, to the researcher and to every site.",
     "Which people a tree sampled is secret. But someone who knows their predictors can estimate "
