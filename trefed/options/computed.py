@@ -107,9 +107,14 @@ def is_linear(options: Options) -> bool:
     return is_identity or options.method == "lmm"
 
 
+def parting_strata(options: HazardsOptions) -> list[Node]:
+    """Return the strata that can part a risk set. Bands of follow-up are the same for everyone."""
+    return [node for node in options.strata if not (node.calls("time_band") and len(node.args) < 2)]
+
+
 def may_be_matched(options: Options) -> bool:
     """Tell whether a model's strata could be matched sets. Those of `clogit` face the rules."""
-    is_stratified = isinstance(options, HazardsOptions) and bool(options.strata)
+    is_stratified = isinstance(options, HazardsOptions) and bool(parting_strata(options))
     return is_stratified and options.method != "clogit"
 
 

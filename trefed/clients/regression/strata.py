@@ -10,7 +10,7 @@ from trefed.data.design import Design
 from trefed.data.follow_up import stratum_codes
 from trefed.data.rows import code_count
 from trefed.formula.layout import Column, Layout
-from trefed.options.computed import may_be_matched
+from trefed.options.computed import may_be_matched, parting_strata
 from trefed.options.survival import HazardsOptions
 
 _FIRST_LOOK = 1024
@@ -46,7 +46,7 @@ class MatchedStrata(Part[HazardsOptions]):
     def matched_strata(self, sums: Accumulator) -> None:
         """Find the small counts of matched sets that the result would give."""
         rows, marker = self.rows, self.options.surv.event
-        strata = stratum_codes(rows, self.options.strata)
+        strata = stratum_codes(rows, parting_strata(self.options))
         if strata is None or not len(rows):
             return
         event = rows.number(marker) > 0 if marker else np.ones(len(rows), bool)
