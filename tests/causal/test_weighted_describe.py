@@ -106,7 +106,7 @@ def test_weighted_less_unweighted_does_not_give_one_persons_value():
 
 def test_an_effective_size_that_would_give_one_weight_is_blurred_alone():
     # For weights of 1 or 2, the sum of (w - 1)(w - 2) is that of anyone else.
-    weights = pl.when(pl.col("pid") == 7).then(1.5).otherwise(1 + pl.col("pid") % 2)
+    weights = pl.when(pl.col("pid") == 7).then(3.0).otherwise(1 + pl.col("pid") % 2)
     frame = treated().with_columns(w=weights)
     result = fit(split(frame), method="describe", columns=["age"], **SAMPLING)
     w = frame["w"]

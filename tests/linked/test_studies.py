@@ -35,7 +35,7 @@ EVENTS = pl.DataFrame(
         "id": [*_rng.integers(600, size=2000), 7],
         "code": [*_rng.choice(["A", "B", "C"], 2000), "RARE"],
         "day": _rng.integers(-500, 500, 2001),
-        "result": [*_rng.integers(20, 60, 2000).astype(float), 41.37],
+        "result": [*_rng.integers(80, 240, 2000) / 4, 41.37],
     }
 )
 
