@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType
 
+import trefed
 from trefed.analyses import parse_study, strategies_for
 from trefed.data.dataset import Dataset
 from trefed.data.tables import Table
@@ -37,6 +38,12 @@ def people(count=600, seed=0):
 def deal(frame, sites=3):
     """Put row k at site k mod `sites`."""
     return {f"s{k}": frame[k::sites] for k in range(sites)}
+
+
+def with_new_secrets(monkeypatch, sites):
+    for seed in range(8):
+        monkeypatch.setattr("trefed.site.history.token_bytes", lambda n, k=seed: bytes([k] * n))
+        yield trefed.simulate(sites)
 
 
 def marked(frame, name, ids, value=1.0, otherwise=0.0):

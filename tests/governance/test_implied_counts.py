@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from probing import RULES_OFF, deal, people
+from probing import RULES_OFF, deal, people, with_new_secrets
 from scipy.special import expit
 from support import close, estimates, forget_between_rounds
 
@@ -26,12 +26,6 @@ PEOPLE = PEOPLE.with_columns(
     ward=pl.when(ID < 150).then(pl.lit("a")).otherwise(pl.lit("b") + (ID % 2).cast(str)),
 )
 SITES, IN_A = deal(PEOPLE), PEOPLE[:150]
-
-
-def with_new_secrets(monkeypatch, sites=SITES):
-    for seed in range(8):
-        monkeypatch.setattr("trefed.site.history.token_bytes", lambda n, k=seed: bytes([k] * n))
-        yield trefed.simulate(sites)
 
 
 def exponential(federation):
@@ -63,7 +57,7 @@ def two_terms_logistic(federation):
 @pytest.mark.parametrize("attempt", [exponential, linear, logistic, two_terms, two_terms_logistic])
 def test_the_count_that_exact_figures_give_is_lost(attempt, monkeypatch):
     assert attempt(trefed.simulate(SITES, Policy(**RULES_OFF))) == close(3, 1e-5)
-    guesses = np.array(list(map(attempt, with_new_secrets(monkeypatch))))
+    guesses = np.array(list(map(attempt, with_new_secrets(monkeypatch, SITES))))
     assert np.sqrt(np.mean((guesses - 3) ** 2)) > 0.5
 
 
@@ -104,7 +98,7 @@ def test_the_few_censored_are_hidden_by_noise_of_one_event(monkeypatch):
         return 150 - np.linalg.inv(fit.covariance)[0, 1]
 
     assert censored(trefed.simulate(SITES, Policy(**RULES_OFF))) == close(3, 1e-4)
-    guesses = np.array(list(map(censored, with_new_secrets(monkeypatch))))
+    guesses = np.array(list(map(censored, with_new_secrets(monkeypatch, SITES))))
     assert np.sqrt(np.mean((guesses - 3) ** 2)) > 1
 
 
@@ -241,7 +235,7 @@ def test_an_empty_group_of_two_factors_looks_like_a_small_one(method):
 def test_only_the_level_with_few_events_pays_for_it(monkeypatch):
     formula = "Surv(time, ill) ~ a + age"
     whole = trefed.simulate(SITES, Policy(**RULES_OFF)).cox(formula)
-    fits = [federation.cox(formula) for federation in with_new_secrets(monkeypatch)]
+    fits = [federation.cox(formula) for federation in with_new_secrets(monkeypatch, SITES)]
     shifts = np.array([(fit.params - whole.params) / whole.bse for fit in fits])
     level, age = np.sqrt(np.mean(shifts**2, axis=0))
     assert age < 0.25
@@ -253,3 +247,55 @@ def test_a_fit_that_is_blurred_for_a_cell_still_guards_against_subtraction():
     federation = trefed.simulate(SITES)
     assert "Subtracted" not in federation.glm("bmi ~ a + b + age").blur_reason
     assert "Subtracted" in federation.glm("bmi ~ age", where="id > 0").blur_reason
+
+
+def with_left_out(cases):
+    """Sixty are left out. Thirty of them are in a, and `cases` of those have any cost."""
+    has_cost = pl.when(ID < 60).then(ID.is_between(30 - cases, 45)).otherwise(ID % 5 < 2)
+    a = pl.when(ID < 60).then(ID < 30).otherwise(ID % 2 == 0)
+    return people().with_columns(a=a.cast(int), cost=has_cost * (10 * pl.col("bmi")).round())
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_sensitivity_analysis_does_not_give_the_one_case_that_it_leaves_out(order):
+    def fits(cases, **rules):
+        federation = trefed.simulate(deal(with_left_out(cases)), Policy(**rules))
+        cohorts = [{}, {"where": "id >= 60"}][::order]
+        return [federation.glm("cost ~ a + age", family="poisson", **one) for one in cohorts]
+
+    def cost_in_a(fit):
+        return np.linalg.inv(fit.covariance)[1, 0]
+
+    first, second = map(cost_in_a, fits(1, **RULES_OFF))
+    assert abs(first - second) == close(with_left_out(1)["cost"][29], 1e-3)
+    assert [fit.blurred for fit in fits(1)] == [False, True]
+    assert [fit.blurred for fit in fits(15)] == [False, False]
+
+
+@pytest.mark.parametrize("in_model", [False, True])
+def test_a_mean_and_a_variance_do_not_count_a_rare_third_value(in_model, monkeypatch):
+    def sites(twos):
+        return deal(people().with_columns(x=pl.when(twos > ID).then(2).otherwise(ID % 2)))
+
+    def attempt(federation):
+        if in_model:
+            fit = federation.glm("x ~ 1")
+            mean, squares = estimates(fit)[0], fit.deviance
+        else:
+            column = federation.standardise(["x"]).columns["x"]
+            mean, squares = column.mean, 599 * column.sd**2
+        return (squares + 600 * mean * (mean - 1)) / 2
+
+    assert attempt(trefed.simulate(sites(3), Policy(**RULES_OFF))) == close(3)
+    assert attempt(trefed.simulate(sites(12))) == close(12)
+    guesses = np.array(list(map(attempt, with_new_secrets(monkeypatch, sites(3)))))
+    assert np.sqrt(np.mean((guesses - 3) ** 2)) > 1
+
+
+@pytest.mark.parametrize(("movers", "blurred"), [(0, False), (3, True), (30, False)])
+def test_the_groups_people_do_not_count_those_who_are_in_two(movers, blurred):
+    unit = ID // 4
+    frame = people().with_columns(unit=unit, arm=(unit + ((ID % 4 == 0) & (unit < movers))) % 2)
+    sites = {f"s{k}": frame.filter(unit % 3 == k) for k in range(3)}
+    federation = trefed.simulate(sites, cohort={"person": "unit"})
+    assert federation.describe(["bmi"], by="arm").blurred == blurred

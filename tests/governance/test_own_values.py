@@ -110,3 +110,30 @@ def test_fractions_are_counted_in_each_group_and_blur_their_column_alone():
     assert not trefed.simulate(sites).describe(["x", "bmi"]).blurred
     table = trefed.simulate(sites).describe(["x", "bmi"], by="sex")
     assert "in 'x'," in table.blur_reason
+
+
+@pytest.mark.parametrize(
+    "total",
+    [
+        lambda fed: fed.rates("Surv(x, ill) ~ sex").overall.person_time,
+        lambda fed: fed.survival_curves("Surv(x, ill) ~ 1", times=[40]).curves[0].person_time,
+        lambda fed: (
+            PEOPLE["ill"].sum()
+            * np.exp(fed.aft("Surv(x, ill) ~ 1", distribution="exponential").params.iloc[0])
+        ),
+    ],
+    ids=["rates", "curve", "exponential"],
+)
+def test_person_time_does_not_show_the_one_fraction_among_whole_times(total):
+    sites = deal(PEOPLE.with_columns(x=1 + pl.col("id") % 50 + 0.37 * (pl.col("id") == 7)))
+    assert total(trefed.simulate(sites, Policy(**RULES_OFF))) % 1 == pytest.approx(0.37, abs=1e-3)
+    assert total(trefed.simulate(sites)) % 1 != pytest.approx(0.37, abs=1e-6)
+
+
+@pytest.mark.parametrize(("rank", "blurred"), [(451, True), (470, False)])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_column_in_reverse_gives_no_neighbour_of_a_quantile(rank, blurred, order):
+    federation = trefed.simulate(SITES, derive={"born": "2020 - age"})
+    asked = [("age", 450 / 899), ("born", 1 - rank / 899)][::order]
+    results = [federation.quantiles([name], probabilities=[p]) for name, p in asked]
+    assert [result.blurred for result in results] == [False, blurred]

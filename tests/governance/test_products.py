@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from probing import RULES_OFF, deal, least_squares, people
+from probing import RULES_OFF, deal, least_squares, people, with_new_secrets
 from support import close, estimates, forget_between_rounds
 
 import trefed
@@ -117,12 +117,12 @@ def test_a_level_in_which_few_have_any_of_the_outcome(method, formula, options, 
     assert getattr(trefed.simulate(SITES), method)(formula, **options).blurred
 
 
-def test_a_robust_error_does_not_shrink_that_noise():
+def test_a_robust_error_does_not_shrink_that_noise(monkeypatch):
     def attempt(federation):
         return 150 * sum(estimates(federation.glm("fine ~ a", robust=True)))
 
     assert read(attempt)[0] == close(INCOME[7])
-    guesses = [attempt(trefed.simulate(SITES)) for _ in range(6)]
+    guesses = list(map(attempt, with_new_secrets(monkeypatch, SITES)))
     assert np.sqrt(np.mean((guesses - INCOME[7]) ** 2)) > INCOME.std()
 
 

@@ -13,7 +13,7 @@ from trefed.arrays import AnyArray, Integers
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.cells import term_cells
 from trefed.clients.declaration import Cells, Disclosure, Step, Value, applicable, step
-from trefed.clients.digits import PLACES, people_with_more_places
+from trefed.clients.digits import PLACES, people_with_a_third_value, people_with_more_places
 from trefed.clients.measures import Measure, input_measures
 from trefed.clients.parts import Part, declared_steps, held_by
 from trefed.data.episodes import rows_with_every_value
@@ -56,6 +56,9 @@ class SumClient(NumPyClient, Generic[OptionsT]):
 
     none_is_few: bool = False
     """Whether the rules take no rows for a small cell, so that the two look alike."""
+
+    withholds_rare_values: ClassVar[bool] = False
+    """Whether its own steps withhold a mean and SD that would count a rare third value."""
 
     draws_secret: bytes
     """The site's own lasting key for random draws. The site supplies it."""
@@ -202,8 +205,9 @@ class SumClient(NumPyClient, Generic[OptionsT]):
             "dropped": Value("rows dropped for missing values", bits=0),
             "sizes": Value("rows in each group, up to 4 times min_count", ("sets summed",), bits=0),
             "digits": Value(
-                "people whose values have more than 0 to 2 decimal places, up to min_count",
-                ("summands", PLACES, "sets summed"),
+                "people whose values have more than 0 to 2 decimal places, or are not the two "
+                "commonest, up to min_count",
+                ("summands", PLACES + 1, "sets summed"),
                 bits=0,
             ),
         },
@@ -220,10 +224,12 @@ class SumClient(NumPyClient, Generic[OptionsT]):
         sums.add("sizes", np.minimum(sizes, 4 * self.min_count))
         numbers = [node for node in self.summed_numbers() if node.label not in rows.levels]
         summed = set(summands(self.study, numbers))
-        digits = np.zeros((len(self._summands), PLACES, size), np.int64)
+        digits = np.zeros((len(self._summands), PLACES + 1, size), np.int64)
         for line, (_, part) in zip(digits, self._summands, strict=True):
             if part in summed and self.is_ready(part):
-                line[:] = people_with_more_places(rows, part, sets, size, self.min_count)
+                line[:-1] = people_with_more_places(rows, part, sets, size, self.min_count)
+                if part in numbers and not self.withholds_rare_values:
+                    line[-1] = people_with_a_third_value(rows, part, self.min_count)
         sums.add("digits", digits)
 
     @step(

@@ -1,12 +1,14 @@
-"""The people whose values have more decimal places than the rest.
+"""The people whose values have more decimal places than the rest, or are a rare third value.
 
 If all of a column's values but one are whole, the fraction of an exact sum is that person's.
+If it has three values, its count, sum and sum of squares give the people at each.
 """
 
 import numpy as np
 import polars as pl
 
 from trefed.arrays import Flags, Floats, Integers
+from trefed.clients.cells import has_three_values
 from trefed.data.design import blocks
 from trefed.data.rows import Rows
 from trefed.formula.syntax import Node
@@ -43,3 +45,21 @@ def people_with_more_places(
         else:
             break
     return np.minimum(people, enough)
+
+
+def people_with_a_third_value(rows: Rows, node: Node, enough: int) -> int:
+    """Count those with neither of the two commonest values, up to `enough`."""
+    column = rows.values(node)
+    if not (column.dtype.is_numeric() and len(column)):
+        return 0
+
+    def count(first: int) -> int:
+        x = column[:first].cast(pl.Float64).to_numpy()
+        is_known = ~np.isnan(x)
+        if not has_three_values(known := x if is_known.all() else x[is_known]):
+            return 0
+        values, counts = np.unique(known, return_counts=True)
+        shared = values[np.argsort(-counts)[: min(np.count_nonzero(counts > 1), 2)]]
+        return min(rows.count_people(is_known & ~np.isin(x, shared)), enough)
+
+    return enough if count(_FIRST_LOOK) == enough else count(len(column))

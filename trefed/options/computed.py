@@ -112,6 +112,11 @@ def parting_strata(options: HazardsOptions) -> list[Node]:
     return [node for node in options.strata if not (node.calls("time_band") and len(node.args) < 2)]
 
 
+def is_log_linear(options: Options) -> bool:
+    """Tell whether the log of a model's mean is linear in its terms."""
+    return isinstance(options, FamilyOptions) and options.link_name == "log"
+
+
 def may_be_matched(options: Options) -> bool:
     """Tell whether a model's strata could be matched sets. Those of `clogit` face the rules."""
     is_stratified = isinstance(options, HazardsOptions) and bool(parting_strata(options))

@@ -307,7 +307,11 @@ class DescribeResult(GroupedResult):
         return [self.options.weights] if self.options.weights else []
 
     def units(self) -> list[tuple[int, int]]:
-        return list(zip([self.n, *self.groups.values()], self.people or [], strict=False))
+        if not self.people:
+            return []
+        # The groups' people, less all the people, are those who have rows in two groups.
+        in_groups = [(sum(self.people[1:]), self.people[0])] if self.groups else []
+        return [*zip([self.n, *self.groups.values()], self.people, strict=False), *in_groups]
 
     def small_parts(self, min_count: int) -> set[str]:
         return super().small_parts(min_count) | {

@@ -22,6 +22,9 @@ FEWEST_IN = "fewest in "
 WITH_MORE_PLACES = "with more places in "
 """Before a part's name, it gives the fewest people who alone make up the last digits of a sum."""
 
+WITH_A_THIRD_VALUE = "with a third value"
+"""It gives the people who lack a number's two commonest values, for each number where some do."""
+
 FEWEST_BEHIND = 3
 """Noise of 0.7 of an error hides a lone person even where their value is the whole robust error."""
 

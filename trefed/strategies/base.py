@@ -24,7 +24,7 @@ from trefed.results import blanks
 from trefed.results.base import Failure, Result
 from trefed.results.impute import ImputeResult
 from trefed.results.imputed import FEWEST_OBSERVED
-from trefed.results.noise import WITH_MORE_PLACES
+from trefed.results.noise import WITH_A_THIRD_VALUE, WITH_MORE_PLACES
 from trefed.strategies.fields import CommonFields, FormulaFields
 from trefed.strategies.imputed import on_each_table
 from trefed.strategies.loop.flower import TrainingStrategy
@@ -171,6 +171,7 @@ class SumStrategy(TrainingStrategy, Generic[OptionsT, ResultT]):
         self._dropped = blanks.count(totals["dropped"])
         # In a small group, a few with more places are no exception.
         is_unusual = (totals["digits"] > 0) & (4 * totals["digits"] <= totals["sizes"])
+        self.scales[WITH_A_THIRD_VALUE] = totals["digits"][:, -1][is_unusual[:, -1]]
         fewest = np.where(is_unusual, totals["digits"], np.inf).min(axis=(1, 2), initial=np.inf)
         for (node, _), people in zip(
             summands_by_input(self.study, self.options), fewest, strict=True

@@ -1,7 +1,7 @@
 """A site's counts of the people in the tables that two terms of a regression make."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import compress
 from typing import ClassVar
@@ -12,14 +12,15 @@ from trefed.arrays import AnyArray, Floats, Integers
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.cells import has_three_values
 from trefed.clients.declaration import Value, step
-from trefed.clients.measures import Measure
+from trefed.clients.measures import SQUARE, Measure
 from trefed.clients.parts import Part
 from trefed.clients.summaries.search import THRESHOLD, add_threshold
 from trefed.data.rows import Rows
 from trefed.formula.crossings import crossings, numbers_in, sizes_in
+from trefed.formula.inputs import SUMS_BY_LEVEL
 from trefed.formula.syntax import Node
 from trefed.options.base import WeightedOptions
-from trefed.options.computed import outcomes_of, plain_source
+from trefed.options.computed import is_log_linear, outcomes_of, plain_source
 
 _FIRST_LOOK = 1024
 # In units of min_count. A larger margin would not make a correlation's rounding any finer.
@@ -103,6 +104,29 @@ class Crossings(Part[WeightedOptions]):
         ]
         sums.add("people", np.concatenate([np.zeros(0, np.int64), *people]))
         sums.add("margins", count_tables(self.rows, margins, codes, _AMPLE * self.min_count))
+        # A linear fit ends in this round, so the ruling on these could cost it an exchange.
+        if is_log_linear(self.options):
+            sums.shows(self._sums_by_level(codes))
+
+    def _sums_by_level(self, codes: Callable[[Node, int, int], AnyArray]) -> Iterator[Measure]:
+        """Measure an outcome that is often zero, or has two values, in each cell of each term.
+
+        A Poisson fit's information holds those sums. Two cohorts may differ by many people of a
+        level, and yet by only one with the outcome.
+        """
+        outcome = self.options.model.response
+        for table in self._tables if outcome in self._numbers else ():
+            term = {node: size for node, size in table.items() if node != outcome}
+            if outcome in table and 1 not in term.values():
+                name = ":".join(node.label for node in term)
+                cells = range(math.prod(term.values()))
+                yield Measure(
+                    [f"the sum of {outcome.label} in cell {k} of {name}" for k in cells],
+                    self.rows.number(outcome),
+                    _cells(term, codes, len(self.rows)),
+                    part=SUMS_BY_LEVEL,
+                    tail=SQUARE,
+                )
 
     @step(
         takes={"tables": Value("1 for each table that has a small cell", ("crossings",))},
@@ -154,6 +178,16 @@ class Crossings(Part[WeightedOptions]):
         }
 
 
+def _cells(
+    table: Mapping[Node, int], codes: Callable[[Node, int, int], AnyArray], first: int
+) -> Integers:
+    cells = np.zeros(first, np.int64)
+    for node, size in table.items():
+        own = codes(node, size, first)
+        cells = np.where((cells < 0) | (own < 0), -1, cells * size + own)
+    return cells
+
+
 def count_tables(
     rows: Rows,
     tables: Sequence[Mapping[Node, int]],
@@ -167,10 +201,7 @@ def count_tables(
     """
 
     def people(table: Mapping[Node, int], first: int) -> Integers:
-        cells = np.zeros(min(first, len(rows)), np.int64)
-        for node, size in table.items():
-            own = codes(node, size, first)
-            cells = np.where((cells < 0) | (own < 0), -1, cells * size + own)
+        cells = _cells(table, codes, min(first, len(rows)))
         counts = rows.people_by(cells, math.prod(table.values()))
         if counts.min() < enough and first < len(rows):
             return people(table, 8 * first)

@@ -45,6 +45,7 @@ class DescribeClient(GroupedClient[DescribeOptions]):
 
     search = Held(GuardedSearch)
     weighted = Held(WeightedTable)
+    withholds_rare_values = True
     disclosure = Disclosure(
         rounds="1 with weights or for factors alone; otherwise 3 to 16",
         usual=lambda options: (1, 1 if options.weights else 4),

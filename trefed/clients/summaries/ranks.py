@@ -43,6 +43,7 @@ def band_measures(
         source = rows.values(column)
         # numpy gathers several times as fast as polars.
         is_x = column == variable and source.dtype == pl.Float64
+        is_reversed = column != variable and _falls_with(x, source)
         weights: AnyArray = np.zeros(len(rows), np.float32)
         for series in alike:
             among = rows.members(by, series[2]) if by and series[2] is not None else slice(None)
@@ -51,7 +52,8 @@ def band_measures(
             missing = np.isnan(values)
             lowest = _lowest(own.filter(~missing) if missing.any() else own)
             weights[among] = arbitrary(own, zlib.crc32(repr(lowest).encode()))
-            bands[among] = _bands(values, cuts[series], len(labels))
+            ordered = (-values, -cuts[series]) if is_reversed else (values, cuts[series])
+            bands[among] = _bands(*ordered, len(labels))
             name = Search((variable,), 0, by).label(variable, series[2], rows.levels)
             labels += [f"quantile {k + 1} of {name}" for k in range(len(cuts[series]))]
         yield Measure(labels, weights, bands, part=options.part_of(variable.label, study.derive))
@@ -64,6 +66,14 @@ def arbitrary(values: pl.Series, seed: int) -> AnyArray:
     for run in blocks(len(weights), 1):
         weights[run] += np.sign(weights[run])
     return weights
+
+
+def _falls_with(x: Floats, source: pl.Series) -> bool:
+    """Tell whether a variable reverses its column's order, as an age does a year of birth."""
+    if np.isnan(x).all():
+        return False
+    low, high = (source[int(end(x))] for end in (np.nanargmin, np.nanargmax))
+    return low is not None and high is not None and bool(high < low)
 
 
 def _lowest(values: pl.Series) -> list[object]:

@@ -82,6 +82,9 @@ class RatesClient(SumClient[RatesOptions]):
         """Counts of events. The step declares the time in each group."""
         return [] if self.options.surv else [(self.options.model.response,)]
 
+    def summed_numbers(self) -> list[Node]:
+        return [*super().summed_numbers(), self.options.time]
+
     def term_measures(self) -> Iterator[Measure]:
         """Each group's events and time, and those of the strata that standardising weighs."""
         options, sizes, seen = self.options, self.dimensions(), self._spells

@@ -12,6 +12,7 @@ from trefed.clients.regression.likelihood import LikelihoodClient
 from trefed.clients.survival.base import EVENTS, add_events, case_cohort, without_times
 from trefed.data.follow_up import event_bounds
 from trefed.errors import Refusal
+from trefed.formula.syntax import Node
 from trefed.formula.terms import Term
 from trefed.options.survival import AftOptions
 from trefed.stats.newton import NoOptimumError, Point, minimise_locally
@@ -60,6 +61,11 @@ class AftClient(LikelihoodClient[AftOptions]):
 
     def summed_terms(self) -> list[Term]:
         return without_times(super().summed_terms(), self.options)
+
+    def summed_numbers(self) -> list[Node]:
+        """An exponential model's rate is its events over the sum of its times."""
+        is_rate = self.options.distribution == "exponential"
+        return super().summed_numbers() + [self.options.surv.time] * is_rate
 
     def dimensions(self) -> dict[str, int]:
         sizes = super().dimensions()

@@ -22,6 +22,7 @@ from trefed.clients.survival.curve_rows import (
 )
 from trefed.clients.survival.incidence import Incidence
 from trefed.clients.survival.log_rank import LogRank
+from trefed.formula.syntax import Node
 from trefed.formula.terms import Term
 from trefed.options.survival import TIME_AT_RISK, SurvivalCurvesOptions, weighted_events_label
 from trefed.stats.survival.kaplan_meier import (
@@ -82,6 +83,9 @@ class SurvivalCurvesClient(SumClient[SurvivalCurvesOptions]):
         return (
             [*weights, tuple(self.options.groups)] if weights and self.options.groups else weights
         )
+
+    def summed_numbers(self) -> list[Node]:
+        return [*super().summed_numbers(), self.options.surv.time]
 
     @step(
         takes={"places": Value("the first time and each cut, twice over", ("places",))},

@@ -8,13 +8,13 @@ import numpy as np
 
 from trefed.arrays import Floats
 from trefed.errors import AnalysisError
-from trefed.formula.inputs import DROPPED
+from trefed.formula.inputs import DROPPED, SUMS_BY_LEVEL
 from trefed.privacy.hashing import digest
 from trefed.privacy.masking import Totals
 from trefed.protocol import Blurring, Consent, Greeting, Part, Task
 from trefed.results import gate
 from trefed.results.base import Result
-from trefed.results.noise import FEWEST, WITH_MORE_PLACES, Noise
+from trefed.results.noise import FEWEST, WITH_A_THIRD_VALUE, WITH_MORE_PLACES, Noise
 from trefed.strategies.loop.findings import Findings
 from trefed.strategies.loop.for_sign_off import for_sign_off
 
@@ -98,6 +98,13 @@ def _gated(
     if result.dropped is None and DROPPED in parts:
         parts.remove(DROPPED)
         findings.withdraw(within({DROPPED}))
+    if SUMS_BY_LEVEL in parts:
+        parts.remove(SUMS_BY_LEVEL)
+        if FEWEST in scales:
+            # The noise for its small cells already allows for each level's events.
+            findings.withdraw(within({SUMS_BY_LEVEL}))
+        else:
+            parts.add("")
     by_itself = _small_parts(result, min_count) if min_count > 1 else set()
     for_cells = scales.get(FEWEST, np.inf) == np.inf and not (parts or by_itself or beside_lost_row)
     by_itself |= {
@@ -159,6 +166,9 @@ def _noise(
     whole = [k for k in findings.found if not findings.parts[k]]
     # No one estimate answers for a product, so all allow for the few who are behind it.
     overlaps = [behind[findings.labels[k]] for k in whole if findings.tails[k]]
+    if np.min(scales.get(WITH_A_THIRD_VALUE, np.inf), initial=np.inf) < min_count:
+        # Each of them moves a variance several times as far as anyone else does.
+        overlaps.append(float(totals["everyone"]) / 8)
     return Noise(
         key=digest("noise", [consent.key for consent in consents]),
         cohort_key=digest("cohort", [consent.cohort_key for consent in consents]),
