@@ -18,6 +18,7 @@ PLACES = 3
 _FIRST_LOOK = 1024
 # With so many at the start, the column is not kept to those places, and the rest is not read.
 _ORDINARY = 256
+_MOST_SLACK = 0.25
 
 
 def people_with_more_places(
@@ -34,8 +35,12 @@ def people_with_more_places(
         scaled = some * 10.0**places
         return np.asarray(np.abs(scaled - np.rint(scaled)) > tolerance * np.abs(scaled) + 1e-9)
 
+    first = x[:_FIRST_LOOK]
+    slack = tolerance * np.abs(first[first != np.rint(first)])
     for places in range(PLACES):
-        if np.count_nonzero(needs_more(x[:_FIRST_LOOK], places)) >= _ORDINARY:
+        # Fractions that are too large to hold so many places only seem to be round.
+        seem_round = np.count_nonzero(slack * 10.0**places > _MOST_SLACK)
+        if seem_round >= enough or np.count_nonzero(needs_more(first, places)) >= _ORDINARY:
             people[places] = enough
         elif any(
             (x[run] != np.rint(x[run])).any() and needs_more(x[run], places).any()
