@@ -256,15 +256,17 @@ def with_left_out(cases):
     return people().with_columns(a=a.cast(int), cost=has_cost * (10 * pl.col("bmi")).round())
 
 
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
 @pytest.mark.parametrize("order", [1, -1])
-def test_a_sensitivity_analysis_does_not_give_the_one_case_that_it_leaves_out(order):
+def test_a_sensitivity_analysis_does_not_give_the_one_case_that_it_leaves_out(family, order):
     def fits(cases, **rules):
         federation = trefed.simulate(deal(with_left_out(cases)), Policy(**rules))
         cohorts = [{}, {"where": "id >= 60"}][::order]
-        return [federation.glm("cost ~ a + age", family="poisson", **one) for one in cohorts]
+        return [federation.glm("cost ~ a + age", family=family, **one) for one in cohorts]
 
     def cost_in_a(fit):
-        return np.linalg.inv(fit.covariance)[1, 0]
+        gram = np.linalg.inv(fit.covariance) * fit.dispersion
+        return gram[1, 0] if family == "poisson" else gram[1] @ estimates(fit)
 
     first, second = map(cost_in_a, fits(1, **RULES_OFF))
     assert abs(first - second) == close(with_left_out(1)["cost"][29], 1e-3)

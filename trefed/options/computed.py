@@ -112,9 +112,9 @@ def parting_strata(options: HazardsOptions) -> list[Node]:
     return [node for node in options.strata if not (node.calls("time_band") and len(node.args) < 2)]
 
 
-def is_log_linear(options: Options) -> bool:
-    """Tell whether the log of a model's mean is linear in its terms."""
-    return isinstance(options, FamilyOptions) and options.link_name == "log"
+def sums_outcome_by_level(options: Options) -> bool:
+    """Tell whether a model's estimates and covariance give Σ xy for each column x."""
+    return is_linear(options) or (isinstance(options, FamilyOptions) and options.link_name == "log")
 
 
 def may_be_matched(options: Options) -> bool:

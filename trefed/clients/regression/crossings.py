@@ -20,7 +20,7 @@ from trefed.formula.crossings import crossings, numbers_in, sizes_in
 from trefed.formula.inputs import SUMS_BY_LEVEL
 from trefed.formula.syntax import Node
 from trefed.options.base import WeightedOptions
-from trefed.options.computed import is_log_linear, outcomes_of, plain_source
+from trefed.options.computed import outcomes_of, plain_source, sums_outcome_by_level
 
 _FIRST_LOOK = 1024
 # In units of min_count. A larger margin would not make a correlation's rounding any finer.
@@ -104,15 +104,13 @@ class Crossings(Part[WeightedOptions]):
         ]
         sums.add("people", np.concatenate([np.zeros(0, np.int64), *people]))
         sums.add("margins", count_tables(self.rows, margins, codes, _AMPLE * self.min_count))
-        # A linear fit ends in this round, so the ruling on these could cost it an exchange.
-        if is_log_linear(self.options):
+        if sums_outcome_by_level(self.options):
             sums.shows(self._sums_by_level(codes))
 
     def _sums_by_level(self, codes: Callable[[Node, int, int], AnyArray]) -> Iterator[Measure]:
         """Measure an outcome that is often zero, or has two values, in each cell of each term.
 
-        A Poisson fit's information holds those sums. Two cohorts may differ by many people of a
-        level, and yet by only one with the outcome.
+        Two cohorts may differ by many people of a level, and yet by only one with the outcome.
         """
         outcome = self.options.model.response
         for table in self._tables if outcome in self._numbers else ():
