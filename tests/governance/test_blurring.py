@@ -8,13 +8,14 @@ from support import close, errors, estimates, fit, forget_between_rounds
 
 import trefed
 from trefed.analyses import parse_results
-from trefed.errors import AnalysisError
+from trefed.errors import AnalysisError, TrefedError
 from trefed.privacy.policy import Policy
 from trefed.results import gate
 from trefed.results.base import Record, Result
 from trefed.results.glm import GlmResult
 from trefed.results.kinds import Count, Estimated, Kind
 from trefed.results.noise import Noise
+from trefed.runtime.site_file import SiteSettings
 from trefed.site.reviews import Reviews
 
 PEOPLE = people().with_columns(
@@ -267,18 +268,18 @@ def figures(value, path=()):
 def test_no_figure_of_a_blurred_result_is_exact_and_it_can_be_stored(analysis):
     study = {"analyses": {"first": mean(), "main": analysis | {"where": "id > 2"}}}
     results = trefed.simulate(SITES).run(study)
-    exact = trefed.simulate(SITES, exact=analysis["method"] != "exclusions").run(study)["main"]
+    exact = trefed.simulate(SITES, exact=True).run(study)["main"]
     result = results["main"]
     assert result.blurred
     assert "Blurred." in result.summary()
     assert parse_results(results.model_dump_json())["main"] == result
     assert result.n % 5 == 0
-    if not exact.blurred:
-        truth, shown = dict(figures(exact)), dict(figures(result))
-        same = {path for path, value in shown.items() if value == truth.get(path)}
-        assert not {
-            path for path in same if truth[path] != round(truth[path]) and "penalty" not in path
-        }
+    assert not exact.blurred
+    truth, shown = dict(figures(exact)), dict(figures(result))
+    same = {path for path, value in shown.items() if value == truth.get(path)}
+    assert not {
+        path for path in same if truth[path] != round(truth[path]) and "penalty" not in path
+    }
     if getattr(result, "covariance", None):
         assert (abs(result.params - exact.params) < exact.bse).all()
         assert errors(result) == close(errors(exact), rel=0.2)
@@ -306,6 +307,24 @@ def test_a_checker_can_release_the_exact_figures_or_leave_them_blurred(approved)
     assert result.blurred != approved
     assert (estimates(result) == close([np.delete(INCOME, 7).mean()])) == approved
     assert (again == result) if approved else again is None
+
+
+@pytest.mark.parametrize("on_finding", ["blur", "refuse"])
+def test_a_simulation_rehearses_the_exact_figures_beside_a_small_cell_too(on_finding):
+    frame = marked(marked(PEOPLE, "a", range(103)), "b", range(100, 200))
+    federation = trefed.simulate(deal(frame), Policy(on_finding=on_finding), exact=True)
+    result, table = federation.glm("a ~ b"), federation.describe(["a"], factors=["a"], by="b")
+    assert (result.blurred, table.blurred) == (False, False)
+    assert estimates(result) == close(least_squares(frame, "a", "b"))
+    assert [part.levels["1"] for part in table.columns["a"].groups.values()][1] is None
+
+
+def test_a_real_site_cannot_skip_its_checker_in_that_way():
+    given = {"name": "a", "policy": {"on_finding": "exact", "methods": ["glm"]}}
+    given["datasets"] = {"people": {"path": "people.csv"}}
+    assert SiteSettings.checked(given | {"simulated": True}, "site.toml")
+    with pytest.raises(TrefedError, match="for simulations"):
+        SiteSettings.checked(given, "site.toml")
 
 
 def test_a_policy_can_round_every_count_and_leave_the_estimates():

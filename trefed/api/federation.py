@@ -154,7 +154,7 @@ def simulate(
     """Rehearse on this machine, with a file or a pandas or polars frame for each site.
 
     A site with several tables is a folder of files, or a mapping from their names to frames.
-    `policy` is the rules of every site, or a file of them. With `exact`, results that differencing
+    `policy` is the rules of every site, or a file of them. With `exact`, results that the gate
     would blur come as a checker could release them. Other keywords are a study file's
     tables, such as `variables`, `derive` and `cohort`.
 

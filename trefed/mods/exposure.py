@@ -170,7 +170,7 @@ def _consent(turn: Turn, answer: Answer) -> None:
         answer.decisions.append("the result is to be blurred, by a checker's choice")
         return
     record.telling = _telling(asked, record)
-    if not (policy.protects_differences or (asked.by_itself and policy.min_count > 1)):
+    if not (policy.protects_differences or (asked.by_itself and policy.has_findings)):
         answer.part.consent, record.telling = exact, []
     elif policy.on_finding == "ask":
         # The checker sees it blurred, so no other TRE is sent figures that this one has not passed.

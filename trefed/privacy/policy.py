@@ -55,7 +55,7 @@ class Policy(Settings):
     max_levels: PositiveInt = 1_000
     max_dominance: Annotated[float, Field(ge=0.1, le=1)] = 0.9
     differencing: bool = True
-    on_finding: Literal["blur", "ask", "refuse"] = "blur"
+    on_finding: Literal["blur", "ask", "refuse", "exact"] = "blur"
     max_blurred: PositiveInt = 50
     round_counts_to: Annotated[int, Field(ge=1, le=1_000)] = 1
 
@@ -81,20 +81,25 @@ class Policy(Settings):
     def rehearsed(self, *, exact: bool = False) -> Self:
         """Return the policy for a simulation, which acts as though the study were approved.
 
-        With `exact`, it also acts as though a checker released whatever differencing would blur.
+        With `exact`, it also acts as though a checker released whatever the gate would blur.
         """
+        unasked = "blur" if self.on_finding == "ask" else self.on_finding
         changes = {
             "review": "automated",
             "sign_off": False,
-            "on_finding": "blur" if self.on_finding == "ask" else self.on_finding,
-            "differencing": self.differencing and not exact,
+            "on_finding": "exact" if exact else unasked,
         }
         return self.model_copy(update=changes)
 
     @property
+    def has_findings(self) -> bool:
+        """Whether a result whose own figures give a small count is a finding."""
+        return self.min_count > 1 and self.on_finding != "exact"
+
+    @property
     def protects_differences(self) -> bool:
         """Whether a result that could be combined with others to isolate someone is a finding."""
-        return self.differencing and self.min_count > 1
+        return self.differencing and self.has_findings
 
     def allows_column(self, name: str) -> bool:
         """Tell whether a study may read a column, however it spells the name."""

@@ -68,6 +68,12 @@ class SiteSettings(Settings):
             listening_at(monitor)
         return monitor
 
+    @model_validator(mode="after")
+    def _has_a_gate(self) -> Self:
+        if self.policy.on_finding == "exact" and not self.simulated:
+            raise ValueError('on_finding = "exact" is for simulations; use "ask"')
+        return self
+
     def state_folder(self, path: Path) -> StateFolder:
         """Return the state folder, given where these settings were read from."""
         return StateFolder(path, self.state, self.policy, simulated=self.simulated, mark=self.mark)
