@@ -72,6 +72,49 @@ def test_the_same_people_are_compared_however_they_are_chosen(chosen, order):
     assert [call().blurred for call in calls[::order]] == [False, True]
 
 
+def age_at(federation, rank, low=0, high=900, **chosen):
+    """Ask for the age of some rank among everyone, in a cohort of those from `low` to `high`."""
+    ages = np.concatenate([np.sort(PEOPLE["age"]), [100]])
+    where = f"age >= {ages[low]} & age < {ages[high]}"
+    p = (rank - low) / (high - low - 1)
+    result = federation.quantiles(["age"], probabilities=[p], where=where, **chosen)
+    (value,) = result.quantiles["age"].values()
+    assert (value == pytest.approx(ages[rank])) != result.blurred
+    return result.blurred
+
+
+@pytest.mark.parametrize("limits", [(100, 900), (0, 700), (430, 480)])
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(("gap", "blurred"), [(0, False), (-1, True), (9, True), (10, False)])
+def test_cohorts_that_differ_by_an_age_limit_are_compared(limits, order, gap, blurred):
+    federation, asked = trefed.simulate(SITES), [(450,), (450 + gap, *limits)]
+    assert [age_at(federation, *one) for one in asked[::order]] == [False, blurred]
+
+
+def test_a_rank_that_is_yet_to_be_blurred_clears_no_repeat_in_another_form():
+    asked = [("age", 0.5), ("age", 0.504), ("age", 0.504), ("months", 0.504), ("age", 0.5)]
+    analyses = {
+        str(k): {"method": "quantiles", "columns": [name], "probabilities": [p]}
+        for k, (name, p) in enumerate(asked)
+    }
+    results = trefed.simulate(SITES).run({"derive": {"months": "12 * age"}, "analyses": analyses})
+    assert [one.blurred for one in results.analyses.values()] == [False, True, True, True, False]
+
+
+def test_overlapping_cohorts_do_not_list_a_column():
+    federation, shown = trefed.simulate(SITES), set()
+    for modulus in (2, 3, 5, 7, 11):
+        grid = np.linspace(0.05, 0.95, 37).tolist()
+        result = federation.quantiles(["age"], probabilities=grid, where=f"id %% {modulus} > 0")
+        shown |= set() if result.blurred else set(result.quantiles["age"].values())
+    assert 100 < len(shown) <= 900 / 5
+
+
+def test_a_table_by_a_rare_exposure_stays_exact_when_it_is_repeated():
+    federation = trefed.simulate(deal(PEOPLE.with_columns(rare=pl.col("id") < 21)))
+    assert not any(federation.describe(["age", "bmi"], by="rare").blurred for _ in range(2))
+
+
 def test_groups_medians_are_not_added_up_against_the_overall_one():
     federation = trefed.simulate(SITES)
     chosen = [{}, {"by": "sex"}, {"where": "sex == 'F'"}, {"where": "sex == 'M'"}]

@@ -5,16 +5,21 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
+import polars as pl
 
-from trefed.arrays import Floats, Integers
+from trefed.arrays import AnyArray, Floats, Integers
 from trefed.clients.cells import factor_cells
-from trefed.data.design import Design
+from trefed.clients.neighbours import Neighbours
+from trefed.data.design import Design, blocks
 from trefed.data.rows import Rows
 from trefed.formula.inputs import Input
 from trefed.formula.layout import Column, Piece
 
 PRODUCT, SQUARE = 0.9, 0.99
 """The `tail` of a product, and of a square."""
+
+NO_ROWS = np.zeros(0, np.int64)
+"""The `positions` of a measure that stands for something which the span cannot test."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +31,7 @@ class Measure:
     `positions`, the entries are those rows of the dataset, or with `persons` one for each of those
     people. A finding blurs the `part` of the result that has this name, or else all of it.
     In a long `tail` one person stands out however ordinary the variables are, and may hold that
-    share of the sum of squares.
+    share of the sum of squares. Quantiles have `neighbours` instead of rows.
     """
 
     labels: Sequence[str]
@@ -36,6 +41,7 @@ class Measure:
     persons: Integers | None = None
     part: str = ""
     tail: float = 0.0
+    neighbours: Sequence[Neighbours] = ()
 
 
 def input_measures(
@@ -98,6 +104,15 @@ def times(measures: Iterable[Measure], label: str, x: Floats) -> Iterator[Measur
         labels = [f"the product of {label} and {other}" for other in measure.labels]
         values = x if measure.values is None else x * measure.values
         yield replace(measure, labels=labels, values=values, tail=PRODUCT)
+
+
+def arbitrary(positions: Integers, seed: int) -> AnyArray:
+    """Return an amount near ±1 for each of some rows, in single precision to spare memory."""
+    amounts = pl.Series(positions).hash(seed).to_numpy().view(np.int32)[::2].astype(np.float32)
+    amounts /= 2.0**33
+    for run in blocks(len(amounts), 1):
+        amounts[run] += np.sign(amounts[run])
+    return amounts
 
 
 def _is_level(rows: Rows, piece: Piece) -> bool:

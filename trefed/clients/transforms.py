@@ -11,7 +11,7 @@ from trefed.clients.declaration import Cells, Summed, Value, step
 from trefed.clients.measures import Measure
 from trefed.clients.moments import add_moments, present
 from trefed.clients.parts import Part, declared_steps
-from trefed.clients.summaries.ranks import band_measures
+from trefed.clients.summaries.ranks import rank_measures
 from trefed.clients.summaries.search import QuantileSearch
 from trefed.errors import Refusal
 from trefed.formula.bases import MAX_DEGREE, Polynomial, Spline, basis_of
@@ -58,7 +58,9 @@ class Transforms(Part[Options]):
                 if not (spline.boundary or bounds_of(self.study, variable)):
                     cuts.extend(knots[[0, -1]])
         series = {(node, None, None): np.unique(cuts) for node, cuts in found.items() if cuts}
-        return band_measures(self.rows, self.study, self.options, dict(series.items()))
+        return rank_measures(
+            self.rows, self.study, self.options, dict(series.items()), self.min_count
+        )
 
     @step(
         takes={"call": _CALL},

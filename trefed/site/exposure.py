@@ -9,13 +9,14 @@ history a finding needs proof, so they also solve for the combinations that suit
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import compress, repeat
+from itertools import compress, repeat, zip_longest
 from typing import NamedTuple
 
 import numpy as np
 
 from trefed.arrays import AnyArray, Floats, Integers
-from trefed.clients.measures import Measure
+from trefed.clients.measures import NO_ROWS, Measure
+from trefed.clients.neighbours import Neighbours
 from trefed.data.dataset import Dataset
 from trefed.data.rows import Rows
 from trefed.formula.inputs import ROWS_USED
@@ -23,6 +24,7 @@ from trefed.privacy.hashing import derive, digest
 from trefed.protocol import Packed
 from trefed.site.analysis import SiteAnalysis
 from trefed.site.history import Released
+from trefed.site.near_ranks import near_ranks
 from trefed.stats.span import ROUNDING, Projection, Remainder, common_combinations, padded
 
 # Of earlier analyses' vectors in a combination, so that no reply grows with the history.
@@ -43,6 +45,7 @@ class Sketched(NamedTuple):
     sketch: Floats
     part: str = ""
     tail: float = 0.0
+    neighbours: Neighbours | None = None
 
 
 class Combinations(Packed):
@@ -77,6 +80,12 @@ class Exposure:
         found: dict[str, list[Sketched]] = {note: [] for note in keyings}
         for measure in (m for m in measures if not known.issuperset(m.labels)):
             positions = measure.positions
+            if positions is NO_ROWS:
+                found[""] += (
+                    Sketched(label, np.zeros(0), measure.part, neighbours=near)
+                    for label, near in zip_longest(measure.labels, measure.neighbours)
+                )
+                continue
             if measure.persons is not None:
                 positions = _first_rows(dataset.people(person), measure.persons)
             for note, each in everyone.items():
@@ -108,14 +117,21 @@ class Exposure:
         first, sketches = len(analysis.record.measured), [item.sketch for item in new]
         analysis.record.measured += [item.label for item in new]
         names = analysis.names_of(range(first, first + len(new)))
-        for name, sketch in zip(names, sketches, strict=True):
-            history.add(name, self._owner, sketch)
+        for name, item in zip(names, new, strict=True):
+            history.add(name, self._owner, item.sketch)
+            if item.neighbours:
+                history.note_quantile(name, item.neighbours)
+        ranks = near_ranks(history, names, self._enough)
         entries = history.entries()
         earlier = list(dict.fromkeys(e.owner for e in entries if e.owner != self._owner))
         has_history = bool(earlier)
         latest = int.from_bytes(digest("latest", sorted(earlier[-_LATEST:]))[:2])
         fits, combinations = self._fitted(entries, len(names) if has_history else len(entries))
-        fits = fits[-len(names) :]
+        # One that stands for no rows is no combination, whatever came before it.
+        fits = [
+            replace(fit, exposed=False) if name in ranks else fit
+            for name, fit in zip(names, fits[-len(names) :], strict=True)
+        ]
         sizes = [float(sketch @ sketch) for sketch in sketches]
         # With next to no people to spare, any vector can be put on one of them.
         remainders = [
@@ -141,6 +157,9 @@ class Exposure:
             "sites": np.array([policy.protects_differences, has_history], np.int64),
             "latest": np.array([1, latest, latest**2], np.int64),
         }
+        if ranks:
+            far = np.array([*[self._enough] * 4, 0, 0])
+            numbers["ranks"] = np.array([ranks.get(name, far) for name in names])
         return numbers, combinations
 
     def try_combinations(

@@ -1,7 +1,7 @@
 """What a site has released exactly, as sketches of vectors over its people, kept for good."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from secrets import token_bytes
 from weakref import WeakKeyDictionary
@@ -10,6 +10,7 @@ import numpy as np
 
 from trefed.arrays import Floats
 from trefed.clients.measures import Measure
+from trefed.clients.neighbours import Neighbours
 from trefed.data.dataset import Dataset
 from trefed.data.tables import Table
 from trefed.privacy.hashing import digest
@@ -19,6 +20,12 @@ from trefed.site.store import Store
 from trefed.stats.span import Projection, Span
 
 _PRODUCTS = "owner BLOB PRIMARY KEY, note BLOB"
+_QUANTILES = "name BLOB PRIMARY KEY, source TEXT, note BLOB"
+_UNUSED = (
+    "DELETE FROM sketches WHERE content NOT IN (SELECT content FROM measures)",
+    "DELETE FROM cohorts WHERE name NOT IN (SELECT name FROM measures)",
+    "DELETE FROM quantiles WHERE name NOT IN (SELECT name FROM measures)",
+)
 
 
 @dataclass(frozen=True)
@@ -133,6 +140,33 @@ class History:
         known = self._products
         self._products = {note: known.get(note) or Products.unpack(note) for _, note in notes}
         return {owner: self._products[note] for owner, note in notes}
+
+    def note_quantile(self, name: bytes, neighbours: Neighbours) -> None:
+        """Remember who lies on each side of the quantile that a vector stands for."""
+        self._store.table("quantiles", _QUANTILES)
+        query = "INSERT OR REPLACE INTO quantiles VALUES (?, ?, ?)"
+        self._run(query, (name, neighbours.column, neighbours.pack()))
+
+    def quantiles_beside(
+        self, names: Iterable[bytes]
+    ) -> Iterator[list[tuple[bytes, bytes, Neighbours]]]:
+        """For each column that some vectors rank, yield its quantiles and owners, oldest first."""
+        self._store.table("quantiles", _QUANTILES)
+        query = "SELECT source FROM quantiles WHERE name = ?"
+        columns = {row for name in names for row in self._run(query, (name,)).fetchall()}
+        query = (
+            "SELECT name, owner, note FROM quantiles JOIN measures USING (name)"
+            " WHERE source = ? AND NOT withdrawn ORDER BY n"
+        )
+        for column in columns:
+            found = self._run(query, column).fetchall()
+            yield [(name, owner, Neighbours.unpack(note)) for name, owner, note in found]
+
+    def drop_unused(self) -> None:
+        """Delete what belongs to no vector."""
+        self._store.table("quantiles", _QUANTILES)
+        for statement in _UNUSED:
+            self._run(statement)
 
     def rows_before(self, question: bytes, name: bytes, rows: int) -> list[tuple[bytes, int]]:
         """Note how many rows a cohort has. Return the sketch and size that it had each time before.

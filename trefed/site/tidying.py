@@ -1,12 +1,8 @@
 """Dropping from a site's store what no run and no rule can need again."""
 
 from trefed.site.facts import TIDIED_TO, Facts
+from trefed.site.history import History
 from trefed.site.store import Store
-
-_UNUSED = (
-    "DELETE FROM sketches WHERE content NOT IN (SELECT content FROM measures)",
-    "DELETE FROM cohorts WHERE name NOT IN (SELECT name FROM measures)",
-)
 
 
 def tidy(store: Store) -> None:
@@ -23,7 +19,6 @@ def tidy(store: Store) -> None:
             if run(
                 "DELETE FROM measures WHERE withdrawn AND n <= ?", (noted["measures"],)
             ).rowcount:
-                for statement in _UNUSED:
-                    run(statement)
+                History(store).drop_unused()
             (last,) = run("SELECT coalesce(max(n), 0) FROM measures").fetchone()
             facts.put(TIDIED_TO, {"measures": last, "runs": open_runs})

@@ -188,12 +188,12 @@ class Searcher:
         self._own_values = np.where(alone & ~self._computed[:, None], pairs[0], np.nan)
         return Quantiles(values, below, up_to, (values != exact) & ~np.isnan(exact))
 
-    def show(self, series: Flags | bool = True) -> Rounds[None]:
+    def show(self) -> Rounds[None]:
         """Have the sites compare with earlier results each quantile that is a few people's own.
 
-        That takes a round if there are any, among all the series or those flagged.
+        That takes a round if there are any.
         """
-        shown = ~np.isnan(self._own_values) & np.reshape(series, (-1, 1))
+        shown = ~np.isnan(self._own_values)
         if shown.any() and self.min_count > 1:
             owners, values = np.nonzero(shown)[0], self._own_values[shown]
             yield from ask("search_shown", search=self._number, owners=owners, values=values)

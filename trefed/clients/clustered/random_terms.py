@@ -7,16 +7,14 @@ from itertools import pairwise
 from typing import ClassVar
 
 import numpy as np
-import polars as pl
 
 from trefed.arrays import Floats, Integers
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.declaration import Value, step
-from trefed.clients.measures import Measure
+from trefed.clients.measures import Measure, arbitrary
 from trefed.clients.parts import Part
 from trefed.clients.regression.base import RegressionClient
 from trefed.clients.regression.family import at
-from trefed.clients.summaries.ranks import arbitrary
 from trefed.data.design import Design
 from trefed.data.rows import code_count, middle
 from trefed.errors import Reason, Refusal
@@ -83,7 +81,7 @@ class RandomTerms(Part[MixedOptions]):
             codes = self._codes(grouping.ids)
             sizes = np.bincount(codes)[codes]
             label = f"the singles and pairs of {grouping.label}"
-            apart = arbitrary(pl.Series(self.rows.positions), zlib.crc32(label.encode()))
+            apart = arbitrary(self.rows.positions, zlib.crc32(label.encode()))
             yield Measure([label], np.asarray(np.where(sizes <= 2, sizes, apart), float))
 
     @step(releases={})

@@ -12,7 +12,7 @@ from trefed.clients.base import BAD_REQUEST
 from trefed.clients.declaration import Cells, Value, step
 from trefed.clients.parts import Part
 from trefed.clients.summaries.ordered_values import OrderedValues, SortedSeries
-from trefed.clients.summaries.ranks import band_measures
+from trefed.clients.summaries.ranks import rank_measures
 from trefed.errors import Reason, Refusal
 from trefed.formula.syntax import Node
 from trefed.options.base import Options
@@ -267,7 +267,7 @@ class QuantileSearch(Part[Any]):
         """Compare the quantiles' ranks with those of earlier results."""
         listed, chosen = self._begun_series(search), self._once(search, owners, "the ranks")
         cuts = {listed[owner]: np.unique(values[chosen == owner]) for owner in np.unique(chosen)}
-        sums.shows(band_measures(self.rows, self.study, self.options, cuts))
+        sums.shows(rank_measures(self.rows, self.study, self.options, cuts, self.min_count))
 
     def _once(self, search: Floats, owners: Floats, subject: str) -> Integers:
         """Return the series of some values, unless they are too many or were asked for before."""

@@ -4,14 +4,12 @@ from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
-import polars as pl
 
 from trefed.arrays import AnyArray, Floats, Integers
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.declaration import Cells, Disclosure, Value, step
-from trefed.clients.measures import Measure
+from trefed.clients.measures import Measure, arbitrary
 from trefed.clients.regression.sandwich import meat_of
-from trefed.clients.summaries.ranks import arbitrary
 from trefed.clients.survival.hazards import BETA, EVALUATION, HazardsClient
 from trefed.data.follow_up import FollowUp
 from trefed.data.rows import code_count
@@ -95,7 +93,7 @@ class ClogitClient(HazardsClient[ClogitOptions, MatchedSets]):
 
         def counted(chosen: AnyArray, seed: int) -> Floats:
             values = chosen.astype(float)
-            values[shared] = arbitrary(pl.Series(positions[shared]), seed)
+            values[shared] = arbitrary(positions[shared], seed)
             return values
 
         yield Measure(["the matched rows"], counted(controls > 0, 0))

@@ -14,8 +14,7 @@ import polars as pl
 
 from trefed.arrays import Floats
 from trefed.clients.base import SumClient
-from trefed.clients.measures import SQUARE, Measure
-from trefed.clients.summaries.ranks import arbitrary
+from trefed.clients.measures import SQUARE, Measure, arbitrary
 from trefed.data.rows import Rows
 from trefed.errors import Reason, Refusal
 from trefed.formula import grammar
@@ -162,7 +161,7 @@ def _values_in_weight(client: SumClient[Any], weight: Node) -> Iterator[Measure]
             continue
         x, label = sub.values(client.rows), f"{sub.label}, inside {weight.label}"
         taken = ~np.isnan(x) if source else ~np.isnan(x) & (x != 0) & (x != 1)
-        amounts = arbitrary(pl.Series(client.rows.positions), zlib.crc32(label.encode()))
+        amounts = arbitrary(client.rows.positions, zlib.crc32(label.encode()))
         yield Measure([label], amounts * taken)
 
 

@@ -9,7 +9,7 @@ from itertools import compress, count
 
 import numpy as np
 
-from trefed.arrays import Flags
+from trefed.arrays import Flags, Floats
 from trefed.errors import AnalysisError
 from trefed.privacy.masking import Totals
 from trefed.protocol import Measured, Ruling, Sealed, Share
@@ -17,6 +17,8 @@ from trefed.stats.span import MOST, NEARLY_ALL, ROUNDING
 
 # With nothing to subtract from, a result is exact unless one person all but makes up a vector.
 _MOST_BY_ITSELF = 0.9
+# For each min_count rows of a column: what one result could give of everyone, and one by group.
+_QUANTILES_A_CELL = 2
 # Only the order of its ticks matters, which is that of the sites' histories.
 _CLOCK = count()
 
@@ -114,6 +116,8 @@ class Findings:
         if not _agree(*totals["latest"]):
             # A site that has yet to hear of another run cannot vouch for one that has.
             found |= (totals["people"] > 0) & (totals["people"] < self._enough)
+        if "ranks" in totals:
+            found |= self._crowds_a_column(totals["ranks"], sites=totals["latest"][0])
         people, has_a_few = totals["unlike"]
         new_parts = enumerate(self.parts[first:], first)
         if ((people < self._enough) & (has_a_few > 0)).any() and not self.covers_all:
@@ -172,6 +176,17 @@ class Findings:
             ruling.batch, ruling.doubtful = doubt.batch, doubt.positions
             ruling.relay = doubt.relay
         return None if ruling == Ruling() else ruling
+
+    def _crowds_a_column(self, ranks: Floats, sites: float) -> Flags:
+        """Flag the quantiles that lie near an earlier one, or that are too many for their column.
+
+        Sets of people that merely overlap could otherwise list its values between them.
+        """
+        fewest, but_none, (place, rows) = ranks[:, 0:4:2], ranks[:, 1:4:2], ranks[:, 4:].T
+        between = np.where(fewest > 0, fewest, but_none)
+        is_near = ((between > 0) & (between < self._enough)).any(axis=1)
+        allowed = _QUANTILES_A_CELL * rows / self._enough
+        return np.asarray(is_near | (place / sites > allowed))
 
     def _on_a_few(self, totals: Totals) -> Flags:
         people = totals["people"]

@@ -21,8 +21,6 @@ from trefed.strategies.opening.levels import Offers
 from trefed.strategies.quantile_search import Searcher
 from trefed.strategies.rounds import Rounds, ask, each, together
 
-_ROWS_A_QUARTILE = 20
-
 
 class DescribeStrategy(SumStrategy[DescribeOptions, DescribeResult]):
     """One round counts and sums every column by group, and begins the search for the quartiles.
@@ -144,10 +142,7 @@ class DescribeStrategy(SumStrategy[DescribeOptions, DescribeResult]):
             quartiles[wanted] = found.values
             rough = np.nonzero(wanted)[0][found.approximate.any(axis=1)]
             self._approximate = [self.options.columns[k] for k in np.unique(rough)]
-            searched = np.count_nonzero(~np.isnan(searcher.sizes))
-            # In a small cohort, measuring the groups' ranks too would crowd out later results.
-            has_room = len(QUARTILES) * searched * _ROWS_A_QUARTILE <= self.n
-            yield from searcher.show(has_room | (np.nonzero(wanted)[1] == len(self._groups)))
+            yield from searcher.show()
             self.scales |= searcher.scales()
         return quartiles
 
