@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from probing import RULES_OFF, deal, people, with_new_secrets
+from probing import RULES_OFF, deal, glm, people, with_new_secrets
 from scipy.special import expit
 from support import close, estimates, forget_between_rounds
 
@@ -272,6 +272,54 @@ def test_a_sensitivity_analysis_does_not_give_the_one_case_that_it_leaves_out(fa
     assert abs(first - second) == close(with_left_out(1)["cost"][29], 1e-3)
     assert [fit.blurred for fit in fits(1)] == [False, True]
     assert [fit.blurred for fit in fits(15)] == [False, False]
+
+
+def with_overlap(both):
+    """Of 120 who are left out, 50 have a, 50 have b and `both` have the two."""
+    a = pl.when(ID < 120).then(ID < 50).otherwise(ID % 2 == 0)
+    b = pl.when(ID < 120).then(ID.is_between(50 - both, 99 - both)).otherwise(ID % 5 < 2)
+    frame = people().with_columns(a=a.cast(int), b=b.cast(int))
+    return deal(frame.with_columns(weight=pl.when(ID >= 120).then("income")))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("whole", "fewer"),
+    [
+        (glm("bmi ~ a + b + age"), glm("bmi ~ a + b + age", where="id >= 120")),
+        (glm("bmi ~ a + b"), glm("bmi ~ a + b + weight")),
+        (
+            glm("b ~ a + age", family="binomial"),
+            glm("b ~ a + age", family="binomial", where="id >= 120"),
+        ),
+    ],
+    ids=["a filter", "complete cases", "a logistic model's outcome"],
+)
+def test_two_cohorts_do_not_differ_by_a_small_cell_of_two_variables(whole, fewer, order):
+    first, second = [whole, fewer][::order]
+    analyses = {"first": first, "second": second, "second again": second, "first again": first}
+    for both, is_found in [(3, True), (9, True), (10, False), (0, False)]:
+        results = trefed.simulate(with_overlap(both)).run({"analyses": analyses}).analyses
+        assert [fit.blurred for fit in results.values()] == [False, is_found, is_found, False]
+
+
+@pytest.mark.parametrize("from_table", [False, True])
+def test_the_count_that_two_cohorts_cross_products_give_is_lost(from_table, monkeypatch):
+    def in_model(federation, **cohort):
+        fit = federation.glm("bmi ~ a + b", **cohort)
+        return np.linalg.inv(fit.covariance)[1, 2] * fit.dispersion
+
+    def in_table(federation):
+        return federation.describe(["b"], by="a", factors=["b"]).columns["b"].groups["1"].levels["1"]
+
+    def attempt(federation):
+        everyone = in_table(federation) if from_table else in_model(federation)
+        return everyone - in_model(federation, where="id >= 120")
+
+    assert attempt(trefed.simulate(with_overlap(3), Policy(**RULES_OFF))) == close(3)
+    assert attempt(trefed.simulate(with_overlap(15))) == close(15)
+    guesses = np.array(list(map(attempt, with_new_secrets(monkeypatch, with_overlap(3)))))
+    assert np.sqrt(np.mean((guesses - 3) ** 2)) > 1
 
 
 @pytest.mark.parametrize("in_model", [False, True])

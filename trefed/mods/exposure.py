@@ -12,6 +12,7 @@ from trefed.clients.base import BAD_REQUEST
 from trefed.clients.measures import Measure
 from trefed.data.rows import Rows
 from trefed.errors import Reason, Refusal
+from trefed.formula.inputs import CELLS_APART
 from trefed.privacy.checks import Finding, finding
 from trefed.privacy.hashing import derive, digest
 from trefed.privacy.masking import mask_all
@@ -21,6 +22,7 @@ from trefed.privacy.rules.subexpressions import subexpression_measures
 from trefed.privacy.sealing import seal, unseal
 from trefed.protocol import Blurring, Consent, Measured, Refused, Ruling, Sealed
 from trefed.site.blurs import Blurs
+from trefed.site.cohorts_apart import cells_apart, members
 from trefed.site.exposure import Combinations, Exposure, Sketched
 from trefed.site.imputed import sketched_over_tables
 from trefed.site.products import unlike_products, with_summaries
@@ -122,6 +124,8 @@ def _measure(turn: Turn, answer: Answer) -> None:
     if has_new_terms or any(ask.step == "open_tables" for ask in answer.task.asks):
         products = products_of(turn.client(answer), analysis.unfiltered_rows)
         turn.site.history.note_products(analysis.owner, with_summaries(products, analysis))
+        if not record.measured and (products.crossed or products.splits):
+            turn.site.history.note_members(analysis.owner, members(analysis))
     if new := sketched_over_tables(_exposure(turn, answer), analysis, measures, rows):
         answer.exposure, sealed = _batch(turn, answer, new)
         answer.part.measured = Measured(
@@ -148,6 +152,8 @@ def _batch(turn: Turn, answer: Answer, new: list[Sketched]) -> tuple[dict[str, A
     numbers, found = _exposure(turn, answer).measure(new, derive(group, "marks", question))
     enough = turn.run.keys.highest_min_count
     numbers["unlike"] = unlike_products(site.history, answer.analysis.owner, enough)
+    if any(item.label == CELLS_APART for item in new):
+        numbers["apart"] = cells_apart(answer.analysis, turn.client(answer))
     answer.analysis.record.batches.append(question)
     few = np.maximum(numbers["people"], numbers["one"] > 0).tolist()
     answer.analysis.record.few |= {item.label: n for item, n in zip(new, few, strict=True)}

@@ -102,10 +102,10 @@ class SiteAnalysis:
         """The rows that the analysis uses, or those that it could once values are imputed."""
         return self._select(awaited=self._imputation.columns if self._imputation else [])
 
-    def unfiltered_rows(self) -> Rows:
-        """Return all the dataset's rows, with what the analysis's filters read."""
+    def unfiltered_rows(self, names: Sequence[str] = ()) -> Rows:
+        """Return all the dataset's rows, with some variables or else those that the filters read."""
         study, dataset = self.study, self.dataset
-        names = study.needed(study.conditions(self.options))
+        names = names or study.needed(study.conditions(self.options))
         completion = Completion(may_lack(study, self.options), AS_IT_IS.fillings, ())
         rows = study_rows(
             dataset.table, study, names, self.site.name, self.predictors, completion, dataset.links

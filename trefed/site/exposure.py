@@ -19,7 +19,7 @@ from trefed.clients.measures import NO_ROWS, Measure
 from trefed.clients.neighbours import Neighbours
 from trefed.data.dataset import Dataset
 from trefed.data.rows import Rows
-from trefed.formula.inputs import ROWS_USED
+from trefed.formula.inputs import CELLS_APART, ROWS_USED
 from trefed.privacy.hashing import derive, digest
 from trefed.protocol import Packed
 from trefed.site.analysis import SiteAnalysis
@@ -129,8 +129,8 @@ class Exposure:
         fits, combinations = self._fitted(entries, len(names) if has_history else len(entries))
         # One that stands for no rows is no combination, whatever came before it.
         fits = [
-            replace(fit, exposed=False) if name in ranks else fit
-            for name, fit in zip(names, fits[-len(names) :], strict=True)
+            replace(fit, exposed=False) if name in ranks or item.label == CELLS_APART else fit
+            for name, item, fit in zip(names, new, fits[-len(names) :], strict=True)
         ]
         sizes = [float(sketch @ sketch) for sketch in sketches]
         # With next to no people to spare, any vector can be put on one of them.

@@ -1,6 +1,7 @@
 """What a site has released exactly, as sketches of vectors over its people, kept for good."""
 
 import hashlib
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from secrets import token_bytes
@@ -8,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from trefed.arrays import Floats
+from trefed.arrays import Flags, Floats
 from trefed.clients.measures import Measure
 from trefed.clients.neighbours import Neighbours
 from trefed.data.dataset import Dataset
@@ -21,7 +22,9 @@ from trefed.stats.span import Projection, Span
 
 _PRODUCTS = "owner BLOB PRIMARY KEY, note BLOB"
 _QUANTILES = "name BLOB PRIMARY KEY, source TEXT, note BLOB"
+_MEMBERS = "owner BLOB PRIMARY KEY, height INTEGER, bits BLOB"
 _UNUSED = (
+    "DELETE FROM members WHERE owner NOT IN (SELECT owner FROM measures)",
     "DELETE FROM sketches WHERE content NOT IN (SELECT content FROM measures)",
     "DELETE FROM cohorts WHERE name NOT IN (SELECT name FROM measures)",
     "DELETE FROM quantiles WHERE name NOT IN (SELECT name FROM measures)",
@@ -141,6 +144,21 @@ class History:
         self._products = {note: known.get(note) or Products.unpack(note) for _, note in notes}
         return {owner: self._products[note] for owner, note in notes}
 
+    def note_members(self, owner: bytes, used: Flags) -> None:
+        """Remember which of a table's rows an analysis uses."""
+        self._store.table("members", _MEMBERS)
+        bits = zlib.compress(np.packbits(used).tobytes(), 1)
+        self._run("INSERT OR REPLACE INTO members VALUES (?, ?, ?)", (owner, len(used), bits))
+
+    def members(self, owner: bytes) -> Flags | None:
+        """Return those flags, if it has any."""
+        self._store.table("members", _MEMBERS)
+        found = self._run("SELECT height, bits FROM members WHERE owner = ?", (owner,)).fetchone()
+        if found is None:
+            return None
+        bits = np.frombuffer(zlib.decompress(found[1]), np.uint8)
+        return np.unpackbits(bits, count=found[0]).view(bool)
+
     def note_quantile(self, name: bytes, neighbours: Neighbours) -> None:
         """Remember who lies on each side of the quantile that a vector stands for."""
         self._store.table("quantiles", _QUANTILES)
@@ -164,6 +182,7 @@ class History:
 
     def drop_unused(self) -> None:
         """Delete what belongs to no vector."""
+        self._store.table("members", _MEMBERS)
         self._store.table("quantiles", _QUANTILES)
         for statement in _UNUSED:
             self._run(statement)

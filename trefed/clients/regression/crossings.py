@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress
 from typing import ClassVar
 
@@ -12,15 +12,16 @@ from trefed.arrays import AnyArray, Floats, Integers
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.cells import has_three_values
 from trefed.clients.declaration import Value, step
-from trefed.clients.measures import SQUARE, Measure
+from trefed.clients.measures import NO_ROWS, SQUARE, Measure
 from trefed.clients.parts import Part
 from trefed.clients.summaries.search import THRESHOLD, add_threshold
 from trefed.data.rows import Rows
 from trefed.formula.crossings import crossings, numbers_in, sizes_in
-from trefed.formula.inputs import SUMS_BY_LEVEL
+from trefed.formula.inputs import CELLS_APART, SUMS_BY_LEVEL
 from trefed.formula.syntax import Node
 from trefed.options.base import WeightedOptions
-from trefed.options.computed import outcomes_of, plain_source, sums_outcome_by_level
+from trefed.options.computed import is_linear, outcomes_of, plain_source, sums_outcome_by_level
+from trefed.options.survival import HazardsOptions
 
 _FIRST_LOOK = 1024
 # In units of min_count. A larger margin would not make a correlation's rounding any finer.
@@ -65,7 +66,7 @@ class Crossings(Part[WeightedOptions]):
         sums.add("rows", len(self.rows))
         sums.add("sums", np.array([x.sum() for x in values]))
         sums.add("varied", np.array(list(map(has_three_values, values))))
-        zeros = [np.count_nonzero(x == 0) for x in map(self._source, self._numbers)]
+        zeros = [np.count_nonzero(self._source(self.rows, node) == 0) for node in self._numbers]
         sums.add("zeros", np.minimum(zeros, self.min_count))
         add_threshold(sums, self.min_count)
 
@@ -84,15 +85,8 @@ class Crossings(Part[WeightedOptions]):
     )
     def crossings(self, sums: Accumulator) -> None:
         """Find the small cells that the result would give, so that it is left out or blurred."""
-        cuts = dict(zip(self._numbers, self.client.handed("number_cells")[:, 1], strict=True))
-
-        def codes(node: Node, size: int, first: int) -> AnyArray:
-            if node not in cuts:
-                return self.rows.codes(node)[:first]
-            if size == 1:
-                return np.where(self._source(node)[:first] == 0, -1, 0)
-            return np.asarray(self.rows.number(node)[:first] > cuts[node])
-
+        self.client.handed("number_cells")
+        codes = partial(self._codes, self.rows)
         margins = [{node: size} for node, size in sizes_in(self._tables).items()]
         enough = [
             self.min_count * (1 if table.keys().isdisjoint(self._outcomes) else _MANY_EVENTS)
@@ -106,6 +100,47 @@ class Crossings(Part[WeightedOptions]):
         sums.add("margins", count_tables(self.rows, margins, codes, _AMPLE * self.min_count))
         if sums_outcome_by_level(self.options):
             sums.shows(self._sums_by_level(codes))
+        if self.counted:
+            sums.shows([Measure([CELLS_APART], positions=NO_ROWS)])
+
+    @cached_property
+    def counted(self) -> list[dict[Node, int]]:
+        """The tables whose counts an exact fit gives, and that no measure stands for.
+
+        Those of two terms are in the cross-products, unless a continuous term weighs each row.
+        """
+        options, cells = self.options, self.kept["number_cells"][:, 0]
+        if isinstance(options, HazardsOptions) or options.clock():
+            return []
+        is_table = is_linear(options) or all(
+            size == 2 or node in self._outcomes
+            for node, size in zip(self._numbers, cells, strict=True)
+        )
+        return [
+            table
+            for table in self._tables
+            if (
+                is_table
+                if table.keys().isdisjoint(self._outcomes)
+                else not sums_outcome_by_level(options)
+            )
+        ]
+
+    def people_in(self, table: Mapping[Node, int], rows: Rows) -> Integers:
+        """Count the people in each cell of a table among some other rows."""
+        cells = _cells(table, partial(self._codes, rows), len(rows)) if len(rows) else NO_ROWS
+        return rows.people_by(cells, math.prod(table.values()))
+
+    def _codes(self, rows: Rows, node: Node, size: int, first: int) -> AnyArray:
+        if node not in self._cuts:
+            return rows.codes(node)[:first]
+        if size == 1:
+            return np.where(self._source(rows, node)[:first] == 0, -1, 0)
+        return np.asarray(rows.number(node)[:first] > self._cuts[node])
+
+    @cached_property
+    def _cuts(self) -> dict[Node, float]:
+        return dict(zip(self._numbers, self.kept["number_cells"][:, 1], strict=True))
 
     def _sums_by_level(self, codes: Callable[[Node, int, int], AnyArray]) -> Iterator[Measure]:
         """Measure an outcome that is often zero, or has two values, in each cell of each term.
@@ -152,9 +187,9 @@ class Crossings(Part[WeightedOptions]):
     def _outcomes(self) -> list[Node]:
         return outcomes_of(self.options, self.rows.levels)
 
-    def _source(self, node: Node) -> Floats:
+    def _source(self, rows: Rows, node: Node) -> Floats:
         """Return the values whose zeros count, which `scale(x)` or `log(x + 1)` only moves."""
-        return self.rows.number(plain_source(self.study, node) or node)
+        return rows.number(plain_source(self.study, node) or node)
 
     @cached_property
     def _tables(self) -> list[dict[Node, int]]:

@@ -90,6 +90,11 @@ class Products(Packed):
             for table in model.open_tables
         )
 
+    def tabulates(self, columns: Sequence[str]) -> bool:
+        """Tell whether it may count the people in each cell of some columns."""
+        is_split = not set(columns).isdisjoint(self.splits)
+        return set(columns) <= set(self.reads if is_split else self.crossed)
+
     def regroups(self, other: "Products") -> bool:
         """Tell whether it summarises the other's rows, in a way that the other does not.
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from trefed.arrays import Flags, Floats
 from trefed.errors import AnalysisError
+from trefed.formula.inputs import CELLS_APART
 from trefed.privacy.masking import Totals
 from trefed.protocol import Measured, Ruling, Sealed, Share
 from trefed.stats.span import MOST, NEARLY_ALL, ROUNDING
@@ -118,6 +119,8 @@ class Findings:
             found |= (totals["people"] > 0) & (totals["people"] < self._enough)
         if "ranks" in totals:
             found |= self._crowds_a_column(totals["ranks"], sites=totals["latest"][0])
+        if "apart" in totals and self._differs_by_a_cell(*totals["apart"]):
+            found[self.labels.index(CELLS_APART) - first] = True
         people, has_a_few = totals["unlike"]
         new_parts = enumerate(self.parts[first:], first)
         if ((people < self._enough) & (has_a_few > 0)).any() and not self.covers_all:
@@ -187,6 +190,12 @@ class Findings:
         is_near = ((between > 0) & (between < self._enough)).any(axis=1)
         allowed = _QUANTILES_A_CELL * rows / self._enough
         return np.asarray(is_near | (place / sites > allowed))
+
+    def _differs_by_a_cell(self, people: Floats, has_a_few: Floats) -> bool:
+        """The earliest result that is near in a cell decides, since those after it are blurred."""
+        is_near = people < self._enough
+        earliest = is_near & (is_near.cumsum(axis=1) == 1)
+        return bool(has_a_few[earliest].any())
 
     def _on_a_few(self, totals: Totals) -> Flags:
         people = totals["people"]
