@@ -40,10 +40,10 @@ def deal(frame, sites=3):
     return {f"s{k}": frame[k::sites] for k in range(sites)}
 
 
-def with_new_secrets(monkeypatch, sites):
+def with_new_secrets(monkeypatch, sites, **setting):
     for seed in range(8):
         monkeypatch.setattr("trefed.site.history.token_bytes", lambda n, k=seed: bytes([k] * n))
-        yield trefed.simulate(sites)
+        yield trefed.simulate(sites, **setting)
 
 
 def marked(frame, name, ids, value=1.0, otherwise=0.0):

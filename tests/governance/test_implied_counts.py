@@ -1,5 +1,7 @@
 """Small counts that an adjusted model's own figures would give."""
 
+from itertools import islice
+
 import numpy as np
 import polars as pl
 import pytest
@@ -203,6 +205,42 @@ def test_rows_less_clusters_or_people_is_no_small_count(unit, blurred):
     by_person = {"cohort": {"person": "unit"}}
     assert trefed.simulate(sites, **by_person).describe(["bmi"]).blurred == blurred
     assert trefed.simulate(sites, **by_person).exclusions().blurred == blurred
+
+
+def visits(missed, extra=0):
+    """Of 118 people who are due five visits, some miss one and some have a sixth."""
+    unit = ID // 5
+    frame = people(590).with_columns(unit=unit, arm=unit % 2)
+    frame = pl.concat([frame.filter((ID % 5 > 0) | (unit >= missed)), frame[::-5][:extra]])
+    return {f"s{k}": frame.filter(pl.col("unit") % 3 == k) for k in range(3)}
+
+
+@pytest.mark.parametrize(
+    "counts",
+    [
+        lambda fed: ((fit := fed.gee("bmi ~ age", cluster="unit")).n, fit.clusters),
+        lambda fed: ((fit := fed.glm("bmi ~ age", cluster="unit")).n, fit.clusters),
+        lambda fed: ((table := fed.describe(["bmi"])).n, table.people[0]),
+        lambda fed: ((flow := fed.exclusions()).n, flow.steps[-1].left),
+    ],
+    ids=["gee", "clustered", "table", "flow"],
+)
+def test_rows_and_people_do_not_count_a_few_missed_visits(counts, monkeypatch):
+    def shown(sites, count=8):
+        federations = islice(with_new_secrets(monkeypatch, sites, cohort={"person": "unit"}), count)
+        return set(map(counts, federations))
+
+    assert shown(visits(10), 1) == {(580, 118)}
+    assert shown(visits(30, extra=27), 1) == {(587, 118)}
+    assert shown(visits(3)) <= {(587, count) for count in (110, 115, 120, 125)}
+
+
+def test_only_the_count_of_people_pays_for_missed_visits_in_one_group():
+    sites = visits(14)
+    federation = trefed.simulate(sites, cohort={"person": "unit"})
+    table, rows = federation.describe(["bmi"], by="arm"), pl.concat(sites.values())
+    assert "in 'the numbers of people or clusters'," in table.blur_reason
+    assert table.columns["bmi"].overall.mean == close(rows["bmi"].mean())
 
 
 @pytest.mark.parametrize("order", [1, -1])

@@ -20,11 +20,12 @@ from trefed.data.episodes import rows_with_every_value
 from trefed.data.rows import Rows
 from trefed.errors import Reason, Refusal
 from trefed.formula.inputs import DROPPED, ROWS_USED, Input, calls_to_learn
-from trefed.formula.syntax import Node
+from trefed.formula.syntax import Node, column
 from trefed.formula.terms import Term
 from trefed.options.base import Options
 from trefed.options.computed import summands, summands_by_input
 from trefed.options.study import Study
+from trefed.stats.summaries.unit_sizes import size_powers, size_powers_by
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
@@ -114,6 +115,7 @@ class SumClient(NumPyClient, Generic[OptionsT]):
         """Return the sizes of the named dimensions that a request cannot choose."""
         sizes = {"levels": sum(map(len, self.rows.levels.values()))}
         sizes |= {"summands": len(self._summands), "sets summed": self.sets_summed()[1]}
+        sizes["kinds of unit"] = 2 + sizes["sets summed"]
         for part in self.parts:
             sizes |= part.dimensions()
         return sizes
@@ -204,6 +206,11 @@ class SumClient(NumPyClient, Generic[OptionsT]):
             "rows": Value("rows used", bits=0),
             "dropped": Value("rows dropped for missing values", bits=0),
             "sizes": Value("rows in each group, up to 4 times min_count", ("sets summed",), bits=0),
+            "units": Value(
+                "clusters, people, and people by group, with their rows and the squares of those",
+                ("kinds of unit", 3),
+                bits=0,
+            ),
             "digits": Value(
                 "people whose values have more than 0 to 2 decimal places, or are not the two "
                 "commonest, up to min_count",
@@ -211,7 +218,7 @@ class SumClient(NumPyClient, Generic[OptionsT]):
                 bits=0,
             ),
         },
-        no_cells=("rows", "sizes", "digits"),
+        no_cells=("rows", "sizes", "units", "digits"),
     )
     def census(self, sums: Accumulator) -> None:
         """Count the rows."""
@@ -222,6 +229,10 @@ class SumClient(NumPyClient, Generic[OptionsT]):
         rows, (sets, size) = self.rows, self.sets_summed()
         sizes = np.bincount(sets, minlength=size) if size > 1 else np.array([len(rows)])
         sums.add("sizes", np.minimum(sizes, 4 * self.min_count))
+        cluster = getattr(self.options, "cluster", None)
+        clusters = rows.groups(column(cluster)) if cluster else None
+        units = [size_powers(codes, len(rows)) for codes in (clusters, rows.people)]
+        sums.add("units", np.vstack([*units, size_powers_by(rows.people, sets, sizes)]))
         numbers = [node for node in self.summed_numbers() if node.label not in rows.levels]
         summed = set(summands(self.study, numbers))
         digits = np.zeros((len(self._summands), PLACES + 1, size), np.int64)

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 from trefed.errors import StudyError, printable
 from trefed.extras import require
-from trefed.formula.inputs import DROPPED
+from trefed.formula.inputs import DROPPED, UNITS
 from trefed.options.base import FormulaOptions
 from trefed.options.privacy import NOT_COVERED
 from trefed.options.study import Setting
@@ -131,6 +131,8 @@ class Result(Record):
         changes = super().blurred_fields(noise, blur)
         if self.dropped and noise.covers(DROPPED):
             changes["dropped"] = noise.counted(self.dropped)
+        if isinstance(clusters := getattr(self, "clusters", None), int) and noise.covers(UNITS):
+            changes["clusters"] = noise.counted(clusters)
         return changes
 
     @property

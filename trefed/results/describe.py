@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import Field, computed_field
 
 from trefed.arrays import Floats
+from trefed.formula.inputs import UNITS
 from trefed.options.search import series_label
 from trefed.options.summaries import EFFECTIVE_SIZES, DescribeOptions, TestName, weighted_label
 from trefed.results import blanks
@@ -331,7 +332,7 @@ class DescribeResult(GroupedResult):
             for name, column in self.columns.items()
         }
         changes = super().blurred_fields(noise, blur) | {"columns": columns}
-        if self.people and noise.covers():
+        if self.people and noise.covers(UNITS):
             changes["people"] = list(map(min, map(noise.counted, self.people), sizes))
         if self.total_weights and noise.covers():
             errors = 1 / np.sqrt(noise.scales["effective sizes"])

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, Self
 
+from trefed.formula.inputs import UNITS
 from trefed.options.exclusions import BY_VARIABLE, ExclusionsOptions
 from trefed.results.base import Blur, Cell, Record, Result, Table
 from trefed.results.figures import Figure, Flow, Stage
@@ -33,7 +34,7 @@ class ExclusionsResult(Result):
 
     def blurred_fields(self, noise: Noise, blur: Blur) -> dict[str, Any]:
         changes = super().blurred_fields(noise, blur)
-        if noise.covers():
+        if noise.covers(UNITS):
             changes |= self._blurred_steps(noise)
         if noise.covers(BY_VARIABLE):
             # Each has noise of its own, or the others would give a small one by subtraction.
@@ -41,7 +42,7 @@ class ExclusionsResult(Result):
                 name: noise.at("lacking", name).count(count) if count else None
                 for name, count in self.missing.items()
             }
-        if noise.covers() and len(self.missing) == 1:
+        if noise.covers(UNITS) and len(self.missing) == 1:
             changes["missing"] = dict.fromkeys(self.missing, changes["steps"][-1].removed)
         return changes
 

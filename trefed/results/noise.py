@@ -25,6 +25,9 @@ WITH_MORE_PLACES = "with more places in "
 WITH_A_THIRD_VALUE = "with a third value"
 """It gives the people who lack a number's two commonest values, for each number where some do."""
 
+SHORT_OF_REGULAR = "short of regular"
+"""It has the rows, people or clusters, and missed rows, wherever the first two give the third."""
+
 FEWEST_BEHIND = 3
 """Noise of 0.7 of an error hides a lone person even where their value is the whole robust error."""
 

@@ -24,7 +24,8 @@ from trefed.results import blanks
 from trefed.results.base import Failure, Result
 from trefed.results.impute import ImputeResult
 from trefed.results.imputed import FEWEST_OBSERVED
-from trefed.results.noise import WITH_A_THIRD_VALUE, WITH_MORE_PLACES
+from trefed.results.noise import SHORT_OF_REGULAR, WITH_A_THIRD_VALUE, WITH_MORE_PLACES
+from trefed.stats.summaries.unit_sizes import missed_rows
 from trefed.strategies.fields import CommonFields, FormulaFields
 from trefed.strategies.imputed import on_each_table
 from trefed.strategies.loop.flower import TrainingStrategy
@@ -169,6 +170,7 @@ class SumStrategy(TrainingStrategy, Generic[OptionsT, ResultT]):
         if not self.n:
             raise AnalysisError(FEW_ROWS.wording)
         self._dropped = blanks.count(totals["dropped"])
+        self.scales[SHORT_OF_REGULAR] = missed_rows(totals["units"])
         # In a small group, a few with more places are no exception.
         is_unusual = (totals["digits"] > 0) & (4 * totals["digits"] <= totals["sizes"])
         self.scales[WITH_A_THIRD_VALUE] = totals["digits"][:, -1][is_unusual[:, -1]]

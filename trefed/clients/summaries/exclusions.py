@@ -18,6 +18,7 @@ from trefed.options.exclusions import (
     required_variables,
     variable_of,
 )
+from trefed.stats.summaries.unit_sizes import size_powers
 
 
 def steps_passed(rows: Rows) -> Integers:
@@ -78,9 +79,9 @@ class ExclusionsClient(SumClient[ExclusionsOptions]):
         releases={
             "left": Value("people left after each step", ("steps",), bits=0),
             "lacking": Value("people removed for lacking each variable", ("variables",), bits=0),
-            "rows": Value("rows left", bits=0),
+            "units": Value("people left, their rows and the squares of those", (1, 3), bits=0),
         },
-        no_cells=("left", "lacking", "rows"),
+        no_cells=("left", "lacking", "units"),
     )
     def flow(self, sums: Accumulator) -> None:
         """Count the people who have a row that passes each step."""
@@ -88,5 +89,5 @@ class ExclusionsClient(SumClient[ExclusionsOptions]):
         left = np.cumsum(passed[::-1])[::-1]
         sums.add("left", left)
         sums.add("lacking", np.bincount(self._lacking[1], minlength=len(self._variables)))
-        sums.add("rows", len(self.rows))
+        sums.add("units", size_powers(self.rows.people, len(self.rows))[None])
         sums.rests_on(Cells("the people left", left))

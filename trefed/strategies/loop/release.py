@@ -8,13 +8,19 @@ import numpy as np
 
 from trefed.arrays import Floats
 from trefed.errors import AnalysisError
-from trefed.formula.inputs import DROPPED, SUMS_BY_LEVEL
+from trefed.formula.inputs import DROPPED, SUMS_BY_LEVEL, UNITS
 from trefed.privacy.hashing import digest
 from trefed.privacy.masking import Totals
 from trefed.protocol import Blurring, Consent, Greeting, Part, Task
 from trefed.results import gate
 from trefed.results.base import Result
-from trefed.results.noise import FEWEST, WITH_A_THIRD_VALUE, WITH_MORE_PLACES, Noise
+from trefed.results.noise import (
+    FEWEST,
+    SHORT_OF_REGULAR,
+    WITH_A_THIRD_VALUE,
+    WITH_MORE_PLACES,
+    Noise,
+)
 from trefed.strategies.loop.findings import Findings
 from trefed.strategies.loop.for_sign_off import for_sign_off
 
@@ -114,6 +120,8 @@ def _gated(
     }
     if FEWEST in scales:
         by_itself.add("")
+    if "" not in parts | by_itself and _counts_missed_rows(result, scales, min_count):
+        by_itself.add(UNITS)
     result = result.without_small(min_count) if min_count > 1 else result
     with_others = (bool(parts - by_itself) and findings.has_history) or beside_lost_row
     if beside_lost_row:
@@ -145,6 +153,14 @@ def _small_parts(result: Result, min_count: int) -> set[str]:
     # The gap counts the repeats among singles, or the exceptions among pairs.
     gaps = (abs(rows - each * units) for rows, units in result.units() for each in (1, 2))
     return result.small_parts(min_count) | {"" for gap in gaps if 0 < gap < min_count}
+
+
+def _counts_missed_rows(result: Result, scales: Mapping[str, Floats], min_count: int) -> bool:
+    """Tell whether its people or clusters, times their usual size, are a few from its rows."""
+    return any(
+        gap < min_count and (rows, units) in result.units()
+        for rows, units, gap in scales.get(SHORT_OF_REGULAR, ())
+    )
 
 
 def _consents(answers: Mapping[str, Part]) -> list[Consent]:

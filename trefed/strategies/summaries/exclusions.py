@@ -6,6 +6,8 @@ from trefed.arrays import Floats
 from trefed.options.exclusions import ExclusionsOptions, required_variables
 from trefed.results import blanks
 from trefed.results.exclusions import Exclusion, ExclusionsResult
+from trefed.results.noise import SHORT_OF_REGULAR
+from trefed.stats.summaries.unit_sizes import missed_rows
 from trefed.strategies.base import SumStrategy
 from trefed.strategies.opening.levels import Offers
 from trefed.strategies.rounds import Rounds, ask
@@ -19,7 +21,8 @@ class ExclusionsStrategy(SumStrategy[ExclusionsOptions, ExclusionsResult]):
 
     def solve(self) -> Rounds[ExclusionsResult]:
         totals = yield from ask("flow")
-        self.n = int(totals["rows"])
+        self.n = int(totals["units"][0, 1])
+        self.scales[SHORT_OF_REGULAR] = missed_rows(totals["units"])
         table = self.table(-np.diff(totals["left"]), float(totals["left"][-1]))
         variables = required_variables(self.study.inputs(self.options))
         missing = dict(zip(variables, map(blanks.count, totals["lacking"]), strict=True))
