@@ -42,13 +42,27 @@ def test_sets_of_three_agree_with_r(monkeypatch):
     sites = {k: rows.with_columns(pl.col("stratum").rank("dense")) for k, rows in sites.items()}
     model = {"method": "clogit", "formula": "case ~ spontaneous + induced + strata(stratum)"}
     # The counts would say that just one case has lost a control.
-    assert fit(sites, **model).blurred
+    shown = fit(sites, **model)
+    assert "in 'the counts and likelihoods'," in shown.blur_reason
+    assert (shown.n % 5, shown.events % 5, shown.sets % 5) == (0, 0, 0)
+    assert shown.null_log_likelihood != close(-82 * np.log(3) - np.log(2), 1e-4)
     assert not fit(
         split(rdata("datasets", "infert"), by="stratum"), **model, where="stratum != 74"
     ).blurred
     result = fit(sites, {"differencing": False}, **model)
     agrees(result, "one")
     assert (result.n, result.events, result.sets) == (248, 83, 83)
+    assert estimates(shown) + errors(shown) == close(estimates(result) + errors(result))
+
+
+def test_a_control_left_out_among_many_unmatched_people_blurs_the_estimates():
+    frame = rdata("datasets", "infert").filter(pl.col("stratum") != 74).with_row_index("id")
+    unmatched = frame.filter(case=0)[:40].with_columns(pl.col("id", "stratum") + 1000)
+    federation = trefed.simulate(split(pl.concat([frame, unmatched]), by="stratum"))
+    formula = "case ~ spontaneous + strata(stratum)"
+    assert not federation.clogit(formula).blurred
+    second = federation.clogit(formula, where="id < 1000 & id != 200")
+    assert "So, counts have noise" in second.blur_reason
 
 
 @pytest.mark.parametrize("ties", ["exact", "efron", "breslow"])

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from trefed.formula.inputs import SET_SIZES
 from trefed.options.clogit import ClogitOptions, discordant_labels
 from trefed.protocol import Response
 from trefed.results import words
@@ -10,6 +11,12 @@ from trefed.results.base import Blur, Cell
 from trefed.results.fitted import SurvivalModelResult
 from trefed.results.kinds import Count
 from trefed.results.noise import Noise
+
+# What gives the number of sets of each size.
+_BY_SIZE = (
+    *("n", "events", "sets", "clusters"),
+    *("log_likelihood", "null_log_likelihood", "aic", "tests", "trace"),
+)
 
 
 class ClogitResult(SurvivalModelResult):
@@ -20,6 +27,9 @@ class ClogitResult(SurvivalModelResult):
 
     def blurred_fields(self, noise: Noise, blur: Blur) -> dict[str, Any]:
         """A coefficient rests on the sets that are discordant in it, however many are exposed."""
+        if noise.covers(SET_SIZES) and not noise.covers():
+            whole = blur(self, noise.whole())
+            return super().blurred_fields(noise, blur) | {k: getattr(whole, k) for k in _BY_SIZE}
         behind = dict(noise.behind)
         for name in self.coefficients:
             behind[name] = min(behind[label] for label in (name, *discordant_labels(name)))

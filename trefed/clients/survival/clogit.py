@@ -14,6 +14,7 @@ from trefed.clients.survival.hazards import BETA, EVALUATION, HazardsClient
 from trefed.data.follow_up import FollowUp
 from trefed.data.rows import code_count
 from trefed.errors import Reason, Refusal
+from trefed.formula.inputs import SET_SIZES
 from trefed.options.clogit import ClogitOptions, discordant_labels
 from trefed.stats.survival.matched_sets import MAX_STATES, MatchedSets
 
@@ -85,8 +86,8 @@ class ClogitClient(HazardsClient[ClogitOptions, MatchedSets]):
         """Measure the sets that have one case, by their size and by how they are discordant.
 
         The counts and the null likelihood give how many there are of each size, and so who is
-        unmatched. A set with several cases gives no count. Arbitrary amounts keep its rows apart
-        from other measures, but not from the same one in another result.
+        unmatched, which the estimates do not. A set with several cases gives no count. Arbitrary
+        amounts keep rows apart from other measures, but not from the same one in another result.
         """
         controls, case, positions = self._controls, self.follow_up.event, self.rows.positions
         shared = (controls > 0) & (self._in_rows(np.repeat(self.sets.cases, self.sets.sizes)) > 1)
@@ -96,10 +97,12 @@ class ClogitClient(HazardsClient[ClogitOptions, MatchedSets]):
             values[shared] = arbitrary(positions[shared], seed)
             return values
 
-        yield Measure(["the matched rows"], counted(controls > 0, 0))
+        yield Measure(["who is matched"], arbitrary(positions, _MOST_CONTROLS + 2) * (controls > 0))
+        yield Measure(["the matched rows"], counted(controls > 0, 0), part=SET_SIZES)
         for count in range(1, _MOST_CONTROLS + 1):
             chosen = case & (np.minimum(controls, _MOST_CONTROLS) == count)
-            yield Measure([f"the cases with {count} controls"], counted(chosen, count))
+            label = f"the cases with {count} controls"
+            yield Measure([label], counted(chosen, count), part=SET_SIZES)
         amounts = counted(case, _MOST_CONTROLS + 1)
         for span in self.frame.layout.spans.values():
             yield from (Measure([label], amounts * gap) for label, gap in self._gaps(span))
