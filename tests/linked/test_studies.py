@@ -282,6 +282,19 @@ def test_records_used_as_rows_and_also_summarised_are_blurred(order):
     assert [result.blurred for result in results] == [False, True]
 
 
+@pytest.mark.parametrize(("outcome", "is_blurred"), [("day", False), ("result", True)])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_model_of_records_may_then_adjust_for_another_columns_baseline(outcome, is_blurred, order):
+    study = setting(x={"take": "first", "value": "result", "order_by": "day"})
+    study["cohort"]["dataset"] = "events"
+    with trefed.simulate(dealt(), **study) as federation:
+        fits = [federation.glm(f"{outcome} ~ {terms}") for terms in ["1", "x"][::order]]
+    assert [one.blurred for one in fits] == [False, is_blurred]
+    rows = EVENTS.with_columns(x=pl.col("result").sort_by("day", "result").first().over("id"))
+    if not is_blurred:
+        assert estimates(fits[::order][1]) == close(least_squares(rows, outcome, "x"))
+
+
 @pytest.mark.parametrize(("where", "is_blurred"), [(None, False), ("code != 'RARE'", True)])
 def test_a_persons_mean_beside_the_records_themselves(where, is_blurred):
     study = setting(x={"take": "mean", "value": "result", "where": where})

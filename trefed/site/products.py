@@ -12,6 +12,7 @@ from trefed.site.history import History
 
 # The sums share so many slots, so that no reply grows with the history.
 _SLOTS = 32
+_PICKS = ("first", "last", "min", "max")
 
 
 def with_summaries(products: Products, analysis: SiteAnalysis) -> Products:
@@ -25,18 +26,22 @@ def with_summaries(products: Products, analysis: SiteAnalysis) -> Products:
     has_repeats = (
         bool(own) and not dataset.table.column(links.cohort.person or "").is_unique().all()
     )
+    words = {k: " ".join([str(one), *study.codes_in([column(k)])]) for k, one in used.items()}
     summaries = [
-        (
-            analysis.dataset_name if k in own else one.table,
-            " ".join([str(one), *study.codes_in([column(k)])]),
-        )
+        (analysis.dataset_name if k in own else one.table, words[k])
         for k, one in used.items()
         if has_repeats or k not in own
     ]
+    picks = {
+        words[k]: [folded(one.owner(name)[1]) for name in one.ranking[-1].columns()]
+        for k, one in used.items()
+        if k in own and one.take in _PICKS and not one.variables(k, study.derive)
+    }
     read = set(map(folded, study.columns(options)))
     is_filtered = len(analysis.rows) < dataset.table.height
     mixes_levels = has_repeats and any(_totals_again(used[k], read, is_filtered) for k in own)
-    products = products.model_copy(update={"summaries": summaries, "mixes_levels": mixes_levels})
+    changes = {"summaries": summaries, "picks": picks, "mixes_levels": mixes_levels}
+    products = products.model_copy(update=changes)
     return products.also_named({name: links.digest(name) for name in used})
 
 

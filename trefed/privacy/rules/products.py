@@ -22,6 +22,7 @@ from trefed.data.rows import Rows
 from trefed.errors import Refusal
 from trefed.formula import grammar
 from trefed.formula.factors import values_of
+from trefed.formula.names import folded
 from trefed.formula.syntax import Node, column
 from trefed.options.base import Options, WeightedOptions
 from trefed.options.clustering import ClusteringOptions
@@ -59,6 +60,7 @@ class Products(Packed):
     It gives products of up to `degree` of its `crossed` columns, among the rows that pass some
     `conditions` on the columns `within`. Its rows are those of a `dataset`, and it uses some
     `summaries`, each a table and a definition, of records that are not its rows one for one.
+    Those that are `picks` take one of a person's own rows' values of some columns.
     It counts people by the columns that it `reads`, and summarises others by those that it
     `splits` by. Its `open_tables` have a small cell, beside which it is exact.
     """
@@ -71,6 +73,7 @@ class Products(Packed):
     likenesses: list[Likeness]
     dataset: str = ""
     summaries: list[tuple[str, str]] = []
+    picks: dict[str, list[str]] = {}
     mixes_levels: bool = False
     reads: list[str] = []
     splits: list[str] = []
@@ -99,9 +102,16 @@ class Products(Packed):
         """Tell whether it summarises the other's rows, in a way that the other does not.
 
         Their totals may differ by one record. No sketch shows that, since it weighs each of a
-        person's rows differently.
+        person's rows differently. A pick from columns that the other does not read totals nothing
+        of the other's, and is measured like any variable.
         """
-        return any(one[0] == other.dataset and one not in other.summaries for one in self.summaries)
+        read = set(map(folded, other.reads))
+        return any(
+            table == other.dataset
+            and (table, words) not in other.summaries
+            and not (words in self.picks and read.isdisjoint(self.picks[words]))
+            for table, words in self.summaries
+        )
 
     def also_named(self, names: Mapping[str, str]) -> Self:
         """Let some of its columns be known by other names too."""
