@@ -164,8 +164,12 @@ def test_fractions_are_counted_in_each_group_and_blur_their_column_alone():
             PEOPLE["ill"].sum()
             * np.exp(fed.aft("Surv(x, ill) ~ 1", distribution="exponential").params.iloc[0])
         ),
+        lambda fed: (
+            PEOPLE["ill"].sum()
+            * np.exp(-fed.glm("ill ~ offset(log(x))", family="poisson").params.iloc[0])
+        ),
     ],
-    ids=["rates", "curve", "exponential"],
+    ids=["rates", "curve", "exponential", "offset"],
 )
 def test_person_time_does_not_show_the_one_fraction_among_whole_times(total):
     sites = deal(PEOPLE.with_columns(x=1 + pl.col("id") % 50 + 0.37 * (pl.col("id") == 7)))

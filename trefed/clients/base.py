@@ -23,7 +23,7 @@ from trefed.formula.inputs import DROPPED, ROWS_USED, Input, calls_to_learn
 from trefed.formula.syntax import Node, column
 from trefed.formula.terms import Term
 from trefed.options.base import Options
-from trefed.options.computed import summands, summands_by_input
+from trefed.options.computed import exposures, summands, summands_by_input
 from trefed.options.study import Study
 from trefed.stats.summaries.unit_sizes import size_powers, size_powers_by
 
@@ -234,7 +234,8 @@ class SumClient(NumPyClient, Generic[OptionsT]):
         units = [size_powers(codes, len(rows)) for codes in (clusters, rows.people)]
         sums.add("units", np.vstack([*units, size_powers_by(rows.people, sets, sizes)]))
         numbers = [node for node in self.summed_numbers() if node.label not in rows.levels]
-        summed = set(summands(self.study, numbers))
+        logged = exposures(self.study, self.options).values()
+        summed = set(summands(self.study, [*numbers, *logged]))
         digits = np.zeros((len(self._summands), PLACES + 1, size), np.int64)
         for line, (_, part) in zip(digits, self._summands, strict=True):
             if part in summed and self.is_ready(part):

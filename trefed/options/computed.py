@@ -90,6 +90,18 @@ def summands(setting: Setting, nodes: Iterable[Node]) -> list[Node]:
     return found
 
 
+def exposures(setting: Setting, options: Options) -> dict[Node, Node]:
+    """Return, by offset, what a log-linear model takes the log of. Its rates give that sum."""
+    if not (isinstance(options, FamilyOptions) and options.link_name == "log"):
+        return {}
+    return {
+        offset: logged.args[0]
+        for offset in options.model.predictors.offsets
+        for logged in summands(setting, [offset])
+        if logged.calls("log")
+    }
+
+
 def summands_by_input(setting: Setting, options: Options) -> list[tuple[Node, Node]]:
     """Pair each input that may be a number with each of its `summands`.
 
@@ -98,7 +110,12 @@ def summands_by_input(setting: Setting, options: Options) -> list[tuple[Node, No
     numbers = [item.node for item in options.inputs() if item.role in ("number", "either")]
     if isinstance(options, RowWeights) and options.weights in setting.derive:
         numbers = [node for node in numbers if node.label != options.weights]
-    return [(node, part) for node in dict.fromkeys(numbers) for part in summands(setting, [node])]
+    logged = exposures(setting, options)
+    return [
+        (node, part)
+        for node in dict.fromkeys(numbers)
+        for part in summands(setting, [node, logged.get(node, node)])
+    ]
 
 
 def is_linear(options: Options) -> bool:
