@@ -102,12 +102,20 @@ def test_a_rank_that_is_yet_to_be_blurred_clears_no_repeat_in_another_form():
 
 
 def test_overlapping_cohorts_do_not_list_a_column():
-    federation, shown = trefed.simulate(SITES), set()
-    for modulus in (2, 3, 5, 7, 11):
-        grid = np.linspace(0.05, 0.95, 37).tolist()
-        result = federation.quantiles(["age"], probabilities=grid, where=f"id %% {modulus} > 0")
-        shown |= set() if result.blurred else set(result.quantiles["age"].values())
-    assert 100 < len(shown) <= 900 / 5
+    federation, grid = trefed.simulate(deal(PEOPLE[:300])), np.linspace(0.1, 0.9, 11).tolist()
+    halves = [f"floor(id / {2**bit}) %% 2 == 0" for bit in range(4)]
+    results = [federation.quantiles(["age"], probabilities=grid, where=half) for half in halves]
+    shown = set()
+    for bit, result in enumerate(results):
+        ages = PEOPLE[:300].filter(pl.col("id") // 2**bit % 2 == 0)["age"].to_numpy()
+        shown |= set(np.quantile(ages, grid, method="lower"))
+        assert result.blurred == (len(shown) > 2 * 156 / 10)
+    assert [results[0].blurred, results[-1].blurred] == [False, True]
+
+
+def test_the_medians_of_many_groups_are_within_the_ration():
+    frame = PEOPLE.with_columns(region=(pl.col("id") // 45).cast(str) + "r")
+    assert not trefed.simulate(deal(frame)).quantiles(["age"], by="region").blurred
 
 
 def test_a_table_by_a_rare_exposure_stays_exact_when_it_is_repeated():
