@@ -321,7 +321,7 @@ def test_a_simulation_rehearses_the_exact_figures_beside_a_small_cell_too(on_fin
 
 def test_a_real_site_cannot_skip_its_checker_in_that_way():
     given = {"name": "a", "policy": {"on_finding": "exact", "methods": ["glm"]}}
-    given["datasets"] = {"people": {"path": "people.csv"}}
+    given["datasets"] = {"people": {"path": "people.csv", "person": "id"}}
     assert SiteSettings.checked(given | {"simulated": True}, "site.toml")
     with pytest.raises(TrefedError, match="for simulations"):
         SiteSettings.checked(given, "site.toml")

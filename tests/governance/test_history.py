@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from probing import Rounds, deal, glm, grid_of, people
+from probing import Rounds, deal, glm, grid_of, least_squares, people
 
 import trefed
 from trefed.clients.measures import Measure
@@ -104,13 +104,16 @@ def test_with_a_person_column_it_survives_a_new_order_extract_and_name(withdrawn
         assert Rounds(grid, main=other_words).until_held().outcome().blurred == blurred
 
 
-def test_a_few_missed_visits_are_no_finding():
+def test_a_few_missed_visits_leave_the_estimates_exact():
     visits = pl.concat([PEOPLE[:90].with_columns(week=week) for week in range(4)])
     visits = visits.filter((pl.col("id") > 2) | (pl.col("week") < 3))
     sites = {f"s{k}": visits.filter(pl.col("id") % 3 == k) for k in range(3)}
     with trefed.simulate(sites, cohort={"person": "id"}) as federation:
-        assert not federation.glm("income ~ week + sex", cluster="id").blurred
-        assert federation.glm("income ~ week + sex", cluster="id", where="id != 50").blurred
+        first = federation.glm("income ~ week + sex", cluster="id")
+        second = federation.glm("income ~ week + sex", cluster="id", where="id != 50")
+    visits = visits.with_columns(male=pl.col("sex") == "M")
+    assert list(first.params) == pytest.approx(least_squares(visits, "income", "week", "male"))
+    assert "So, counts have noise" in second.blur_reason
 
 
 def write_format_1(folder, dataset, chosen):

@@ -348,7 +348,8 @@ def test_the_count_that_two_cohorts_cross_products_give_is_lost(from_table, monk
         return np.linalg.inv(fit.covariance)[1, 2] * fit.dispersion
 
     def in_table(federation):
-        return federation.describe(["b"], by="a", factors=["b"]).columns["b"].groups["1"].levels["1"]
+        table = federation.describe(["b"], by="a", factors=["b"])
+        return table.columns["b"].groups["1"].levels["1"]
 
     def attempt(federation):
         everyone = in_table(federation) if from_table else in_model(federation)

@@ -284,7 +284,7 @@ def test_records_used_as_rows_and_also_summarised_are_blurred(order):
 
 @pytest.mark.parametrize(("outcome", "is_blurred"), [("day", False), ("result", True)])
 @pytest.mark.parametrize("order", [1, -1])
-def test_a_model_of_records_may_then_adjust_for_another_columns_baseline(outcome, is_blurred, order):
+def test_a_model_of_records_may_adjust_for_another_columns_baseline(outcome, is_blurred, order):
     study = setting(x={"take": "first", "value": "result", "order_by": "day"})
     study["cohort"]["dataset"] = "events"
     with trefed.simulate(dealt(), **study) as federation:

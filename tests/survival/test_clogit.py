@@ -15,6 +15,7 @@ from support import (
     split,
 )
 
+import trefed
 from trefed.errors import StudyError
 
 SEVERAL = "death ~ size + nodes + hormon + offset(grade / 4) + strata(year, age - age %% 10)"

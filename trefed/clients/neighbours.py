@@ -45,8 +45,8 @@ class Neighbours(Packed):
 
 def _has_all(values: Floats, others: Floats) -> bool:
     """Tell whether it has each of the others as often, short of its ends, which may part a tie."""
-    inside = others[(values[0] < others) & (others < values[-1])]
-    own, wanted = (x.searchsorted(inside, "right") - x.searchsorted(inside) for x in (values, inside))
+    inner = others[(values[0] < others) & (others < values[-1])]
+    own, wanted = (x.searchsorted(inner, "right") - x.searchsorted(inner) for x in (values, others))
     return bool((own >= wanted).all())
 
 

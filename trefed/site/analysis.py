@@ -103,7 +103,7 @@ class SiteAnalysis:
         return self._select(awaited=self._imputation.columns if self._imputation else [])
 
     def unfiltered_rows(self, names: Sequence[str] = ()) -> Rows:
-        """Return all the dataset's rows, with some variables or else those that the filters read."""
+        """Return all the dataset's rows, with some variables, or else what the filters read."""
         study, dataset = self.study, self.dataset
         names = names or study.needed(study.conditions(self.options))
         completion = Completion(may_lack(study, self.options), AS_IT_IS.fillings, ())

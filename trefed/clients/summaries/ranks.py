@@ -35,7 +35,7 @@ def rank_measures(
             source = raw.cast(pl.Float64).to_numpy()[among]
         sign = -1 if source is not x and _falls_with(x, source) else 1
         x, persons = x if sign > 0 else -x, rows.persons[among]
-        sample, size = np.sort(x[:: len(x) // _SAMPLE + 1]), len(x) - np.count_nonzero(np.isnan(x))
+        sample, size = np.sort(x[:: len(x) // _SAMPLE + 1]), int(np.count_nonzero(x == x))
         found = []
         for cut in own.tolist():
             sides = _sides(x, persons, sample[~np.isnan(sample)], sign * cut, 2 * min_count)
@@ -77,7 +77,7 @@ def _sides(x: Floats, persons: Integers, sample: Floats, cut: float, people: int
         near = np.flatnonzero((low <= x) & (x <= high))
         near = near[np.argsort(x[near])]
         below = x[near].searchsorted(cut, "right")
-        sides, is_done = [], True
+        sides, is_done = list[Integers](), True
         for side, end in ((near[:below][::-1], low), (near[below:], high)):
             firsts = np.sort(np.unique(persons[side], return_index=True)[1])
             sides.append(side[: firsts[people]] if len(firsts) > people else side)
