@@ -32,6 +32,18 @@ def test_a_level_rare_at_one_site_costs_one_exchange_and_gives_the_pooled_fit(co
     assert results.exchanges == run(SITES, **glm("income ~ age + bmi")).exchanges + 1
 
 
+def test_a_skewed_count_in_a_level_of_thirteen_is_exact_and_so_is_its_repeat():
+    ids = at_site(0, 9) + at_site(1, 2) + at_site(2, 2)
+    counts = dict(zip(ids, [3, 3, 4, 4, 5, 16, 20, 25, 40, 5, 20, 15, 30], strict=True))
+    trips = pl.col("id").replace_strict(counts, default=pl.col("id") % 7 // 2 * pl.col("ill"))
+    frame = marked(PEOPLE, "fee", ids).with_columns(trips=trips)
+    federation = trefed.simulate(deal(frame))
+    fits = [federation.glm("trips ~ age + fee", family="poisson") for _ in range(2)]
+    x = sm.add_constant(frame.select("age", "fee").to_numpy())
+    expected = sm.Poisson(frame["trips"].to_numpy(), x).fit(disp=0).params
+    assert [estimates(one) for one in fits] == [close(expected)] * 2
+
+
 def test_nine_events_at_each_of_four_sites():
     frame = marked(PEOPLE, "died", range(36))
     expected = sm.Logit(frame["died"].to_numpy(), sm.add_constant(frame["age"].to_numpy()))

@@ -11,7 +11,7 @@ import numpy as np
 
 from trefed.arrays import Flags, Floats
 from trefed.errors import AnalysisError
-from trefed.formula.inputs import CELLS_APART
+from trefed.formula.inputs import CELLS_APART, SUMS_BY_LEVEL
 from trefed.privacy.masking import Totals
 from trefed.protocol import Measured, Ruling, Sealed, Share
 from trefed.stats.span import MOST, NEARLY_ALL, ROUNDING
@@ -108,6 +108,9 @@ class Findings:
             return
         self.has_history |= bool(has_history)
         few = self._on_a_few(totals)
+        if not has_history:
+            # With nothing to subtract, it is enough that the level's own cells have been counted.
+            few &= np.array(self.parts[first:]) != SUMS_BY_LEVEL
         share = np.maximum(self.tails[first:], MOST if has_history else _MOST_BY_ITSELF)
         # The largest people of many sites are not a few.
         are_few = totals["root"] ** 2 < (self._enough - 0.5) * totals["one"]
