@@ -5,11 +5,9 @@ one set, however it is chosen, and for sets that differ only far away, as by an 
 remembers the nearest few on each side, and sets each new quantile beside those of the same column.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from trefed.arrays import Floats, Integers
+from trefed.arrays import Floats
 from trefed.protocol import Packed, WireArray
 
 
@@ -48,16 +46,3 @@ def _has_all(values: Floats, others: Floats) -> bool:
     inner = others[(values[0] < others) & (others < values[-1])]
     own, wanted = (x.searchsorted(inner, "right") - x.searchsorted(inner) for x in (values, others))
     return bool((own >= wanted).all())
-
-
-def nearest(new: Neighbours, earlier: Sequence[Neighbours], enough: int) -> Integers:
-    """Return, for the earlier cuts on each side, the fewest people between, and the fewest but 0.
-
-    The sites add these up. The second is for when an earlier cut at the same rank hides a near one.
-    """
-    found = np.full((2, 2), enough)
-    for other in earlier:
-        people, side = new.people_between(other, enough), found[int(other.cut < new.cut)]
-        side[:] = np.minimum(side, [people, people or enough])
-    found[(found[:, 0] == 0) & (found[:, 1] == enough), 1] = 0
-    return found
