@@ -361,6 +361,22 @@ def test_the_count_that_two_cohorts_cross_products_give_is_lost(from_table, monk
     assert np.sqrt(np.mean((guesses - 3) ** 2)) > 1
 
 
+def with_threes(count):
+    """The rest have 0, 1 or 2."""
+    return deal(people().with_columns(x=pl.when(count > ID).then(3).otherwise(ID % 7 % 3)))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    "moments", [table("x"), glm("bmi ~ x"), {"method": "standardise", "columns": ["x"]}]
+)
+def test_a_threshold_beside_a_mean_and_an_sd_counts_no_fourth_value(moments, order):
+    analyses = dict(zip("ab", [moments, glm("bmi ~ 1", where="x > 0")][::order], strict=True))
+    for count, is_found in [(2, True), (30, False)]:
+        results = trefed.simulate(with_threes(count)).run({"analyses": analyses}).analyses
+        assert [one.blurred for one in results.values()] == [False, is_found]
+
+
 @pytest.mark.parametrize("in_model", [False, True])
 def test_a_mean_and_a_variance_do_not_count_a_rare_third_value(in_model, monkeypatch):
     def sites(twos):

@@ -9,19 +9,26 @@ import numpy as np
 from flwr.client import NumPyClient
 from flwr.common import NDArrays, Scalar
 
-from trefed.arrays import AnyArray, Integers
+from trefed.arrays import AnyArray, Flags, Floats, Integers
 from trefed.clients.accumulator import Accumulator
-from trefed.clients.cells import term_cells
+from trefed.clients.cells import factor_cells, term_cells
 from trefed.clients.declaration import Cells, Disclosure, Step, Value, applicable, step
-from trefed.clients.digits import PLACES, people_with_a_third_value, people_with_more_places
-from trefed.clients.measures import Measure, input_measures
+from trefed.clients.digits import (
+    PLACES,
+    irregularity,
+    odd_fractions,
+    people_with_a_third_value,
+    people_with_more_places,
+)
+from trefed.clients.measures import SQUARE, Measure, input_measures
 from trefed.clients.parts import Part, declared_steps, held_by
+from trefed.clients.threshold import THRESHOLD, add_threshold
 from trefed.data.episodes import rows_with_every_value
 from trefed.data.rows import Rows
 from trefed.errors import Reason, Refusal
 from trefed.formula.inputs import DROPPED, ROWS_USED, Input, calls_to_learn
 from trefed.formula.syntax import Node, column
-from trefed.formula.terms import Term
+from trefed.formula.terms import Term, term_label
 from trefed.options.base import Options
 from trefed.options.computed import exposures, summands, summands_by_input
 from trefed.options.study import Study
@@ -57,9 +64,6 @@ class SumClient(NumPyClient, Generic[OptionsT]):
 
     none_is_few: bool = False
     """Whether the rules take no rows for a small cell, so that the two look alike."""
-
-    withholds_rare_values: ClassVar[bool] = False
-    """Whether its own steps withhold a mean and SD that would count a rare third value."""
 
     draws_secret: bytes
     """The site's own lasting key for random draws. The site supplies it."""
@@ -149,6 +153,10 @@ class SumClient(NumPyClient, Generic[OptionsT]):
         """Return each row's place among the sets that have such sums, and how many there are."""
         return 0, 1
 
+    def people_with_a_third_value(self, node: Node) -> Integers | int:
+        """Count, in each of those sets, the people without a number's two commonest values."""
+        return people_with_a_third_value(self.rows, node, self.min_count)
+
     @cached_property
     def _summands(self) -> list[tuple[Node, Node]]:
         return summands_by_input(self.study, self.options)
@@ -212,13 +220,19 @@ class SumClient(NumPyClient, Generic[OptionsT]):
                 bits=0,
             ),
             "digits": Value(
-                "people whose values have more than 0 to 2 decimal places, or are not the two "
+                "people whose values have more than 0 to 4 decimal places, or are not the two "
                 "commonest, up to min_count",
                 ("summands", PLACES + 1, "sets summed"),
                 bits=0,
             ),
+            "irregular": Value(
+                "how far a sample is from being mostly round, and 1 if it has many values",
+                ("summands", PLACES + 1),
+                bits=0,
+            ),
+            **THRESHOLD,
         },
-        no_cells=("rows", "sizes", "units", "digits"),
+        no_cells=("rows", "sizes", "units", "digits", "irregular", *THRESHOLD),
     )
     def census(self, sums: Accumulator) -> None:
         """Count the rows."""
@@ -237,12 +251,57 @@ class SumClient(NumPyClient, Generic[OptionsT]):
         logged = exposures(self.study, self.options).values()
         summed = set(summands(self.study, [*numbers, *logged]))
         digits = np.zeros((len(self._summands), PLACES + 1, size), np.int64)
-        for line, (_, part) in zip(digits, self._summands, strict=True):
+        irregular = np.zeros(digits.shape[:2], np.int64)
+        for k, (_, part) in enumerate(self._summands):
             if part in summed and self.is_ready(part):
-                line[:-1] = people_with_more_places(rows, part, sets, size, self.min_count)
-                if part in numbers and not self.withholds_rare_values:
-                    line[-1] = people_with_a_third_value(rows, part, self.min_count)
+                digits[k, :-1] = people_with_more_places(rows, part, sets, size, self.min_count)
+                irregular[k] = irregularity(rows, part)
+                if part in numbers:
+                    digits[k, -1] = self.people_with_a_third_value(part)
         sums.add("digits", digits)
+        sums.add("irregular", irregular)
+        add_threshold(sums, self.min_count)
+
+    @step(
+        takes={
+            "chosen": Value(
+                "1 where a number is mostly round, or has few values",
+                ("summands", PLACES + 1, "sets summed"),
+            )
+        },
+        releases={},
+        no_cells=True,
+    )
+    def regular_numbers(self, sums: Accumulator, chosen: Floats) -> None:
+        """Measure what else their sums give: the odd fractions, or the squares behind an SD."""
+        sums.shows(self._regular_measures(chosen > 0))
+
+    def _regular_measures(self, chosen: Flags) -> Iterator[Measure]:
+        sets, size = self.sets_summed()
+        for (item, node), lines in zip(self._summands, chosen, strict=True):
+            part = self.options.part_of(item.label, self.study.derive)
+            if not (lines.any() and self.is_ready(node)):
+                continue
+            for places in np.flatnonzero(lines[:-1].any(axis=1)).tolist():
+                odd = odd_fractions(self.rows, node, places)
+                for name, cells, count in self._cells_summed():
+                    label = f"the values of {node.label} past {places} places, in {name}"
+                    yield Measure([f"{label} {k}" for k in range(count)], odd, cells, part=part)
+            if lines[-1].any():
+                labels = [f"the square of {node.label} in group {k}" for k in range(size)]
+                groups = None if isinstance(sets, int) else np.where(lines[-1][sets], sets, -1)
+                yield Measure(labels, self.rows.number(node) ** 2, groups, part=part, tail=SQUARE)
+
+    def _cells_summed(self) -> Iterator[tuple[str, Integers | None, int]]:
+        """Yield all the rows, and then each term's levels or the rows where it is 1."""
+        yield "cohort", None, 1
+        for term in dict.fromkeys(self.terms()):
+            name = f"{term_label(term)}, cell"
+            if factors := [part for part in term if part.label in self.rows.levels]:
+                yield name, *factor_cells(self.rows, factors)
+            elif len(term) == 1 and self.is_ready(term[0]):
+                x = self.rows.number(term[0])
+                yield name, np.where((x == 1) & self.rows.is_binary(x), 0, -1), 1
 
     @step(
         releases={"rows": Value("sites that hold each level of each factor", ("levels",), bits=0)},

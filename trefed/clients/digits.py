@@ -1,7 +1,8 @@
 """The people whose values have more decimal places than the rest, or are a rare third value.
 
 If all of a column's values but one are whole, the fraction of an exact sum is that person's.
-If it has three values, its count, sum and sum of squares give the people at each.
+If it has three values, its count, sum and sum of squares give the people at each. Where such
+people are many, a level or another result may still leave a few of them, so they are measured.
 """
 
 import numpy as np
@@ -13,27 +14,27 @@ from trefed.data.design import blocks
 from trefed.data.rows import Rows
 from trefed.formula.syntax import Node
 
-PLACES = 3
+PLACES = 5
 
 _FIRST_LOOK = 1024
 # With so many at the start, the column is not kept to those places, and the rest is not read.
 _ORDINARY = 256
 _MOST_SLACK = 0.25
+# With more values than this, it takes too many counts to leave a few people in a sum of squares.
+_FEW_VALUES = 12
 
 
 def people_with_more_places(
     rows: Rows, node: Node, groups: Integers | int, size: int, enough: int
 ) -> Integers:
-    """Count those whose value needs more than 0, 1 and 2 places, by group and up to `enough`."""
+    """Count those whose value needs more than 0, 1, ... places, by group and up to `enough`."""
     people, values = np.zeros((PLACES, size), np.int64), rows.values(node)
     if values.dtype.is_integer():
         return people
-    x = values.cast(pl.Float64, strict=False).to_numpy()
-    tolerance = 5e-7 if values.dtype == pl.Float32 else 1e-15
+    x, tolerance = _with_tolerance(values)
 
     def needs_more(some: Floats, places: int) -> Flags:
-        scaled = some * 10.0**places
-        return np.asarray(np.abs(scaled - np.rint(scaled)) > tolerance * np.abs(scaled) + 1e-9)
+        return np.asarray(_left_over(some, places, tolerance) != 0)
 
     first = x[:_FIRST_LOOK]
     slack = tolerance * np.abs(first[first != np.rint(first)])
@@ -50,6 +51,38 @@ def people_with_more_places(
         else:
             break
     return np.minimum(people, enough)
+
+
+def irregularity(rows: Rows, node: Node) -> Integers:
+    """Return what adds up to no more than 0 if a number is mostly round, or has few values.
+
+    For each number of places, it is four times a sample's rows that need more, less all its rows.
+    """
+    values = rows.values(node)
+    sample = values.gather_every(len(values) // _FIRST_LOOK + 1).drop_nulls()
+    odd = np.zeros(PLACES, np.int64)
+    if not values.dtype.is_integer():
+        x, tolerance = _with_tolerance(sample)
+        odd += [np.count_nonzero(_left_over(x, places, tolerance)) for places in range(PLACES)]
+    return np.append(4 * odd - len(sample), sample.n_unique() > _FEW_VALUES)
+
+
+def odd_fractions(rows: Rows, node: Node, places: int) -> Floats:
+    """Return an amount near 1 for each value that needs more places, and 0 for the rest."""
+    x, tolerance = _with_tolerance(rows.values(node))
+    left = _left_over(x, places, tolerance)
+    return np.asarray(left + (left != 0))
+
+
+def _with_tolerance(values: pl.Series) -> tuple[Floats, float]:
+    x = values.cast(pl.Float64, strict=False).to_numpy()
+    return x, 5e-7 if values.dtype == pl.Float32 else 1e-15
+
+
+def _left_over(x: Floats, places: int, tolerance: float) -> Floats:
+    scaled = x * 10.0**places
+    left = scaled - np.rint(scaled)
+    return np.where(np.abs(left) > tolerance * np.abs(scaled) + 1e-9, left, 0.0)
 
 
 def people_with_a_third_value(rows: Rows, node: Node, enough: int) -> int:

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Generic, Self, TypeVar, cast
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
@@ -38,6 +38,7 @@ from trefed.strategies.opening.levels import (
     drop_empty_outcomes,
 )
 from trefed.strategies.opening.naming import NamingRounds, complete_offers
+from trefed.strategies.quantile_search import threshold
 from trefed.strategies.rounds import Rounds, ask, each, together
 from trefed.strategies.transforms import learn
 
@@ -54,6 +55,9 @@ class SumStrategy(TrainingStrategy, Generic[OptionsT, ResultT]):
     If its options ask for each site's own figures, `at_sites` then holds those, by site.
     One site's own fit takes its levels and learned terms from the Strategy that it is `coded_as`.
     """
+
+    withholds_rare_values: ClassVar[bool] = False
+    """Whether its own steps withhold a mean and SD that would count a rare third value."""
 
     def __init__(
         self, options: OptionsT, sites: Sequence[str] = (), *, study: Study | None = None
@@ -173,6 +177,7 @@ class SumStrategy(TrainingStrategy, Generic[OptionsT, ResultT]):
         self.scales[SHORT_OF_REGULAR] = missed_rows(totals["units"])
         # In a small group, a few with more places are no exception.
         is_unusual = (totals["digits"] > 0) & (4 * totals["digits"] <= totals["sizes"])
+        is_unusual[:, -1] &= not self.withholds_rare_values
         self.scales[WITH_A_THIRD_VALUE] = totals["digits"][:, -1][is_unusual[:, -1]]
         fewest = np.where(is_unusual, totals["digits"], np.inf).min(axis=(1, 2), initial=np.inf)
         for (node, _), people in zip(
@@ -180,6 +185,10 @@ class SumStrategy(TrainingStrategy, Generic[OptionsT, ResultT]):
         ):
             key = WITH_MORE_PLACES + self.options.part_of(node.label, self.study.derive)
             self.scales[key] = np.minimum(self.scales.get(key, np.inf), people)
+        min_count = threshold(totals)
+        chosen = (totals["digits"] >= min_count) & (totals["irregular"] <= 0)[..., None]
+        if chosen.any() and min_count > 1:
+            yield from ask("regular_numbers", chosen=chosen)
 
     def _solve_each_table(self, imputation: str) -> Rounds[ResultT]:
         """The terms learn from the first table, so that a coefficient means the same in all."""

@@ -14,7 +14,7 @@ from trefed.clients.declaration import Cells, Disclosure, Value, step
 from trefed.clients.learning.memberships import Cloud, Memberships
 from trefed.clients.measures import Measure, times
 from trefed.clients.overlaps import overlaps
-from trefed.clients.summaries.search import THRESHOLD, add_threshold
+from trefed.clients.threshold import THRESHOLD, add_threshold
 from trefed.data.rows import code_count, middle
 from trefed.errors import Refusal
 from trefed.options.clustering import ClusteringOptions, MixtureOptions

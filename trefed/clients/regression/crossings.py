@@ -14,7 +14,7 @@ from trefed.clients.cells import has_three_values
 from trefed.clients.declaration import Value, step
 from trefed.clients.measures import NO_ROWS, SQUARE, Measure
 from trefed.clients.parts import Part
-from trefed.clients.summaries.search import THRESHOLD, add_threshold
+from trefed.clients.threshold import THRESHOLD, add_threshold
 from trefed.data.rows import Rows
 from trefed.formula.crossings import crossings, numbers_in, sizes_in
 from trefed.formula.inputs import CELLS_APART, SUMS_BY_LEVEL

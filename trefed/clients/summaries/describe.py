@@ -45,7 +45,6 @@ class DescribeClient(GroupedClient[DescribeOptions]):
 
     search = Held(GuardedSearch)
     weighted = Held(WeightedTable)
-    withholds_rare_values = True
     disclosure = Disclosure(
         rounds="1 with weights or for factors alone; otherwise 3 to 16",
         usual=lambda options: (1, 1 if options.weights else 4),
@@ -74,6 +73,10 @@ class DescribeClient(GroupedClient[DescribeOptions]):
 
     def sets_summed(self) -> tuple[Integers, int]:
         return self.codes, self.group_count
+
+    def people_with_a_third_value(self, node: Node) -> Integers | int:
+        is_described = node in self.options.variables
+        return np.minimum(self.people_apart(node)[-1], self.min_count) if is_described else 0
 
     def term_measures(self) -> Iterator[Measure]:
         options, groups = self.options, None

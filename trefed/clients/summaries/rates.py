@@ -14,7 +14,7 @@ from trefed.clients.accumulator import Accumulator
 from trefed.clients.base import SumClient
 from trefed.clients.declaration import Cells, Disclosure, Summed, Value, step
 from trefed.clients.measures import Measure
-from trefed.clients.summaries.search import THRESHOLD, add_threshold
+from trefed.clients.threshold import THRESHOLD, add_threshold
 from trefed.data.person_time import Spells, spells
 from trefed.errors import Reason, Refusal
 from trefed.formula.syntax import Node

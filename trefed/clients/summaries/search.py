@@ -13,6 +13,7 @@ from trefed.clients.declaration import Cells, Value, step
 from trefed.clients.parts import Part
 from trefed.clients.summaries.ordered_values import OrderedValues, SortedSeries
 from trefed.clients.summaries.ranks import rank_measures
+from trefed.clients.threshold import THRESHOLD, add_threshold
 from trefed.errors import Reason, Refusal
 from trefed.formula.syntax import Node
 from trefed.options.base import Options
@@ -29,7 +30,6 @@ NEAR_QUANTILES = (
     "The counts of the search reveal to the coordinator values near each quantile, and a "
     "quantile is one person's value or lies between two."
 )
-THRESHOLD = {"threshold": Value("the sites' highest min_count, and 1 for the site", (2,), bits=0)}
 
 _SEARCH = Value("which of the analysis's searches")
 _GRID = ("brackets", "candidates")
@@ -40,11 +40,6 @@ _BRACKETS = {
 }
 _TAILS = {"the lower tail": ("rows", "low"), "the upper tail": ("rows",)}
 _ROWS_UP_TO = Value("rows up to each candidate", _GRID, bits=0)
-
-
-def add_threshold(sums: Accumulator, min_count: int) -> None:
-    """Tell the Strategy the `min_count` that it should plan for, as `THRESHOLD` declares."""
-    sums.add("threshold", np.array([min_count, 1]))
 
 
 def _has_searches(options: Options) -> bool:

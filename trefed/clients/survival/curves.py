@@ -11,7 +11,6 @@ from trefed.clients.base import SumClient
 from trefed.clients.declaration import Cells, Disclosure, Summed, Value, step
 from trefed.clients.measures import Measure
 from trefed.clients.parts import Held
-from trefed.clients.summaries.search import THRESHOLD
 from trefed.clients.survival.curve_rows import (
     AT_RISK,
     CUTS,
@@ -22,6 +21,7 @@ from trefed.clients.survival.curve_rows import (
 )
 from trefed.clients.survival.incidence import Incidence
 from trefed.clients.survival.log_rank import LogRank
+from trefed.clients.threshold import THRESHOLD
 from trefed.formula.syntax import Node
 from trefed.formula.terms import Term
 from trefed.options.survival import TIME_AT_RISK, SurvivalCurvesOptions, weighted_events_label

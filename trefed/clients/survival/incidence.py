@@ -7,8 +7,8 @@ import numpy as np
 from trefed.arrays import Flags, Floats, Integers
 from trefed.clients.accumulator import Accumulator
 from trefed.clients.declaration import Cells, Value, step
-from trefed.clients.summaries.search import THRESHOLD
 from trefed.clients.survival.curve_rows import AT_RISK, CUTS, CurvePart
+from trefed.clients.threshold import THRESHOLD
 from trefed.stats.survival.kaplan_meier import MOMENTS, increments
 
 _BY_CAUSE = ("lines", "intervals")

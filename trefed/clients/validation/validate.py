@@ -14,7 +14,7 @@ from trefed.clients.cells import number_cells, people_once
 from trefed.clients.declaration import Cells, Disclosure, Summed, Value, step
 from trefed.clients.measures import Measure, times
 from trefed.clients.predicting import column_measures, sent_predictor
-from trefed.clients.summaries.search import THRESHOLD, add_threshold
+from trefed.clients.threshold import THRESHOLD, add_threshold
 from trefed.clients.validation.risks import fitted_risks, published_risks
 from trefed.data.follow_up import FollowUp, follow_up
 from trefed.errors import Reason, Refusal

@@ -30,6 +30,7 @@ class DescribeStrategy(SumStrategy[DescribeOptions, DescribeResult]):
     round as the unweighted ones, which give the balance before weighting.
     """
 
+    withholds_rare_values = True
     _dates: set[str]
     _approximate: Sequence[str] = ()
 
