@@ -377,6 +377,57 @@ def test_a_threshold_beside_a_mean_and_an_sd_counts_no_fourth_value(moments, ord
         assert [one.blurred for one in results.values()] == [False, is_found]
 
 
+def threes_from(logs):
+    """Return each number of threes that, with some twos, makes this sum of log x!."""
+    twos = (logs - np.arange(40) * np.log(3)) / np.log(2)
+    return np.flatnonzero(np.abs(twos - np.rint(twos)) < 1e-7).tolist()
+
+
+def test_a_poisson_likelihood_counts_no_rare_value_and_still_compares_models():
+    def fits(count, policy=None):
+        federation = trefed.simulate(with_threes(count), policy)
+        return [federation.glm(f"x ~ {terms}", family="poisson") for terms in ("1", "age")]
+
+    def attempt(fit):
+        log_mean = fit.params.iloc[0]
+        return threes_from(600 * np.exp(log_mean) * (log_mean - 1) - fit.log_likelihood)
+
+    exact, shown = fits(2, Policy(**RULES_OFF)), fits(2)
+    assert [attempt(one[0]) for one in (exact, fits(30))] == [[2], [30]]
+    assert attempt(shown[0]) != [2]
+    assert estimates(shown[1]) == close(estimates(exact[1]))
+    assert shown[1].null_deviance != exact[1].null_deviance
+    for name in ("aic", "deviance"):
+        gaps = [getattr(pair[0], name) - getattr(pair[1], name) for pair in (shown, exact)]
+        assert gaps[0] == close(gaps[1])
+
+
+@pytest.mark.parametrize("curve", ["log(x + 1)", "2 + sqrt(x)", "1 / (x + 7)", "x * x * x"])
+def test_the_digits_of_a_mean_of_logs_or_powers_count_no_rare_value(curve):
+    for count, is_found in [(2, True), (30, False)]:
+        federation = trefed.simulate(with_threes(count), derive={"y": curve})
+        assert federation.describe(["y"]).blurred == is_found
+    assert not trefed.simulate(with_threes(2), derive={"y": "x / 7"}).describe(["y"]).blurred
+
+
+@pytest.mark.parametrize(
+    "models",
+    [
+        [glm("bmi ~ a + I(id >= 300)"), glm("bmi ~ a + I(id >= 340)")],
+        [glm("bmi ~ a + I(id >= 300) + I(id >= 340)")],
+        [glm(f"a ~ age + I(id >= {cut})", family="binomial") for cut in (300, 340)],
+    ],
+    ids=["two models", "one model", "an outcome"],
+)
+def test_two_cuts_do_not_count_a_few_of_a_level_between_them(models):
+    for between, is_found in [(3, True), (15, False)]:
+        a = (ID % 2 == 0) & ~ID.is_between(300 + 2 * between, 339)
+        federation = trefed.simulate(deal(people().with_columns(a=a.cast(int))))
+        results = federation.run({"analyses": dict(zip("xy", models, strict=False))})
+        *first, last = results.analyses.values()
+        assert (any(one.blurred for one in first), last.blurred) == (False, is_found)
+
+
 @pytest.mark.parametrize("in_model", [False, True])
 def test_a_mean_and_a_variance_do_not_count_a_rare_third_value(in_model, monkeypatch):
     def sites(twos):

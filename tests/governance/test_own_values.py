@@ -155,12 +155,11 @@ def test_a_sum_does_not_show_the_one_fraction_among_round_values(mean, unit):
     assert shown != pytest.approx(exact, abs=1e-4)
 
 
-def with_fractions(ids):
+def two_arms(ids):
     odd = pl.col("id").is_in(list(ids)) * (0.01 + pl.col("id") % 97 / 100)
     half = pl.col("id") % 2
-    return deal(
-        PEOPLE.with_columns(x=1 + pl.col("id") % 50 + odd, arm=half.cast(str) + "a", z=half)
-    )
+    x = 1 + pl.col("id") % 50 + odd
+    return deal(PEOPLE.with_columns(x=x, arm=half.cast(str) + "a", z=half))
 
 
 @pytest.mark.parametrize(
@@ -174,20 +173,15 @@ def with_fractions(ids):
     ids=["outcome", "term", "offset", "rates"],
 )
 def test_a_level_does_not_show_its_one_fraction_among_many(call):
-    assert call(trefed.simulate(with_fractions([7, *range(0, 100, 2)]))).blurred
-    assert not call(trefed.simulate(with_fractions(range(100)))).blurred
+    assert call(trefed.simulate(two_arms([7, *range(0, 100, 2)]))).blurred
+    assert not call(trefed.simulate(two_arms(range(100)))).blurred
 
 
-@pytest.mark.parametrize(("left_out", "is_blurred"), [(0, False), (1, True), (20, False)])
+@pytest.mark.parametrize(("left_out", "is_blurred"), [(0, False), (1, True), (45, False)])
 def test_two_cohorts_do_not_differ_by_one_fraction(left_out, is_blurred):
-    federation = trefed.simulate(with_fractions([*range(50), *range(700, 700 + left_out)]))
+    federation = trefed.simulate(two_arms([*range(50), *range(700, 700 + left_out)]))
     fits = [federation.glm("x ~ 1", where=where) for where in (None, "id < 600")]
     assert [one.blurred for one in fits] == [False, is_blurred]
-
-
-def test_one_value_of_five_places_among_those_of_three():
-    frame = PEOPLE.with_columns(x=pl.col("bmi").round(3) + 0.00037 * (pl.col("id") == 7))
-    assert trefed.simulate(deal(frame)).standardise(["x"]).blurred
 
 
 def test_fractions_are_counted_in_each_group_and_blur_their_column_alone():

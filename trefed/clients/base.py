@@ -14,9 +14,12 @@ from trefed.clients.accumulator import Accumulator
 from trefed.clients.cells import factor_cells, term_cells
 from trefed.clients.declaration import Cells, Disclosure, Step, Value, applicable, step
 from trefed.clients.digits import (
+    BUCKETS,
+    MANY,
     PLACES,
     irregularity,
     odd_fractions,
+    people_by_value,
     people_with_a_third_value,
     people_with_more_places,
 )
@@ -147,6 +150,10 @@ class SumClient(NumPyClient, Generic[OptionsT]):
 
     def summed_numbers(self) -> list[Node]:
         """Return the variables whose plain sums the result gives, to the last digit."""
+        return self.squared_numbers()
+
+    def squared_numbers(self) -> list[Node]:
+        """Return the variables whose spread the result may give too."""
         return [part for term in self.summed_terms() for part in term]
 
     def sets_summed(self) -> tuple[Integers | int, int]:
@@ -220,13 +227,13 @@ class SumClient(NumPyClient, Generic[OptionsT]):
                 bits=0,
             ),
             "digits": Value(
-                "people whose values have more than 0 to 4 decimal places, or are not the two "
+                "people whose values have more than 0 to 2 decimal places, or are not the two "
                 "commonest, up to min_count",
                 ("summands", PLACES + 1, "sets summed"),
                 bits=0,
             ),
             "irregular": Value(
-                "how far a sample is from being mostly round, and 1 if it has many values",
+                "how far a sample is from being mostly round, or from having few values",
                 ("summands", PLACES + 1),
                 bits=0,
             ),
@@ -251,11 +258,12 @@ class SumClient(NumPyClient, Generic[OptionsT]):
         logged = exposures(self.study, self.options).values()
         summed = set(summands(self.study, [*numbers, *logged]))
         digits = np.zeros((len(self._summands), PLACES + 1, size), np.int64)
-        irregular = np.zeros(digits.shape[:2], np.int64)
+        irregular, squared = np.zeros(digits.shape[:2], np.int64), self.squared_numbers()
         for k, (_, part) in enumerate(self._summands):
             if part in summed and self.is_ready(part):
                 digits[k, :-1] = people_with_more_places(rows, part, sets, size, self.min_count)
                 irregular[k] = irregularity(rows, part)
+                irregular[k, -1] += MANY * (part not in squared)
                 if part in numbers:
                     digits[k, -1] = self.people_with_a_third_value(part)
         sums.add("digits", digits)
@@ -275,6 +283,23 @@ class SumClient(NumPyClient, Generic[OptionsT]):
     def regular_numbers(self, sums: Accumulator, chosen: Floats) -> None:
         """Measure what else their sums give: the odd fractions, or the squares behind an SD."""
         sums.shows(self._regular_measures(chosen > 0))
+
+    @step(
+        takes={"number": Value("which of the numbers that are summed")},
+        releases={
+            "people": Value(
+                "people at each of its few values, up to min_count", ("sets summed", BUCKETS), 0
+            )
+        },
+        no_cells=True,
+    )
+    def rare_values(self, sums: Accumulator, number: Floats) -> None:
+        """Find whether the digits of a sum of logs or powers would count a few people."""
+        _, node = self._summands[position_among(len(self._summands), number, "number")]
+        if node not in self.summed_numbers() or node.label in self.rows.levels:
+            raise Refusal(BAD_REQUEST, "(number)")
+        people = people_by_value(self.rows, node, *self.sets_summed())
+        sums.add("people", np.minimum(people, self.min_count))
 
     def _regular_measures(self, chosen: Flags) -> Iterator[Measure]:
         sets, size = self.sets_summed()

@@ -14,20 +14,22 @@ from trefed.data.design import blocks
 from trefed.data.rows import Rows
 from trefed.formula.syntax import Node
 
-PLACES = 5
+PLACES = 3
+BUCKETS = 256
+MANY = 2**20
 
 _FIRST_LOOK = 1024
 # With so many at the start, the column is not kept to those places, and the rest is not read.
 _ORDINARY = 256
 _MOST_SLACK = 0.25
-# With more values than this, it takes too many counts to leave a few people in a sum of squares.
-_FEW_VALUES = 12
+# The people at more values than this are too many to solve for, from digits or from other sums.
+_FEW_VALUES = 16
 
 
 def people_with_more_places(
     rows: Rows, node: Node, groups: Integers | int, size: int, enough: int
 ) -> Integers:
-    """Count those whose value needs more than 0, 1, ... places, by group and up to `enough`."""
+    """Count those whose value needs more than 0, 1 and 2 places, by group and up to `enough`."""
     people, values = np.zeros((PLACES, size), np.int64), rows.values(node)
     if values.dtype.is_integer():
         return people
@@ -56,15 +58,19 @@ def people_with_more_places(
 def irregularity(rows: Rows, node: Node) -> Integers:
     """Return what adds up to no more than 0 if a number is mostly round, or has few values.
 
-    For each number of places, it is four times a sample's rows that need more, less all its rows.
+    That is four times a sample's rows that need more than each number of places, and then four
+    times its values, less all its rows. Too many values at one site outweigh any others.
     """
     values = rows.values(node)
     sample = values.gather_every(len(values) // _FIRST_LOOK + 1).drop_nulls()
     odd = np.zeros(PLACES, np.int64)
     if not values.dtype.is_integer():
         x, tolerance = _with_tolerance(sample)
-        odd += [np.count_nonzero(_left_over(x, places, tolerance)) for places in range(PLACES)]
-    return np.append(4 * odd - len(sample), sample.n_unique() > _FEW_VALUES)
+        for places in range(PLACES):
+            seems_round = tolerance * np.abs(x) * 10.0**places > _MOST_SLACK
+            odd[places] = np.count_nonzero(seems_round | (_left_over(x, places, tolerance) != 0))
+    distinct = sample.n_unique()
+    return 4 * np.append(odd, distinct if distinct <= _FEW_VALUES else MANY) - len(sample)
 
 
 def odd_fractions(rows: Rows, node: Node, places: int) -> Floats:
@@ -72,6 +78,14 @@ def odd_fractions(rows: Rows, node: Node, places: int) -> Floats:
     x, tolerance = _with_tolerance(rows.values(node))
     left = _left_over(x, places, tolerance)
     return np.asarray(left + (left != 0))
+
+
+def people_by_value(rows: Rows, node: Node, groups: Integers | int, size: int) -> Integers:
+    """Count the people at each of a few values, by group. A hash puts the values in `BUCKETS`."""
+    x = rows.number(node)
+    bits = (x.astype(np.float32) + np.float32(0)).view(np.uint32)
+    cells = groups * BUCKETS + (bits * np.uint32(2654435761) >> 24).astype(np.int32)
+    return rows.people_by(np.where(np.isnan(x), -1, cells), size * BUCKETS).reshape(size, BUCKETS)
 
 
 def _with_tolerance(values: pl.Series) -> tuple[Floats, float]:

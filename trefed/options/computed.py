@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from trefed.formula.bases import basis_of
 from trefed.formula.crossings import variables_of
+from trefed.formula.factors import values_of
 from trefed.formula.grammar import TESTS
 from trefed.formula.inputs import Levels
 from trefed.formula.syntax import Node
@@ -20,6 +21,12 @@ _KEEP_ORDER = {
 }
 _STRAIGHT = {"+", "-", "*", "/", "I", "scale"}
 _BENT = {"/", "^", "**", "log", "log2", "log10", "log1p", "sqrt"}
+
+
+def is_computed(part: Node, setting: Setting) -> bool:
+    """Tell whether the study makes a variable, and does not just read it."""
+    node = values_of(part)
+    return node.kind != "name" or node.value in setting.derive
 
 
 def ranked_column(setting: Setting, node: Node) -> Node | None:
@@ -88,6 +95,16 @@ def summands(setting: Setting, nodes: Iterable[Node]) -> list[Node]:
             inner = node.args
         found += [part for part in dict.fromkeys(inner) if part.columns() and part not in found]
     return found
+
+
+def is_curved(setting: Setting, node: Node) -> bool:
+    """Tell whether a variable adds up a log, a power, or a product or ratio of things that vary."""
+    for part in summands(setting, [node]):
+        varies = [bool(operand.columns()) for operand in part.args]
+        by_operands = {"*": all(varies), "/": any(varies[1:])}
+        if varies and by_operands.get(part.value, part.value in (*_BENT, "exp")):
+            return True
+    return False
 
 
 def exposures(setting: Setting, options: Options) -> dict[Node, Node]:

@@ -2,11 +2,13 @@
 
 from typing import Any, Literal
 
+from trefed.formula.inputs import LIKELIHOODS
 from trefed.options.glm import FamilyOptions, GlmOptions
 from trefed.protocol import Response
 from trefed.results import words
 from trefed.results.base import Blur, Cell
 from trefed.results.kinds import Count, Given, Likelihood, Path, Statistic
+from trefed.results.likelihoods import shift_likelihoods
 from trefed.results.noise import Noise
 from trefed.results.regression import RegressionResult
 
@@ -43,6 +45,8 @@ class GlmResult(RegressionResult):
             rows = self.df_residual + len(self.fitted_names)
             shift = noise.counted(rows) - rows
             changes |= {"df_residual": self.df_residual + shift, "df_null": self.df_null + shift}
+        if noise.covers(LIKELIHOODS) and not noise.covers():
+            changes |= shift_likelihoods(dict(self), noise)
         if not self.options.estimates_dispersion:
             changes["dispersion"] = self.dispersion
         if not self.options.estimates_theta:

@@ -2,9 +2,22 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+from trefed.formula.inputs import LIKELIHOODS
 from trefed.results.noise import Noise
+
+
+def shift_likelihoods(fields: Mapping[str, Any], noise: Noise) -> dict[str, Any]:
+    """Hide just the parts that no model changes. Those of one outcome and cohort move together."""
+    constant, weight = noise.scales[LIKELIHOODS]
+    same = replace(noise, key=noise.cohort_key).at("constant", f"{constant:.9g}")
+    likelihood, deviance = map(float, 2 * weight * same.normal(2))
+    shifts = dict.fromkeys(("aic", "bic"), -2 * likelihood) | {"log_likelihood": likelihood}
+    shifts |= dict.fromkeys(("deviance", "null_deviance"), 2 * deviance)
+    moved = {name: fields[name] + by for name, by in shifts.items() if fields[name] is not None}
+    return moved | {"trace": []}
 
 
 def blur_likelihoods(fields: Mapping[str, Any], noise: Noise) -> dict[str, float]:

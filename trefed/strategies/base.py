@@ -11,11 +11,12 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result as FlowerResult
 from numpy.typing import ArrayLike
 
-from trefed.arrays import AnyArray, Floats
+from trefed.arrays import AnyArray, Flags, Floats
 from trefed.errors import AnalysisError
 from trefed.formula.inputs import Levels
+from trefed.formula.syntax import Node
 from trefed.options.base import Options
-from trefed.options.computed import summands_by_input
+from trefed.options.computed import is_curved, summands_by_input
 from trefed.options.study import Study
 from trefed.predictors.base import AnyPredictor
 from trefed.privacy.checks import FEW_ROWS
@@ -180,15 +181,34 @@ class SumStrategy(TrainingStrategy, Generic[OptionsT, ResultT]):
         is_unusual[:, -1] &= not self.withholds_rare_values
         self.scales[WITH_A_THIRD_VALUE] = totals["digits"][:, -1][is_unusual[:, -1]]
         fewest = np.where(is_unusual, totals["digits"], np.inf).min(axis=(1, 2), initial=np.inf)
-        for (node, _), people in zip(
-            summands_by_input(self.study, self.options), fewest, strict=True
-        ):
-            key = WITH_MORE_PLACES + self.options.part_of(node.label, self.study.derive)
-            self.scales[key] = np.minimum(self.scales.get(key, np.inf), people)
+        summands = summands_by_input(self.study, self.options)
+        for (node, _), people in zip(summands, fewest, strict=True):
+            self._note_digits(self.options.part_of(node.label, self.study.derive), people)
         min_count = threshold(totals)
         chosen = (totals["digits"] >= min_count) & (totals["irregular"] <= 0)[..., None]
         if chosen.any() and min_count > 1:
-            yield from ask("regular_numbers", chosen=chosen)
+            rare = [
+                self._find_rare_values(k, chosen[k, -1], part)
+                for k, (_, node) in enumerate(summands)
+                if chosen[k, -1].any() and (part := self.part_that_curves(node)) is not None
+            ]
+            yield from together(ask("regular_numbers", chosen=chosen), each(rare))
+
+    def part_that_curves(self, node: Node) -> str | None:
+        """Name the part of the result that sums logs or powers for a number, if any does.
+
+        If the number has few values, the digits of that sum give the people at each.
+        """
+        part = self.options.part_of(node.label, self.study.derive)
+        return part if is_curved(self.study, node) else None
+
+    def _find_rare_values(self, number: int, groups: Flags, part: str) -> Rounds[None]:
+        people = (yield from ask("rare_values", number=number))["people"][groups]
+        self._note_digits(part, people[people > 0].min(initial=np.inf))
+
+    def _note_digits(self, part: str, people: float) -> None:
+        key = WITH_MORE_PLACES + part
+        self.scales[key] = np.minimum(self.scales.get(key, np.inf), people)
 
     def _solve_each_table(self, imputation: str) -> Rounds[ResultT]:
         """The terms learn from the first table, so that a coefficient means the same in all."""

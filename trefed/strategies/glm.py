@@ -3,6 +3,8 @@
 import numpy as np
 
 from trefed.arrays import Floats
+from trefed.formula.inputs import LIKELIHOODS
+from trefed.formula.syntax import Node
 from trefed.options.glm import GlmOptions, GlmOptionsT
 from trefed.privacy.masking import Totals
 from trefed.results.glm import GlmResult
@@ -59,12 +61,19 @@ class GlmStrategy(DevianceStrategy[GlmOptions, GlmResult]):
 
     def solve(self) -> Rounds[GlmResult]:
         start, constants = yield from together(self.prepare_start(), ask("constants"))
+        self.scales[LIKELIHOODS] = np.array([constants["constant"], start.prior_weight / self.n])
         if self.options.estimates_theta:
             fit = yield from self.fit(start)
             null = yield from self._null_deviance(start, log_theta=fit.parameters[-1])
         else:
             fit, null = yield from together(self.fit(start), self._null_deviance(start))
         return self._result(fit, null, start, constants)
+
+    def part_that_curves(self, node: Node) -> str | None:
+        """The deviance and the likelihood of a count sum y log y and log y!."""
+        part = super().part_that_curves(node)
+        is_logged = self.options.family != "gaussian" and node == self.options.model.response
+        return LIKELIHOODS if part is None and is_logged else part
 
     def _null_deviance(self, start: Start, **shape: float) -> Rounds[float | None]:
         """Return the deviance with only the offset, and an intercept if the model has one."""

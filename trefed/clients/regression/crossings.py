@@ -17,10 +17,16 @@ from trefed.clients.parts import Part
 from trefed.clients.threshold import THRESHOLD, add_threshold
 from trefed.data.rows import Rows
 from trefed.formula.crossings import crossings, numbers_in, sizes_in
-from trefed.formula.inputs import CELLS_APART, SUMS_BY_LEVEL
+from trefed.formula.inputs import CELLS_APART, MADE_CELLS, SUMS_BY_LEVEL
 from trefed.formula.syntax import Node
 from trefed.options.base import WeightedOptions
-from trefed.options.computed import is_linear, outcomes_of, plain_source, sums_outcome_by_level
+from trefed.options.computed import (
+    is_computed,
+    is_linear,
+    outcomes_of,
+    plain_source,
+    sums_outcome_by_level,
+)
 from trefed.options.survival import HazardsOptions
 
 _FIRST_LOOK = 1024
@@ -102,6 +108,26 @@ class Crossings(Part[WeightedOptions]):
             sums.shows(self._sums_by_level(codes))
         if self.counted:
             sums.shows([Measure([CELLS_APART], positions=NO_ROWS)])
+            sums.shows(self._made_cells(codes))
+
+    def _made_cells(self, codes: Callable[[Node, int, int], AnyArray]) -> Iterator[Measure]:
+        """Measure the counted tables of a variable that the study computes, and so can shift.
+
+        `age > 50` and `age > 52` may differ by many people, and yet by few of some level. The
+        cells of a first level follow from the margins.
+        """
+        for table in self.counted:
+            if any(is_computed(node, self.study) for node in table):
+                is_inner = np.ones(list(table.values()), bool)
+                for axis in np.flatnonzero(np.array(is_inner.shape) > 1):
+                    np.moveaxis(is_inner, axis, 0)[0] = False
+                places = np.append(np.where(is_inner.flat, is_inner.cumsum() - 1, -1), -1)
+                name = ":".join(node.label for node in table)
+                yield Measure(
+                    [f"cell {k} of {name}" for k in np.flatnonzero(is_inner)],
+                    groups=places[_cells(table, codes, len(self.rows))],
+                    part=MADE_CELLS,
+                )
 
     @cached_property
     def counted(self) -> list[dict[Node, int]]:

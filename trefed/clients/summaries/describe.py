@@ -68,8 +68,8 @@ class DescribeClient(GroupedClient[DescribeOptions]):
     def terms(self) -> list[Term]:
         return [(item.node,) for item in self.options.group_inputs() + self.options.weight_inputs()]
 
-    def summed_numbers(self) -> list[Node]:
-        return [*super().summed_numbers(), *self.options.variables]
+    def squared_numbers(self) -> list[Node]:
+        return [*super().squared_numbers(), *self.options.variables]
 
     def sets_summed(self) -> tuple[Integers, int]:
         return self.codes, self.group_count

@@ -23,7 +23,7 @@ from trefed.formula.factors import FACTOR_FUNCTIONS, values_of
 from trefed.formula.syntax import Node, column
 from trefed.formula.time_scales import BANDS
 from trefed.options.base import WeightedOptions
-from trefed.options.computed import plain_source
+from trefed.options.computed import is_computed, plain_source
 from trefed.options.study import Setting
 from trefed.options.summaries import SummaryWeights
 
@@ -193,12 +193,6 @@ def id_parts(client: SumClient[Any]) -> list[Node]:
     """
     ids = [item for item in client.options.inputs() if item.role == "group"]
     return [node for item in ids for node in item.made_of or [item.node]]
-
-
-def is_computed(part: Node, setting: Setting) -> bool:
-    """Tell whether the study makes a variable, and does not just read it."""
-    node = values_of(part)
-    return node.kind != "name" or node.value in setting.derive
 
 
 def _inside(sub: Subexpression, setting: Setting) -> list[Subexpression]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from trefed.arrays import Floats
 from trefed.errors import AnalysisError
-from trefed.formula.inputs import DROPPED, SUMS_BY_LEVEL, UNITS
+from trefed.formula.inputs import DROPPED, MADE_CELLS, SUMS_BY_LEVEL, UNITS
 from trefed.privacy.hashing import digest
 from trefed.privacy.masking import Totals
 from trefed.protocol import Blurring, Consent, Greeting, Part, Task
@@ -104,11 +104,11 @@ def _gated(
     if result.dropped is None and DROPPED in parts:
         parts.remove(DROPPED)
         findings.withdraw(within({DROPPED}))
-    if SUMS_BY_LEVEL in parts:
-        parts.remove(SUMS_BY_LEVEL)
+    if in_cells := parts & {SUMS_BY_LEVEL, MADE_CELLS}:
+        parts -= in_cells
         if FEWEST in scales:
-            # The noise for its small cells already allows for each level's events.
-            findings.withdraw(within({SUMS_BY_LEVEL}))
+            # The noise for its small cells already allows for each level's people and events.
+            findings.withdraw(within(in_cells))
         else:
             parts.add("")
     by_itself = _small_parts(result, min_count) if min_count > 1 else set()
