@@ -70,7 +70,8 @@ def irregularity(rows: Rows, node: Node) -> Integers:
             seems_round = tolerance * np.abs(x) * 10.0**places > _MOST_SLACK
             odd[places] = np.count_nonzero(seems_round | (_left_over(x, places, tolerance) != 0))
     distinct = sample.n_unique()
-    return 4 * np.append(odd, distinct if distinct <= _FEW_VALUES else MANY) - len(sample)
+    fourfold: Integers = np.append(4 * odd, 4 * distinct if distinct <= _FEW_VALUES else MANY)
+    return fourfold - len(sample)
 
 
 def odd_fractions(rows: Rows, node: Node, places: int) -> Floats:

@@ -117,9 +117,9 @@ class Crossings(Part[WeightedOptions]):
         cells of a first level follow from the margins.
         """
         for table in self.counted:
-            if any(is_computed(node, self.study) for node in table):
+            if 1 not in table.values() and any(is_computed(node, self.study) for node in table):
                 is_inner = np.ones(list(table.values()), bool)
-                for axis in np.flatnonzero(np.array(is_inner.shape) > 1):
+                for axis in range(len(table)):
                     np.moveaxis(is_inner, axis, 0)[0] = False
                 places = np.append(np.where(is_inner.flat, is_inner.cumsum() - 1, -1), -1)
                 name = ":".join(node.label for node in table)
