@@ -27,8 +27,7 @@ import trefed
 from trefed.protocol import from_content, to_content
 from trefed.runtime import flower_simulation
 from trefed.runtime.bundle import COMPONENTS, app_config, bundle
-from trefed.runtime.link.grid import LinkGrid
-from trefed.runtime.link.internals import HttpGrid
+from trefed.runtime.link.grid import HttpGrid, LinkGrid
 from trefed.runtime.link.wire import Download, Upload
 from trefed.runtime.notice import Notice
 from trefed.strategies.loop import transport

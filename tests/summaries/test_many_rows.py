@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import trefed
-from trefed.stats.kernels.compiling import ROWS_FOR_A_KERNEL
+from trefed.stats.kernels import ROWS_FOR_A_KERNEL
 
 ROWS = ROWS_FOR_A_KERNEL + 30_000
 

@@ -61,10 +61,21 @@ def watch(
     out: Path,
 ) -> NoReturn:
     """Show a run's progress and then its results. Ctrl-C offers to stop it."""
+    from trefed.report.painter import warm_painter
+
+    with warm_painter() as painter:
+        finish(_results(researcher, ticket, follow), out, painter)
+
+
+def _results(
+    researcher: "Researcher",
+    ticket: "Ticket",
+    follow: Callable[["Ticket", "Report"], "StudyResults"],
+) -> "StudyResults":
     again = f"`trefed attach {ticket.name}`"
     try:
         with show_progress() as progress:
-            results = follow(ticket, progress)
+            return follow(ticket, progress)
     except FederationError as error:
         raise FederationError(with_way_back(error, ticket.name)) from None
     except KeyboardInterrupt:
@@ -74,7 +85,6 @@ def watch(
         else:
             typer.echo(f"The run goes on. Get its results with {again}.", err=True)
         raise typer.Exit(130) from None
-    finish(results, out)
 
 
 def _wants_to_stop() -> bool:

@@ -17,7 +17,7 @@ from trefed.arrays import AnyArray, Floats, Integers
 from trefed.clients.measures import Measure
 from trefed.data.rows import dense_codes
 from trefed.privacy.hashing import derive
-from trefed.stats.kernels.compiling import ROWS_FOR_A_KERNEL, kernel
+from trefed.stats.kernels import ROWS_FOR_A_KERNEL
 
 LENGTH = 4096
 _LARGEST = 1e100
@@ -76,8 +76,7 @@ class Sketcher:
             raise ValueError("a measure does not match its rows or its labels")
         # Rows of no group go in a line before the first.
         lines = np.zeros((1 + len(measure.labels), length))
-        add = _add if len(self.places) < ROWS_FOR_A_KERNEL else _add_many
-        add(lines, self.places, self.weights, measure.values, measure.groups)
+        _add(lines, self.places, self.weights, measure.values, measure.groups)
         lines = lines[1:]
         if np.abs(lines).max(initial=0.0) < _LARGEST:
             return lines
@@ -107,24 +106,12 @@ def _add(
     values: Floats | None,
     groups: Integers | None,
 ) -> None:
+    if len(places) >= ROWS_FOR_A_KERNEL:
+        from trefed.stats.kernels.sketches import add_rows
+
+        return add_rows(lines, places, weights, values, groups)
     amounts = weights if values is None else np.where(np.isnan(values), 0.0, values) * weights
     line = 1 if groups is None else groups.astype(np.int64) + 1
     length = lines.shape[1]
     totals = np.bincount(line * length + places.astype(np.int64), amounts, lines.size)
     lines += totals.reshape(lines.shape)
-
-
-@kernel()
-def _add_many(
-    lines: Floats,
-    places: AnyArray,
-    weights: AnyArray,
-    values: Floats | None,
-    groups: Integers | None,
-) -> None:
-    for row in range(len(places)):
-        value = 1.0 if values is None else values[row]
-        line = 1 if groups is None else max(groups[row] + 1, 0)
-        # No branch can be predicted here, and a signed index costs a test of its sign.
-        amount = (value if value == value else 0.0) * weights[row]
-        lines[np.uint64(line), np.uint64(places[row])] += amount

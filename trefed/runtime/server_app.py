@@ -25,8 +25,7 @@ from trefed.runtime.attempts import begin_attempt
 from trefed.runtime.host import Host
 from trefed.runtime.journal import RunJournal, open_journal
 from trefed.runtime.link.control import Control
-from trefed.runtime.link.grid import LinkGrid
-from trefed.runtime.link.internals import HttpGrid
+from trefed.runtime.link.grid import HttpGrid, LinkGrid
 from trefed.runtime.proxy import ProxySettings
 from trefed.runtime.stopping import STOP, obey_stop
 from trefed.runtime.submission import FAILED, PROGRESS, RESULTS, TURNED_AWAY, Submission

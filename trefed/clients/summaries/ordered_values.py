@@ -9,8 +9,7 @@ from trefed.arrays import Floats, Integers
 from trefed.clients.moments import present
 from trefed.data.rows import Rows
 from trefed.formula.syntax import Node
-from trefed.stats.kernels.buckets import deal, find
-from trefed.stats.kernels.compiling import ROWS_FOR_A_KERNEL
+from trefed.stats.kernels import ROWS_FOR_A_KERNEL
 
 _BUCKETS = 4096
 # Fewer values are quicker to sort all at once.
@@ -59,6 +58,8 @@ class Dealt(Ranked):
     """
 
     def __init__(self, column: Floats, among: Integers | None = None) -> None:
+        from trefed.stats.kernels.buckets import deal
+
         self._column, self._among, self._sorted = column, among, np.zeros(0)
         values = self._at(slice(None))
         # A little more than the range of a sample leaves just outliers to the end buckets.
@@ -92,6 +93,8 @@ class Dealt(Ranked):
 
     def _open(self, places: Integers) -> None:
         """Sort the values of some of the closed buckets."""
+        from trefed.stats.kernels.buckets import find
+
         wanted = np.zeros(_BUCKETS + 1, bool)
         wanted[self._closed[places]] = True
         stays, sizes = ~wanted[self._closed], np.diff(self._before)

@@ -26,6 +26,9 @@ from flwr.superlink.grid import HttpGrid
 from trefed.runtime.link.wire import Download, Upload, is_inline, is_small
 from trefed.runtime.notice import Notice
 
+# Not among `internals`, since importing it loads the whole SuperLink, which takes most of a second.
+__all__ = ["HttpGrid", "LinkGrid"]
+
 
 class LinkGrid(HttpGrid):
     """Sends both forms of a message, unless the last roll call showed a `trefed node` there."""

@@ -4,6 +4,5 @@ from flwr.app.message.message import make_message
 from flwr.common.constant import Status, SubStatus
 from flwr.supercore.task_identity import TaskIdentity
 from flwr.supercore.utils import get_flwr_home
-from flwr.superlink.grid import HttpGrid
 
-__all__ = ["HttpGrid", "Status", "SubStatus", "TaskIdentity", "get_flwr_home", "make_message"]
+__all__ = ["Status", "SubStatus", "TaskIdentity", "get_flwr_home", "make_message"]

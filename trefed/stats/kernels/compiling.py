@@ -9,9 +9,6 @@ from numba.core.caching import FunctionCache
 
 Loop = TypeVar("Loop", bound=Callable[..., Any])
 
-ROWS_FOR_A_KERNEL = 100_000
-"""Loading compiled code takes half a second, which a pass over fewer rows would not repay."""
-
 
 class _Cache(FunctionCache):
     """A full disk, or a folder that has gone, costs only the time to compile again."""
