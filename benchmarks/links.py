@@ -41,7 +41,11 @@ class Link:
                     self.refused += 1
                     near.close()
                     continue
-                far = socket.create_connection(("127.0.0.1", self.port))
+                try:
+                    far = socket.create_connection(("127.0.0.1", self.port))
+                except ConnectionError:  # Nothing listens there yet.
+                    near.close()
+                    continue
                 self._open += [near, far]
                 _start(self.out.carry, near, far)
                 _start(self.back.carry, far, near)
