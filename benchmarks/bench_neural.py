@@ -53,7 +53,7 @@ def run(rows: int) -> Iterator[harness.Comparison]:
         with LocalFederation(root, files, Policy()) as federation:
             federation.start_all()
 
-            rounds = 25 if full else 12
+            rounds = 15 if full else 12
             fit, samples = _train(federation, **options, hidden=[1000, 1000], rounds=rounds)
             size, seconds = fit.statistics()["weights"], _round_time(samples)
             masking = _masking_time(size, list(files))
@@ -66,7 +66,7 @@ def run(rows: int) -> Iterator[harness.Comparison]:
                 f"a round of {size:,} weights, nodes", seconds, {}, None, remarks
             )
 
-            rounds = 500 if full else 100
+            rounds = 200 if full else 100
             fit, samples = _train(federation, **options, rounds=rounds)
             early, late = next(s for s in samples if s.exchanges >= rounds // 10), samples[-1]
             remarks = [

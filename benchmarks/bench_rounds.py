@@ -48,7 +48,7 @@ def run(rows: int) -> Iterator[harness.Comparison]:
             no_ops["stock no-op"] = min(stock["times"])
 
         with _federation(root / "three", frame, 3) as federation:
-            yield _time_rounds(federation, 300, no_ops)
+            yield _time_rounds(federation, 150, no_ops)
             seconds, results = harness.best_time(lambda: _trefed_run(federation, terms), 2)
             estimates = [c.estimate for c in results["main"].coefficients.values()]
             yield harness.Comparison(
@@ -60,7 +60,7 @@ def run(rows: int) -> Iterator[harness.Comparison]:
             )
 
         with _federation(root / "twenty", frame, 20) as federation:
-            yield _time_rounds(federation, 30, {})
+            yield _time_rounds(federation, 20, {})
 
 
 @contextmanager

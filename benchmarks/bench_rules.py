@@ -15,7 +15,7 @@ from trefed.mods.masking import masking_mod
 from trefed.mods.opening import opening_mod
 from trefed.runtime import client_app
 
-_REPEATS = 30
+_REPEATS = 15
 
 
 def run(rows: int) -> Iterator[harness.Comparison]:

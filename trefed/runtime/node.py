@@ -9,7 +9,7 @@ from flwr.app import Context, Message, MessageType, RecordDict
 
 from trefed.analyses import find_analysis
 from trefed.mods.turn import TurnMod
-from trefed.polling import next_pause
+from trefed.polling import Pace
 from trefed.runtime.client_app import make_client_app
 from trefed.runtime.faults import describe_node_fault, has_status
 from trefed.runtime.link.fleet import Fleet
@@ -26,7 +26,7 @@ _LONGEST_RETRY = 5.0
 _IDLE = 600.0
 _TEND_EVERY = 2.0
 # Seconds between two polls by any of a project's nodes, in a round and while they await a study.
-_IN_A_ROUND, _ON_ALERT = 0.005, 0.025
+_IN_A_ROUND, _ON_ALERT = 0.0125, 0.025
 
 log = logging.getLogger("trefed.site.node")
 
@@ -86,20 +86,16 @@ class Node:
 
     def _answer_requests(self, fleet: Fleet, watch: NodeWatch) -> None:
         last_reply = last_tidied = time.monotonic()
-        nodes, usual, round_trip = len(self._file.project.connected), 0.0, 0.0
-        limits = {"shortest": nodes * _IN_A_ROUND, "longest": nodes * _ON_ALERT}
+        nodes = len(self._file.project.connected)
+        pace = Pace(nodes * _IN_A_ROUND, nodes * _ON_ALERT)
         while self._goes_on(fleet, watch):
-            pause = next_pause(time.monotonic() - last_reply, usual, **limits)
-            time.sleep(max(pause - round_trip, 0))
-            # Counting the poll's own round trip as a wait would lengthen each next pause.
-            waited = time.monotonic() - last_reply
+            pace.wait()
             try:
-                received = fleet.receive()
-                round_trip = time.monotonic() - last_reply - waited
-                if received:
-                    usual = min(waited, 2 * usual + 0.01, 0.5)
+                if received := fleet.receive():
+                    pace.found()
                     (message, inline), began = received, time.monotonic()
                     fleet.send(self.answer(message), inline=inline)
+                    pace.begin()
                     last_reply = time.monotonic()
                     watch.answered(last_reply - began)
             except httpx.HTTPStatusError as error:

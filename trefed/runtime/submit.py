@@ -34,7 +34,7 @@ from trefed.strategies.loop.transport import Patience
 from trefed.whole_files import write_whole
 
 _MOST_CRASHES = 3
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 5.0
+_SHORTEST_PAUSE, _BUSY_PAUSE, _LONGEST_PAUSE = 0.075, 0.25, 5.0
 _FIND_EVERY = 1.0
 
 Report = Callable[[Progress], None]
@@ -191,7 +191,8 @@ class _Reader:
     def __init__(self, submission: Submission, post: Post, progress: Report) -> None:
         self._submission, self._post, self._progress = submission, post, progress
         self._chunks: dict[int, bytes] = {}
-        self._taken, self._last_news = 0, time.monotonic()
+        self._taken = 0
+        self._began = self._last_news = time.monotonic()
         self.latest = Progress(0, [], [], [])
 
     def take(self, events: list[tuple[str, dict[str, Any]]]) -> bytes | None:
@@ -219,8 +220,9 @@ class _Reader:
         return self._submission.told(self._post, kind, sealed)
 
     def pause(self) -> float:
-        """Return the time from one poll to the next, which grows while there is no news."""
-        return min(max((time.monotonic() - self._last_news) / 16, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        """Return the time from one poll to the next, which grows with age and without news."""
+        age, quiet = (time.monotonic() - since for since in (self._began, self._last_news))
+        return min(max(quiet / 16, min(age / 30, _BUSY_PAUSE), _SHORTEST_PAUSE), _LONGEST_PAUSE)
 
 
 class _Crashes:

@@ -13,13 +13,13 @@ from flwr.app import Message
 from flwr.serverapp import Grid
 
 from trefed.errors import PassingError
-from trefed.polling import next_pause, polls
+from trefed.polling import Pace, polls
 
 _NODE_UNAVAILABLE = 5  # Flower's error code for a node that has missed its heartbeats.
 _MOST_LOSSES = 8
 _FIRST_RESEND = 60.0
 _ROLL_CALL = 1.0
-_QUICKEST = 0.02  # No round crosses a SuperLink sooner.
+_SHORTEST_PAUSE = 0.02
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Courier:
         self.site_of: dict[int, str] = {}
         self._online: dict[int, str] = {}
         self._nodes: list[int] = []
-        self._usual = _QUICKEST
+        self._pace = Pace(_SHORTEST_PAUSE)
 
     def nodes(self, grid: Grid, patience: Patience) -> list[int]:
         """Return the sites' nodes, waiting for them to come online the first time."""
@@ -74,7 +74,9 @@ class Courier:
         losses: Counter[int] = Counter()
         replies, lost = [], set()
         waited, roll_call, resend_all = 0.0, _ROLL_CALL, _FIRST_RESEND
+        self._pace.begin()
         while True:
+            self._pace.wait()
             for reply in grid.pull_messages(list(sent)):
                 node = sent.pop(reply.metadata.reply_to_message_id, None)
                 if node not in unanswered:
@@ -87,7 +89,7 @@ class Courier:
                     replies.append(reply)
             waited = time.monotonic() - began
             if not unanswered:
-                self._usual = min(waited, 2 * self._usual + 0.01)
+                self._pace.found()
                 return replies
             if waited >= min(roll_call, patience.round):
                 roll_call = waited + _ROLL_CALL
@@ -104,7 +106,6 @@ class Courier:
                     lost.difference_update(again)
             answered = {self.site_of.get(node) for node in self._nodes if node not in unanswered}
             self._waiting(sorted(set(self._sites) - answered))
-            time.sleep(next_pause(waited, self._usual))
 
     def names(self, nodes: Iterable[int]) -> list[str]:
         """Return the sites that nodes stand for."""
