@@ -15,8 +15,6 @@ FAMILIES = {
         lambda rng, eta: rng.gamma(3, np.exp(eta) / 3),
     ),
 }
-# A few people have the largest count, so the gate would move a Poisson deviance.
-EXACT = {"on_finding": "exact"}
 
 
 def draw(rows, family="binomial", seed=0):
@@ -53,7 +51,7 @@ def test_any_split_of_the_rows_gives_the_pooled_fit(family, seed, order, cuts):
     frame = draw(1800, family, seed)
     sites = in_order_of(frame, order, [150 * cut for cut in sorted(cuts)])
     # Two sites must each pass alone, and a sorted split can leave one with a few events.
-    result = fit(sites, {"min_count": 1} if len(sites) == 2 else EXACT, **options(family))
+    result = fit(sites, {"min_count": 1} if len(sites) == 2 else {}, **options(family))
     expected = pooled(frame, family)
     assert estimates(result) == pytest.approx(expected.params, abs=1e-9)
     assert errors(result) == close(expected.bse, 1e-7)
@@ -92,8 +90,7 @@ def test_frequency_weights_equal_repeated_rows(family):
     frame = draw(900, family).with_columns(f=pl.int_range(pl.len()) % 4)
     repeated = frame[np.repeat(np.arange(900), frame["f"])]
     weighted = {"weights": "f", "weight_type": "frequency"}
-    result = fit(split(frame), EXACT, **options(family), **weighted)
-    expected = pooled(repeated, family)
+    result, expected = fit(split(frame), **options(family), **weighted), pooled(repeated, family)
     assert estimates(result) == close(expected.params)
     assert errors(result) == close(expected.bse)
     assert result.df_residual == expected.df_resid

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 from probing import RULES_OFF, deal, glm, people, with_new_secrets
 from scipy.special import expit
+from scipy.stats import poisson
 from support import close, estimates, forget_between_rounds
 
 import trefed
@@ -400,6 +401,14 @@ def test_a_poisson_likelihood_counts_no_rare_value_and_still_compares_models():
     for name in ("aic", "deviance"):
         gaps = [getattr(pair[0], name) - getattr(pair[1], name) for pair in (shown, exact)]
         assert gaps[0] == close(gaps[1])
+
+
+def test_a_first_poisson_fit_to_ordinary_counts_is_exact():
+    counts = np.repeat(np.arange(7), [300, 170, 80, 30, 14, 4, 2])
+    frame = people().with_columns(x=np.random.default_rng(0).permutation(counts))
+    fit = trefed.simulate(deal(frame)).glm("x ~ 1", family="poisson")
+    assert not fit.blurred
+    assert fit.log_likelihood == close(poisson.logpmf(counts, counts.mean()).sum())
 
 
 @pytest.mark.parametrize("curve", ["log(x + 1)", "2 + sqrt(x)", "1 / (x + 7)", "x * x * x"])

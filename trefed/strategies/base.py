@@ -16,7 +16,7 @@ from trefed.errors import AnalysisError
 from trefed.formula.inputs import Levels
 from trefed.formula.syntax import Node
 from trefed.options.base import Options
-from trefed.options.computed import is_curved, summands_by_input
+from trefed.options.computed import is_computed, is_curved, summands_by_input
 from trefed.options.study import Study
 from trefed.predictors.base import AnyPredictor
 from trefed.privacy.checks import FEW_ROWS
@@ -45,6 +45,9 @@ from trefed.strategies.transforms import learn
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 ResultT = TypeVar("ResultT", bound=Result)
+
+# A fit to counts gives n, Σy, Σ y log y and Σ log y!, which are equations for so many values.
+_SOLVABLE_VALUES = 4
 
 
 class SumStrategy(TrainingStrategy, Generic[OptionsT, ResultT]):
@@ -188,7 +191,7 @@ class SumStrategy(TrainingStrategy, Generic[OptionsT, ResultT]):
         chosen = (totals["digits"] >= min_count) & (totals["irregular"] <= 0)[..., None]
         if chosen.any() and min_count > 1:
             rare = [
-                self._find_rare_values(k, chosen[k, -1], part)
+                self._find_rare_values(k, node, chosen[k, -1], part)
                 for k, (_, node) in enumerate(summands)
                 if chosen[k, -1].any() and (part := self.part_that_curves(node)) is not None
             ]
@@ -202,8 +205,10 @@ class SumStrategy(TrainingStrategy, Generic[OptionsT, ResultT]):
         part = self.options.part_of(node.label, self.study.derive)
         return part if is_curved(self.study, node) else None
 
-    def _find_rare_values(self, number: int, groups: Flags, part: str) -> Rounds[None]:
+    def _find_rare_values(self, number: int, node: Node, groups: Flags, part: str) -> Rounds[None]:
         people = (yield from ask("rare_values", number=number))["people"][groups]
+        if not is_computed(node, self.study):
+            people = people[np.count_nonzero(people, axis=1) <= _SOLVABLE_VALUES]
         self._note_digits(part, people[people > 0].min(initial=np.inf))
 
     def _note_digits(self, part: str, people: float) -> None:
