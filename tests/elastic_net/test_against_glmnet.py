@@ -85,7 +85,8 @@ def test_cross_validation_is_cv_glmnets(sites, options):
     results = run(sites, method="elastic_net", folds=5, **options)
     assert summary(results["main"]) == close(expected, 1e-8)
     assert results["main"].penalty == close(expected[3])
-    assert results.exchanges <= (30 if "family" in options else 2)
+    # One of these numbers has few values, and measuring its square is a third exchange.
+    assert results.exchanges <= (30 if "family" in options else 3)
     assert parse_results(results.model_dump_json())["main"] == results["main"]
 
 

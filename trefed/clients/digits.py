@@ -13,6 +13,7 @@ from trefed.clients.cells import has_three_values
 from trefed.data.design import blocks
 from trefed.data.rows import Rows
 from trefed.formula.syntax import Node
+from trefed.stats.summaries.digits import FEW_VALUES
 
 PLACES = 3
 BUCKETS = 256
@@ -22,8 +23,6 @@ _FIRST_LOOK = 1024
 # With so many at the start, the column is not kept to those places, and the rest is not read.
 _ORDINARY = 256
 _MOST_SLACK = 0.25
-# The people at more values than this are too many to solve for, from digits or from other sums.
-_FEW_VALUES = 16
 
 
 def people_with_more_places(
@@ -70,7 +69,7 @@ def irregularity(rows: Rows, node: Node) -> Integers:
             seems_round = tolerance * np.abs(x) * 10.0**places > _MOST_SLACK
             odd[places] = np.count_nonzero(seems_round | (_left_over(x, places, tolerance) != 0))
     distinct = sample.n_unique()
-    fourfold: Integers = np.append(4 * odd, 4 * distinct if distinct <= _FEW_VALUES else MANY)
+    fourfold: Integers = np.append(4 * odd, 4 * distinct if distinct <= FEW_VALUES else MANY)
     return fourfold - len(sample)
 
 

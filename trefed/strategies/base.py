@@ -26,6 +26,7 @@ from trefed.results.base import Failure, Result
 from trefed.results.impute import ImputeResult
 from trefed.results.imputed import FEWEST_OBSERVED
 from trefed.results.noise import SHORT_OF_REGULAR, WITH_A_THIRD_VALUE, WITH_MORE_PLACES
+from trefed.stats.summaries.digits import FEW_VALUES
 from trefed.stats.summaries.unit_sizes import missed_rows
 from trefed.strategies.fields import CommonFields, FormulaFields
 from trefed.strategies.imputed import on_each_table
@@ -207,8 +208,9 @@ class SumStrategy(TrainingStrategy, Generic[OptionsT, ResultT]):
 
     def _find_rare_values(self, number: int, node: Node, groups: Flags, part: str) -> Rounds[None]:
         people = (yield from ask("rare_values", number=number))["people"][groups]
-        if not is_computed(node, self.study):
-            people = people[np.count_nonzero(people, axis=1) <= _SOLVABLE_VALUES]
+        # Small sites may each have few values, and yet many between them.
+        most = FEW_VALUES if is_computed(node, self.study) else _SOLVABLE_VALUES
+        people = people[np.count_nonzero(people, axis=1) <= most]
         self._note_digits(part, people[people > 0].min(initial=np.inf))
 
     def _note_digits(self, part: str, people: float) -> None:

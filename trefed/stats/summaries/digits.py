@@ -10,6 +10,9 @@ ROUNDINGS = 1 + len(_POWERS) * len(_LEADING)
 # Beyond this, a step would overflow or vanish.
 _WIDEST_POWER = 290
 
+# The people at more values than this are too many to solve for, from digits or from other sums.
+FEW_VALUES = 16
+
 
 def roundings(values: Floats) -> tuple[Floats, Floats]:
     """Round each value ever more coarsely, to steps of 1, 2 or 5 times a power of ten.
