@@ -30,9 +30,9 @@ lint: .venv/all-installed
 
 bench: .venv/all-installed .venv/flare/installed
 	$(BIN)/python -m benchmarks
-	$(BIN)/python -m benchmarks.shapes
 
 bench-large: .venv/all-installed
+	$(BIN)/python -m benchmarks.shapes
 	$(BIN)/python -m benchmarks.shapes --large
 	$(BIN)/python -m benchmarks.large
 

@@ -42,7 +42,7 @@ def survey() -> Case:
 def run(rows: int) -> Iterator[harness.Comparison]:
     """Most of the cost of a small or wide problem is its histograms, and not its rows."""
     large = problem(rows)
-    yield boosted(large, trees=50, turns=3)
+    yield boosted(large, trees=50, turns=2)
     yield boosted(problem(rows // 10), trees=50, turns=2)
     yield boosted(problem(rows // 10, 200), trees=10, turns=1)
     yield boosted(survey(), trees=50, turns=2)
